@@ -182,7 +182,7 @@ QUERIES = {
     ],
 }
 ERRORS = {
-    "SELECT * FROM sys.partitions": 60200,
+    "SELECT * FROM sys.allocation_units": 60200,
     "CREATE SCHEMA a CREATE TABLE t (n INT)": 60200,
     "SET ROWCOUNT 5": 60200,
     "WITH c AS (SELECT id FROM p) INSERT c VALUES (9)": 60200,

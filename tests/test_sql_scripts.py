@@ -143,6 +143,22 @@ def test_a_notice_comes_where_a_difference_shows(daemon):
     assert said == [("4", "varchar"), ("5", "cursor"), *((n, "varchar") for n in ("7", "9", "11"))]
 
 
+def test_what_has_no_effect_says_so(daemon):
+    script = """CREATE TABLE a (v VARCHAR(9)) SET ANSI_PADDING OFF SET ARITHABORT OFF
+        CREATE TABLE b (v NVARCHAR(9), c CHAR(2) NOT NULL, m VARCHAR(max))
+        CREATE TABLE c (v VARCHAR(9))
+        EXEC sys.sp_addextendedproperty @name = N'Note', @value = N'x'
+        SET DEADLOCK_PRIORITY LOW
+        SET DEADLOCK_PRIORITY NORMAL SET STATISTICS IO, TIME OFF CHECKPOINT EXEC sp_recompile a"""
+    done = brokerd(daemon.url, "sql", text=script)
+    assert done.returncode == 0
+    assert re.findall(r":(\d+): Notice: (\w+)", done.stderr) == [
+        ("3", "ANSI_PADDING"),
+        ("4", "sp_addextendedproperty"),
+        ("5", "DEADLOCK_PRIORITY"),
+    ]
+
+
 def test_a_batch_that_is_cut_short_is_not_sent_again(daemon):
     script = "INSERT t VALUES (1) WAITFOR DELAY '0:0:20'"
     brokerd(daemon.url, "sql", "-Q", "CREATE TABLE t (n INT)")

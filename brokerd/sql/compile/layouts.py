@@ -6,7 +6,7 @@ from brokerd.sql.compile.binder import Binder
 from brokerd.sql.compile.expr import CONTEXTUAL, VOLATILE
 from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import SqlError, invalid, unsupported
-from brokerd.sql.syntax import expressions
+from brokerd.sql.syntax import expressions, lexer
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.reader import Reader
 from brokerd.sql.values import types
@@ -22,6 +22,16 @@ def positions(layout: st.Layout, names: Sequence[str]) -> list[int]:
             1911, f"Column name '{names[found.index(None)]}' does not exist in the table."
         )
     return [position for position in found if position is not None]
+
+
+def columns_of(layout: st.Layout, rule: st.Constraint) -> list[st.ColumnDefinition]:
+    """Those of its own table that the constraint reads."""
+    names = {name.lower() for name in rule.columns}
+    if rule.kind == st.CHECK:
+        names |= {
+            t.text.lower() for t in lexer.scan(rule.text) if t.kind in (lexer.WORD, lexer.NAME)
+        }
+    return [column for column in layout.columns if column.name.lower() in names]
 
 
 def settled(binder: Binder, table: str, layout: st.Layout) -> st.Layout:
@@ -52,6 +62,10 @@ def settled(binder: Binder, table: str, layout: st.Layout) -> st.Layout:
                 raise SqlError(1919, f"The type of '{columns[place].name}' is invalid for a key.")
             if rule.kind == st.PRIMARY_KEY:
                 columns[place] = columns[place]._replace(nullable=False)
+        for name, _, bound in rule.only:
+            (place,) = positions(layout, [name])
+            if bound is not None and columns[place].type.family != "integer":
+                raise unsupported(st.OTHER_FILTERS)
         made_up = f"{_PREFIXES.get(rule.kind, 'DF')}__{table}__{number}"
         rules.append(rule if rule.name else rule._replace(name=made_up))
     given = [rule.name.lower() for rule in layout.constraints if rule.name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,7 @@ class Rows:
     tables: list[str | None] = field(default_factory=list)  # where each column is from
     first_table: str | None = None
     is_sealed: bool = False  # it has ORDER BY or LIMIT, so cannot be part of a compound
+    order: list[tuple[str, bool]] = field(default_factory=list)  # each term, and if it descends
 
     @property
     def types(self) -> list[Type]:
@@ -98,6 +100,8 @@ def bind(binder: Binder, query: tree.Query, is_outermost: bool = False) -> Rows:
     if query.offset is not None:
         fetch = "-1" if query.fetch is None else limit(binder, query.fetch)
         rows.tail += f" LIMIT {fetch} OFFSET {limit(binder, query.offset)}"
+    elif isinstance(body, tree.Select) and (body.is_percent or body.keeps_ties):
+        rows = _ranked_top(binder, rows, body)
     elif isinstance(body, tree.Select) and body.top is not None:
         rows.tail += f" LIMIT {limit(binder, body.top)}"
         rows.is_sealed = True
@@ -238,10 +242,46 @@ def _order(binder: Binder, rows: Rows, order: list[tree.Order]) -> None:
             expr = rows.exprs[names.index(node.parts[0].lower())]
         else:
             expr = binder.bind(node)
-        terms.append(binder.unit.collated(expr, ordering=True) + " DESC" * descending)
+        terms.append((binder.unit.collated(expr, ordering=True), descending))
     if terms:
-        rows.tail += " ORDER BY " + ", ".join(terms)
-        rows.is_sealed = True
+        rows.tail += _order_by(terms)
+        rows.order, rows.is_sealed = terms, True
+
+
+def _order_by(terms: list[tuple[str, bool]]) -> str:
+    listed = ", ".join(sql + " DESC" * descending for sql, descending in terms)
+    return listed and f" ORDER BY {listed}"
+
+
+def _ranked_top(binder: Binder, rows: Rows, select: tree.Select) -> Rows:
+    """PERCENT and WITH TIES, where the count depends on the rows."""
+    assert select.top is not None
+    if select.keeps_ties and not rows.order:
+        raise invalid(1062, "TOP ... WITH TIES is not allowed without ORDER BY.")
+    if select.distinct:
+        raise unsupported("DISTINCT with TOP ... PERCENT or WITH TIES")
+    unit, place = binder.unit, len(rows.exprs)
+    # The terms become columns first, since one may be a window function itself.
+    keys = [leaf(sql, types.BIGINT) for sql, _ in rows.order]
+    keyed = over(rows.render(unit, [*rows.exprs, *keys]), rows)
+    order = _order_by([(f"c{n}", term[1]) for n, term in enumerate(rows.order, place)])
+    rank = f"{'rank' if select.keeps_ties else 'row_number'}() OVER ({order})"
+    if select.is_percent:
+        share = unit.sql(convert(binder.bind(select.top), types.FLOAT))
+        most = unit.call("pure", _share, [share, f"c{place + 1}"])
+    else:
+        most = limit(binder, select.top)
+    extra = [leaf(sql, types.BIGINT) for sql in (rank, "count(*) OVER ()")]
+    ranked = over(keyed.render(unit, [*keyed.exprs, *extra]), rows)
+    ranked.tail += f" WHERE c{place} <= {most} ORDER BY c{place} LIMIT -1"
+    ranked.is_sealed = True
+    return ranked
+
+
+def _share(frame: Frame, percent: float | None, count: int) -> int:
+    if percent is None or not 0 <= percent <= 100:
+        raise SqlError(1031, "Percent values must be between 0 and 100.")
+    return math.ceil(percent * count / 100)
 
 
 def _as_xml(binder: Binder, rows: Rows, shape: for_xml.Shape, is_outermost: bool) -> Rows:

@@ -17,7 +17,7 @@ from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.compile.binder import check_count
 from brokerd.sql.compile.expr import CONTEXTUAL, HEAVY, VOLATILE
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.run import views
+from brokerd.sql.run import descriptions, views
 from brokerd.sql.syntax.reader import Reader
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import dates, types
@@ -38,6 +38,10 @@ _OBJECT_PROPERTIES = {
     "isscalarfunction": "FN",
     "isforeignkey": "F",
     "isprimarykey": "PK",
+    "isuniquecnst": "UQ",
+    "ischeckcnst": "C",
+    "isdefaultcnst": "D",
+    "ismsshipped": "IT",
 }
 
 
@@ -137,7 +141,7 @@ def _column_length(frame: Frame, table: str, column: str) -> int | None:
     return (
         None
         if stored is None or place is None
-        else views.length_of(stored.layout.columns[place].type)
+        else descriptions.length_of(stored.layout.columns[place].type)
     )
 
 
@@ -154,9 +158,34 @@ def _login(user: User | None) -> str:
     return ADMIN if user is None else user.name
 
 
-def _user(frame: Frame) -> str:
-    user = frame.session.settings.user
-    return "dbo" if user is None else user.name
+def _user(frame: Frame, user_id: int | None = None) -> str | None:
+    session, user = frame.session, frame.session.settings.user
+    if user_id is None:
+        return "dbo" if user is None else user.name
+    known = views.principals(session, session.database)
+    return next((name for name, number in known.items() if number == user_id), None)
+
+
+def _user_id(frame: Frame, name: str | None = None) -> int | None:
+    session, user = frame.session, frame.session.settings.user
+    if name is None and user is not None:
+        aliases = session.catalog(session.database).of_kind("USER")
+        return next((alias.id for alias in aliases if alias.text == user.name), None)
+    known = {k.lower(): v for k, v in views.principals(session, session.database).items()}
+    return known.get("dbo" if name is None else name.lower())
+
+
+def _columns_updated(frame: Frame) -> bytes | None:
+    if not frame.all_columns:
+        return None
+    bits = sum(1 << n for n, name in enumerate(frame.all_columns) if name in frame.updated_columns)
+    return bits.to_bytes((len(frame.all_columns) + 7) // 8 if bits else 0, "little")
+
+
+def _server_property(frame: Frame, name: str) -> str | None:
+    if name.lower() not in ("servername", "machinename", "instancename"):
+        raise unsupported(f"the server property {name[:128]}")
+    return None if name.lower() == "instancename" else socket.gethostname()
 
 
 def _identity(value: int | None) -> str | None:
@@ -226,7 +255,15 @@ BUILTINS = {
     "SUSER_NAME": _LOGIN,
     "SYSTEM_USER": _LOGIN,
     "ORIGINAL_LOGIN": _Builtin(SYSNAME, lambda f: _login(f.session.login)),
-    **dict.fromkeys(("USER", "USER_NAME", "CURRENT_USER", "SESSION_USER"), _USER),
+    **dict.fromkeys(("USER", "CURRENT_USER", "SESSION_USER"), _USER),
+    "USER_NAME": _Builtin(SYSNAME, _user, (INT,), 1),
+    **dict.fromkeys(("USER_ID", "DATABASE_PRINCIPAL_ID"), _Builtin(INT, _user_id, (NVARCHAR,), 1)),
+    "CONTEXT_INFO": _Builtin(Type("varbinary", 128), lambda f: f.session.context_info),
+    "COLUMNS_UPDATED": _Builtin(Type("varbinary", 128), _columns_updated),
+    "SERVERPROPERTY": _Builtin(SYSNAME, _server_property, (NVARCHAR,)),
+    "TYPE_NAME": _Builtin(
+        SYSNAME, lambda f, n: {v: k for k, v in descriptions.TYPE_IDS.items()}.get(n), (INT,)
+    ),
     "DB_ID": _Builtin(INT, lambda f, n=None: (d := _database(f, n)) and d.id, (NVARCHAR,), 1),
     "DB_NAME": _Builtin(SYSNAME, _database_name, (INT,), 1),
     "OBJECT_ID": _Builtin(INT, _object_id, (NVARCHAR, NVARCHAR), 1),

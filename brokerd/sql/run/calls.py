@@ -25,6 +25,15 @@ if TYPE_CHECKING:
 _Given = tuple[st.Argument, Any, Type | None]
 
 _ROLE_PROCEDURES = {"sp_addrolemember": False, "sp_droprolemember": True}
+#: Those that do nothing here, each with its notice, if that matters.
+_IDLE_PROCEDURES = {
+    "sp_changedbowner": definitions.NO_OWNERS,
+    **{
+        f"sp_{verb}extendedproperty": "has no effect: brokerd keeps no extended properties."
+        for verb in ("add", "update", "drop")
+    },
+    **dict.fromkeys(("sp_recompile", "sp_refreshview", "sp_delete_database_backuphistory"), ""),
+}
 
 
 def user_with_id(session: Session, user_id: int) -> User | None:
@@ -114,8 +123,12 @@ def _execute(names: Names, statement: st.Execute) -> Step:
             await interpreter.run(frame, grant)
             if statement.status is not None:
                 frame.assign(statement.status, int(session.error != 0), INT)
-        elif name is not None and name.name.lower() == "sp_changedbowner":
-            await session.listener.say("notice", f"sp_changedbowner {definitions.NO_OWNERS}")
+        elif name is not None and name.name.lower() in _IDLE_PROCEDURES:
+            if said := _IDLE_PROCEDURES[name.name.lower()]:
+                await session.listener.say("notice", f"{name.name.lower()} {said}")
+            session.error = 0
+            if statement.status is not None:
+                frame.assign(statement.status, 0, INT)
         else:
             is_system = name is not None and name.name.lower().startswith(("sp_", "xp_"))
             cure = " brokerd does not support system procedures." * is_system

@@ -110,4 +110,4 @@ def _key(kind: str, schema: str, name: str) -> tuple[str, str, str]:
 
 
 def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

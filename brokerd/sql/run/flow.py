@@ -10,7 +10,7 @@ from brokerd.sql.run.environment import Names
 from brokerd.sql.run.frame import RETURN, Frame, Step
 from brokerd.sql.run.interpreter import compiles, run
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.values import casts, dates, functions, types
+from brokerd.sql.values import bodies, casts, dates, functions, types
 from brokerd.sql.values.types import INT, NVARCHAR
 from brokerd_protocol import operations as ops
 
@@ -283,6 +283,18 @@ def _set_option(names: Names, statement: st.SetOption) -> Step:
             return
         for name in statement.names:
             setattr(frame.session.settings, name.lower(), statement.is_on)
+
+    return step
+
+
+@compiles(st.SetContext)
+def _set_context(names: Names, statement: st.SetContext) -> Step:
+    value = names.value(statement.value, types.Type("binary", 128))
+
+    async def step(frame: Frame) -> None:
+        if (given := await value(frame)) is None:
+            raise SqlError(2743, "SET CONTEXT_INFO requires a varbinary(128) that is not NULL.")
+        frame.session.context_info, frame.session.row_count = bodies.raw(given), 0
 
     return step
 

@@ -40,6 +40,7 @@ class Frame:
         self.tables: dict[str, MemoryTable] = {}  # its variables, and a trigger's two
         self.temporary: list[MemoryTable] = []  # those that it created
         self.cursors: dict[str, Cursor] = {}
+        self.all_columns: Collection[str] = ()  # of a trigger's table
         self.updated_columns: Collection[str] = ()
         self.result: Any = None
         self.severity = 0  # of its worst error

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -84,7 +84,9 @@ def _with_parents(catalog: Catalog, table: Stored) -> Stored:
                 raise SqlError(
                     1767, f"Foreign key '{rule.name}' references invalid table '{rule.parent}'."
                 )
-            keys = [key for key in parent.layout.constraints if key.kind in st.KEYS]
+            keys = [
+                key for key in parent.layout.constraints if key.kind in st.KEYS and not key.only
+            ]
             primary = next((key.columns for key in keys if key.kind == st.PRIMARY_KEY), ())
             columns = rule.parent_columns or primary
             theirs = positions(parent.layout, columns)
@@ -128,8 +130,18 @@ def _set_temporary(frame: Frame, old: MemoryTable | None, new: MemoryTable | Non
     session.work.undo.append(lambda: swap(new, old))
 
 
+def _note_padding(frame: Frame, columns: Iterable[st.ColumnDefinition]) -> None:
+    for name, kind, is_nullable, *_ in () if frame.session.settings.ansi_padding else columns:
+        is_affected = (kind.is_narrow or kind.family == "binary") and kind.size > 0
+        if is_affected and (is_nullable or "var" in kind.name):
+            frame.session.notice(
+                f"ANSI_PADDING OFF has no effect: '{name}' keeps its trailing blanks or zeros."
+            )
+
+
 async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
     session, layout = frame.session, settled(Names(frame).binder(), name.name, layout)
+    _note_padding(frame, layout.columns)
     if name.name.startswith("##"):
         raise unsupported("global temporary tables")
     if name.name.startswith("#"):
@@ -153,8 +165,21 @@ async def _create_table(frame: Frame, statement: st.CreateTable) -> None:
     await create_table(frame, statement.name, statement.layout)
 
 
+def _switched(layout: st.Layout, change: st.AlterTable) -> list[st.Constraint]:
+    rules = list(layout.constraints)
+    if change.switched is None:
+        return rules
+    places = {(r.name or "").lower(): n for n, r in enumerate(rules) if r.kind in st.SWITCHABLE}
+    for name in change.switched or places:
+        if (n := places.get(name.lower())) is None:
+            raise SqlError(4917, f"'{name}' is not a CHECK or FOREIGN KEY of '{change.name}'.")
+        is_trusted = change.enables and (change.validates or rules[n].is_trusted)
+        rules[n] = rules[n]._replace(is_enabled=change.enables, is_trusted=is_trusted)
+    return rules
+
+
 def _altered(layout: st.Layout, change: st.AlterTable) -> st.Layout:
-    columns, rules = list(layout.columns), list(layout.constraints)
+    columns, rules = list(layout.columns), _switched(layout, change)
     for name in change.dropped_constraints:
         kept = [rule for rule in rules if (rule.name or "").lower() != name.lower()]
         if len(kept) == len(rules) and not change.if_exists:
@@ -176,6 +201,7 @@ def _altered(layout: st.Layout, change: st.AlterTable) -> st.Layout:
 async def _alter_table(frame: Frame, change: st.AlterTable) -> None:
     """Unless it only gains an index, the table is filled anew, which checks every row."""
     session, name = frame.session, change.name
+    _note_padding(frame, [*change.added.columns, *filter(None, [change.altered])])
     table: FileTable | MemoryTable
     if (temporary := session.temporary_table(name.name)) is not None:
         old, rows = temporary.layout, list(temporary.rows.values())
@@ -198,7 +224,8 @@ async def _alter_table(frame: Frame, change: st.AlterTable) -> None:
             _with_parents(session.catalog(database), child)  # its key must still be there
         table, kept = FileTable(database, stored), len(old.constraints)
         only_indexes = all(r.kind in (*st.KEYS, st.INDEX) for r in change.added.constraints)
-        if (
+        only_switches = change.switched is not None and not change.validates
+        if only_switches or (
             only_indexes
             and layout.columns == old.columns
             and layout.constraints[:kept] == old.constraints
@@ -267,6 +294,8 @@ async def _module(frame: Frame, module: st.Module) -> None:
     else:
         _check_owner(frame, old)
         stored = replace(old, **more)
+    if module.is_hidden:
+        session.notice("WITH ENCRYPTION hides the text from the views, but does not encrypt it.")
     who = module.execute_as
     runs_as = principals.to_run_as(frame, database, who, stored.owner) if who else None
     session.work.define(database, stored.id, replace(stored, runs_as=runs_as))

@@ -54,6 +54,7 @@ class Settings:
     nocount: bool = False
     xact_abort: bool = False
     serializable: bool = False
+    ansi_padding: bool = True
 
 
 class Session:
@@ -73,6 +74,7 @@ class Session:
         self.handled: list[SqlError] = []  # by the CATCH blocks that are running
         self.notices: dict[str, bool] = {}  # the batch's, each with whether it has been said
         self.has_notices = False
+        self.context_info: bytes | None = None
         self.identity_insert: str | None = None
         self.row_count = self.error = self.fetch_status = 0
         self.identity: int | None = None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.compile.expr import collate_clause, key_sql
 from brokerd.sql.compile.layouts import positions
-from brokerd.sql.errors import SqlError, too_large
+from brokerd.sql.errors import SqlError, too_large, unsupported
 from brokerd.sql.run.catalog import Stored
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.statements import Constraint, Layout
@@ -56,6 +56,8 @@ def _insert(name: str, width: int) -> str:
 
 class MemoryTable:
     def __init__(self, name: str, layout: Layout, rows: Sequence[Row] = ()) -> None:
+        if any(key.only for key in layout.constraints):
+            raise unsupported("a unique index with WHERE on a temporary table")
         self.name, self.layout = name, layout
         self.rows: Rows = dict(enumerate(rows, 1))
         self.counters: dict[int, int] = {}  # its last identity, under 0
@@ -177,13 +179,20 @@ class FileTable:
                 try:
                     await workspace.execute_slowly(
                         f"CREATE UNIQUE INDEX {self._schema}.{self._table}_key_{number} "
-                        f"ON {self._table} ({', '.join(terms)})"
+                        f"ON {self._table} ({', '.join(terms)}){self._where(constraint)}"
                     )
                 except Duplicate:
                     said = (
                         f"'{constraint.name}' cannot be created: '{self.name}' has duplicate keys."
                     )
                     raise SqlError(1505, said) from None
+
+    def _where(self, key: Constraint) -> str:
+        tests = [
+            f"c{self.layout.position(name)} {test} {'' if bound is None else bound}"
+            for name, test, bound in key.only
+        ]
+        return f" WHERE {' AND '.join(tests)}" if tests else ""
 
     def lookup(self, names: Sequence[str]) -> str:
         """A query for the rows with given values in these columns."""

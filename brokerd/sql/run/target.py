@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from brokerd.sql.compile.layouts import positions
+from brokerd.sql.compile.layouts import columns_of, positions
 from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import Ends, SqlError, invalid
 from brokerd.sql.run import calls, environment, queues, reads
@@ -71,7 +71,7 @@ class Target:
                 (place,) = positions(layout, rule.columns)
                 node = expressions.value(Reader(rule.text))
                 self._defaults[place] = names.value(node, layout.columns[place].type)
-            elif rule.kind == st.CHECK:
+            elif rule.kind == st.CHECK and rule.is_enabled:
                 test = expressions.condition(Reader(rule.text))
                 self._checks.append((rule, names.value(test, scope=scope)))
         self._formulas = [
@@ -88,9 +88,11 @@ class Target:
             database, stored = self.file.database, self.file.stored
             catalog = names.session.catalog(database)
             for rule in layout.constraints:
-                if rule.parent and (parent := catalog.find(rule.parent)):
+                if rule.parent and rule.is_enabled and (parent := catalog.find(rule.parent)):
                     self._parents.append((rule, FileTable(database, parent)))
-            self._children = [(r, FileTable(database, t)) for t, r in catalog.references(stored)]
+            self._children = [
+                (r, FileTable(database, t)) for t, r in catalog.references(stored) if r.is_enabled
+            ]
             self._triggers = [trigger for trigger in catalog.triggers(stored) if trigger.is_enabled]
 
     def place_of(self, column: str) -> int:
@@ -161,7 +163,13 @@ class Target:
             )
 
     async def apply(
-        self, frame: Frame, table: Table, verb: str, removed: Rows, added: Added
+        self,
+        frame: Frame,
+        table: Table,
+        verb: str,
+        removed: Rows,
+        added: Added,
+        updated: Collection[str] = (),
     ) -> None:
         for _, row in added:
             await reads.breathe(frame)
@@ -178,10 +186,16 @@ class Target:
             for place in self._narrow:
                 frame.narrow(row[place])
             for rule, test in self._checks:
-                if (holds := await test(frame)) is not None and not holds:
+                if (
+                    (holds := await test(frame)) is not None
+                    and not holds
+                    and self._binds(rule, verb, updated)
+                ):
                     raise _conflict(verb, st.CHECK, rule, self.name)
         await table.change(frame.session, removed, added)
         for rule, parent in self._parents:
+            if not self._binds(rule, verb, updated):
+                continue
             sql = parent.lookup(rule.parent_columns) + " LIMIT 1"
             for key in self._keys(rule.columns, [row for _, row in added]):
                 await reads.breathe(frame)
@@ -202,8 +216,8 @@ class Target:
             plain = st.Layout(self.layout.columns)
             callee.tables["inserted"] = MemoryTable("inserted", plain, [row for _, row in added])
             callee.tables["deleted"] = MemoryTable("deleted", plain, list(removed.values()))
-            everything = [name.lower() for name, _ in self.columns]
-            callee.updated_columns = everything if verb == "INSERT" else updated
+            callee.all_columns = [name.lower() for name, _ in self.columns]
+            callee.updated_columns = callee.all_columns if verb == "INSERT" else updated
             epoch, session.row_count = work.epoch, max(len(removed), len(added))
             session.triggers += 1
             try:
@@ -216,6 +230,13 @@ class Target:
             if work.is_doomed:
                 said = "An error was raised during trigger execution. The transaction is lost."
                 raise SqlError(3616, said, Ends.TRANSACTION)
+
+    def _binds(self, rule: st.Constraint, verb: str, updated: Collection[str]) -> bool:
+        """Rows that were never checked may stay as they are."""
+        if rule.is_trusted or verb == "INSERT":
+            return True
+        columns = columns_of(self.layout, rule)
+        return bool(updated) and any(c.formula or c.name.lower() in updated for c in columns)
 
     def _keys(self, columns: Sequence[str], rows: Collection[Row]) -> set[tuple[Any, ...]]:
         places = positions(self.layout, columns)
@@ -264,8 +285,9 @@ class Target:
                     row[place] = storer(kind, child.name, child.layout.columns[place])(value)
             changed.append((row_id, row))
         verb = "UPDATE" if changed else "DELETE"
-        await target.apply(frame, child, verb, orphans, changed)
-        await target.fire(frame, verb, orphans, changed, [name.lower() for name in rule.columns])
+        updated = [name.lower() for name in rule.columns]
+        await target.apply(frame, child, verb, orphans, changed, updated)
+        await target.fire(frame, verb, orphans, changed, updated)
 
 
 def _conflict(verb: str, kind: str, rule: st.Constraint, table: str) -> SqlError:

@@ -154,7 +154,7 @@ class _Change:
         for row in rows if self._verb == "UPDATE" else ():
             await reads.breathe(frame)
             added.append((row[0], await self._new_row(frame, row, held)))
-        await into.apply(frame, table, self._verb, removed, added)
+        await into.apply(frame, table, self._verb, removed, added, self._updated)
         if self._outputs:
             fresh = dict(added)
             await self._outputs.send(frame, [(*row, *fresh.get(row[0], ())) for row in rows])

@@ -13,12 +13,12 @@ from brokerd.engine.rules import access
 from brokerd.engine.state.catalog import Database
 from brokerd.runtime import views as broker_views
 from brokerd.sql.errors import too_large
-from brokerd.sql.run import uncommitted
+from brokerd.sql.run import descriptions, sizes, uncommitted
 from brokerd.sql.run.catalog import COLLECTION, DBO, Stored
 from brokerd.sql.run.session import Columns, Session
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
-from brokerd.sql.values import bodies, casts, dates, functions, types
+from brokerd.sql.values import bodies, casts, dates, types
 from brokerd.sql.values.types import BIGINT, BIT, BROKER_NAME, DATETIME, GUID, INT, SYSNAME, Type
 from brokerd.tables.workspace import MAX_RESULT, Row, weigh
 from brokerd_protocol import operations as ops
@@ -39,6 +39,7 @@ class Object(NamedTuple):
     type: str
     parent: int = 0
     stored: Stored | None = None
+    is_disabled: bool = False
 
 
 _KINDS = {
@@ -54,7 +55,7 @@ _KINDS = {
     st.CHECK: ("C", "CHECK_CONSTRAINT"),
     st.DEFAULT: ("D", "DEFAULT_CONSTRAINT"),
 }
-_DESCRIPTIONS = dict(_KINDS.values())
+_DESCRIPTIONS = dict(_KINDS.values()) | {"IT": "INTERNAL_TABLE"}
 _NAMED_EXACTLY = ("services", "service_contracts", "service_message_types")
 _TYPES = {
     column: kind
@@ -70,6 +71,8 @@ _TYPES = {
             "parent_obj max_attempts readers failures error_code receive_sequence_frag max_length",
         ),
         (BIGINT, "message_sequence_number depth dialogs half_closed unread max_messages"),
+        (INT, "precision scale key_ordinal internal_type ORDINAL_POSITION NUMERIC_PRECISION"),
+        (INT, "CHARACTER_MAXIMUM_LENGTH NUMERIC_SCALE DATETIME_PRECISION"),
         (types.VARBINARY, "message_body"),
     )
     for column in columns.split()
@@ -78,7 +81,8 @@ _TYPES = {
 _ADDED: dict[str, dict[str, Any]] = {
     "databases": {"state": 0, "state_desc": "ONLINE", "user_access_desc": "MULTI_USER"}
     | {"collation_name": "Latin1_General_CI_AS", "is_honor_broker_priority_on": None}
-    | dict.fromkeys(("is_trustworthy_on", "is_read_only", "is_master_key_encrypted_by_server"), 0),
+    | dict.fromkeys(("is_trustworthy_on", "is_read_only", "is_master_key_encrypted_by_server"), 0)
+    | {"is_db_chaining_on": 0},
     "conversation_endpoints": dict.fromkeys(
         "principal_id far_principal_id outbound_session_key_identifier "
         "inbound_session_key_identifier security_timestamp last_send_tran_id receive_sequence_frag "
@@ -140,27 +144,24 @@ def schemas(session: Session, database: Database) -> dict[str, int]:
     return {DBO: 1, "guest": 2, "INFORMATION_SCHEMA": 3, "sys": 4} | own
 
 
-def objects(session: Session, database: Database) -> list[Object]:
-    found = [
-        Object(queue.id, *split_queue_name(session, database, queue.name), "SQ")
-        for queue in list(database.queues.values())
-        if not queue.built_in
-    ]
+def objects(session: Session, database: Database) -> Iterable[Object]:
+    queues = [queue for queue in list(database.queues.values()) if not queue.built_in]
+    for queue in queues:
+        yield Object(queue.id, *split_queue_name(session, database, queue.name), "SQ")
     for one in session.catalog(database).of_kind(*_KINDS):
-        found.append(Object(one.id, one.schema, one.name, _KINDS[one.kind][0], one.table_id, one))
+        kind = _KINDS[one.kind][0]
+        yield Object(one.id, one.schema, one.name, kind, one.table_id, one, not one.is_enabled)
         for number, part in enumerate(one.layout.constraints):
             if part.kind in _KINDS and part.text != st.INDEX:
-                part_id = -(one.id % 100_000 * 1000 + number)
-                found.append(
-                    Object(part_id, one.schema, part.name or "", _KINDS[part.kind][0], one.id)
-                )
-    return found
-
-
-def length_of(kind: Type) -> int:
-    if kind.family in ("text", "binary", "xml"):
-        return (kind.size or -1) * (2 if kind.is_unicode and kind.size > 0 else 1)
-    return int(functions.FUNCTIONS["DATALENGTH"].make(kind).apply(None))
+                part_id, kind = -(one.id % 100_000 * 1000 + number), _KINDS[part.kind][0]
+                is_off = not part.is_enabled
+                yield Object(part_id, one.schema, part.name or "", kind, one.id, None, is_off)
+    for queue in queues:
+        yield Object(
+            sizes.internal_id(queue.id), "sys", f"queue_messages_{queue.id}", "IT", queue.id
+        )
+    if database.name.lower() == "tempdb":
+        yield from (Object(-n, DBO, t.name, "U") for n, t in enumerate(session.temporary, 1))
 
 
 def moment(milliseconds: int) -> Any:
@@ -271,12 +272,10 @@ def _objects_view(*kinds: str) -> tuple[str, _Lister]:
         for one in objects(session, database):
             if not kinds or one.type in kinds:
                 at = one.stored and moment(one.stored.created_at)
-                kind, is_off = (
-                    (one.type, _DESCRIPTIONS[one.type]),
-                    one.stored and not one.stored.is_enabled,
-                )
+                kind = one.type, _DESCRIPTIONS[one.type]
+                flags = int(one.type == "IT"), 0, 0, int(one.is_disabled)
                 place = known.get(one.schema.lower()), one.parent, one.parent
-                yield one.name, one.id, None, *place, *kind, at, at, 0, 0, 0, int(bool(is_off))
+                yield one.name, one.id, None, *place, *kind, at, at, *flags
 
     return (
         "name object_id principal_id schema_id parent_object_id parent_id type type_desc "
@@ -310,7 +309,12 @@ def _logins(session: Session, database: Database) -> Iterable[Row]:
 
 def definitions(session: Session, database: Database) -> list[tuple[int, str | None]]:
     modules = session.catalog(database).of_kind("PROCEDURE", "FUNCTION", "TRIGGER", "VIEW")
-    return [(one.id, one.text if session.may_define(database) else None) for one in modules]
+    may_see = session.may_define(database)
+    return [(m.id, m.text if may_see and not m.module.is_hidden else None) for m in modules]
+
+
+def principals(session: Session, database: Database) -> dict[str, int]:
+    return {DBO: 1} | {one.name: one.id for one in session.catalog(database).of_kind("USER")}
 
 
 _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
@@ -341,10 +345,11 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
         ("server_principals", "sql_logins"), ("name principal_id type type_desc", _logins)
     ),
     "syslogins": ("name loginname", lambda s, d: [(row[0], row[0]) for row in _logins(s, d)]),
-    "database_principals": _listing(
-        "USER", "name principal_id type type_desc", lambda u: [(u.name, u.id, "S", "SQL_USER")]
+    "database_principals": (
+        "name principal_id type type_desc",
+        lambda s, d: [(*user, "S", "SQL_USER") for user in principals(s, d).items()],
     ),
-    "sysusers": _listing("USER", "name uid", lambda u: [(u.name, u.id)]),
+    "sysusers": ("name uid", lambda s, d: principals(s, d).items()),
     "xml_schema_collections": (
         "name xml_collection_id schema_id",
         lambda s, d: [
@@ -352,41 +357,19 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
         ],
     ),
     "sql_modules": ("object_id definition", definitions),
-    "columns": _listing(
-        "TABLE",
-        "object_id name column_id max_length is_nullable is_identity",
-        lambda table: [
-            (table.id, c.name, n, length_of(c.type), int(c.nullable), int(bool(c.identity)))
-            for n, c in enumerate(table.layout.columns, 1)
+    "types": (
+        "name system_type_id user_type_id schema_id is_user_defined",
+        lambda s, d: [(name, n, n, 4, 0) for name, n in descriptions.TYPE_IDS.items()],
+    ),
+    "internal_tables": (
+        "name object_id schema_id parent_object_id parent_id type internal_type internal_type_desc",
+        lambda s, d: [
+            (one.name, one.id, 4, one.parent, one.parent, "IT", 201, "QUEUE_MESSAGES")
+            for one in objects(s, d)
+            if one.type == "IT"
         ],
     ),
-    "indexes": _listing(
-        "TABLE",
-        "object_id name index_id is_unique is_primary_key",
-        lambda table: [
-            (table.id, c.name, n, int(c.kind != st.INDEX), int(c.kind == st.PRIMARY_KEY))
-            for n, c in enumerate(table.layout.constraints, 1)
-            if c.kind in (*st.KEYS, st.INDEX)
-        ],
-    ),
-    "information_schema.tables": _listing(
-        "TABLE,VIEW",
-        "TABLE_SCHEMA TABLE_NAME TABLE_TYPE",
-        lambda one: [(one.schema, one.name, "VIEW" if one.kind == "VIEW" else "BASE TABLE")],
-    ),
-    "information_schema.columns": _listing(
-        "TABLE",
-        "TABLE_SCHEMA TABLE_NAME COLUMN_NAME IS_NULLABLE DATA_TYPE",
-        lambda t: [
-            (t.schema, t.name, c.name, "YES" if c.nullable else "NO", c.type.name)
-            for c in t.layout.columns
-        ],
-    ),
-    "information_schema.routines": _listing(
-        "PROCEDURE,FUNCTION",
-        "SPECIFIC_SCHEMA SPECIFIC_NAME ROUTINE_SCHEMA ROUTINE_NAME ROUTINE_TYPE",
-        lambda one: [(one.schema, one.name, one.schema, one.name, one.kind)],
-    ),
+    **{view: _listing(*parts) for view, parts in descriptions.VIEWS.items()},
     **{view: (columns, lambda s, d: ()) for view, columns in _ALWAYS_EMPTY.items()},
 }
 
@@ -411,6 +394,14 @@ def _connections() -> Source:
     return Source(columns, fetch)
 
 
+def _partitions(view: str) -> Source:
+    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+        queues = await _pages(session, database, "service_queues", {})
+        return await sizes.partitions(session, database, queues)
+
+    return Source(sizes.COLUMNS[view], fetch)
+
+
 @cache
 def _known(view: str) -> Source:
     if view in broker_views.VIEWS:
@@ -426,4 +417,6 @@ def _known(view: str) -> Source:
 def _source(view: str) -> Source | None:
     if view == "dm_broker_connections":
         return _connections()
+    if view in sizes.COLUMNS:
+        return _partitions(view)
     return _known(view) if view in broker_views.VIEWS or view in _CATALOG_VIEWS else None

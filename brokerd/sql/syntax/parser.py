@@ -21,7 +21,7 @@ _CURSOR_OPTIONS = (
     "LOCAL GLOBAL FORWARD_ONLY SCROLL STATIC DYNAMIC KEYSET FAST_FORWARD READ_ONLY INSENSITIVE "
     "TYPE_WARNING"
 ).split()
-_REFUSED = "MERGE DENY DBCC BULK KILL RESTORE SHUTDOWN RECONFIGURE CHECKPOINT".split()
+_REFUSED = "MERGE DENY DBCC BULK KILL RESTORE SHUTDOWN RECONFIGURE".split()
 _IN_FUNCTIONS = (st.Block, st.If, st.While, st.Jump, st.Label, st.Return, st.Assign, st.Read)
 _IN_FUNCTIONS_TOO = (st.DeclareCursor, st.UseCursor, st.AliasCursor, st.Insert, st.Change)
 
@@ -275,6 +275,8 @@ def _transact(r: Reader, verb: str) -> st.Statement:
 
 
 def _raise(r: Reader) -> st.Statement:
+    if r.token.kind == lexer.NUMBER:
+        raise unsupported("RAISERROR without parentheses", r.line)
     line, arguments = r.line, r.parenthesized(expressions.value)
     if len(arguments) < 3:
         raise bad_syntax(102, "RAISERROR needs a message, a severity and a state.", line)
@@ -296,6 +298,7 @@ def _throw(r: Reader) -> st.Statement:
 def _execute(r: Reader) -> st.Statement:
     if r.take("AS USER =", "AS LOGIN ="):
         return st.Impersonate(expressions.simple_value(r))
+    r.refuse("AS CALLER", context="the statement EXECUTE {}")
     if not r.take("("):
         return _call(r)
     parts = [expressions.simple_value(r)]
@@ -379,6 +382,8 @@ def _module(r: Reader, verb: str) -> st.Module:
             module.execute_as = None if (who := broker.principal(r)) == "CALLER" else who
         elif kind == "FUNCTION" and r.take("RETURNS NULL ON NULL INPUT"):
             module.skips_nulls = True
+        elif r.take("ENCRYPTION"):
+            module.is_hidden = True
         elif not r.take("RECOMPILE", "SCHEMABINDING", "CALLED ON NULL INPUT"):
             raise unsupported(f"the option {r.token.text} of a {kind.lower()}", r.line)
         more = r.take(",")
@@ -424,6 +429,7 @@ _STATEMENTS: dict[str, Callable[[Reader], st.Statement]] = {
     "THROW": _throw,
     "EXEC": _execute,
     "EXECUTE": _execute,
+    "CHECKPOINT": lambda r: st.Notice(None),
     "REVERT": lambda r: st.Impersonate(None),
     "USE": lambda r: st.Use(r.identifier()),
     "OPEN MASTER KEY": _about_keys("OPEN"),

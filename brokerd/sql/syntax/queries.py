@@ -102,14 +102,19 @@ def order_by(r: Reader) -> list[tree.Order]:
 
 
 def top(r: Reader) -> tree.Node | None:
-    if not r.take("TOP"):
-        return None
-    count = expressions.simple_value(r)
-    if r.sees("PERCENT") and isinstance(count, tree.Literal) and count.value == 100:
-        r.advance()
-        return None
-    r.refuse("PERCENT", "WITH TIES", context="TOP ... {}")
+    """Of a statement other than SELECT."""
+    count, is_percent = _top(r)
+    if is_percent:
+        raise unsupported("TOP ... PERCENT outside SELECT", r.line)
     return count
+
+
+def _top(r: Reader) -> tuple[tree.Node | None, bool]:
+    if not r.take("TOP"):
+        return None, False
+    count, is_percent = expressions.simple_value(r), bool(r.take("PERCENT"))
+    is_all = is_percent and isinstance(count, tree.Literal) and count.value == 100
+    return (None, False) if is_all else (count, is_percent)
 
 
 def items(r: Reader) -> list[tree.Item]:
@@ -166,8 +171,9 @@ def _select(r: Reader) -> tree.Select | tree.Combined | tree.Query:
     line = r.line
     r.expect("SELECT")
     distinct = r.take("DISTINCT", "ALL") == "DISTINCT"
-    count = top(r)
+    (count, is_percent), ties = _top(r), bool(r.take("WITH TIES"))
     select = tree.Select(items(r), distinct=distinct, top=count)
+    select.is_percent, select.keeps_ties = is_percent, ties and count is not None
     if len({item.variable is None for item in select.items}) > 1:
         raise bad_syntax(141, "A SELECT that assigns to a variable cannot also return data.", line)
     select.into = r.name() if r.take("INTO") else None

@@ -11,6 +11,8 @@ from brokerd.sql.values.types import Type
 PRIMARY_KEY, UNIQUE, INDEX = "PRIMARY KEY", "UNIQUE KEY", "INDEX"
 CHECK, FOREIGN_KEY, DEFAULT = "CHECK", "FOREIGN KEY", "DEFAULT"
 KEYS = (PRIMARY_KEY, UNIQUE)
+OTHER_FILTERS = "a unique index whose WHERE tests more than NULL and integers"
+SWITCHABLE = (CHECK, FOREIGN_KEY)
 
 
 class ColumnDefinition(NamedTuple):
@@ -32,6 +34,9 @@ class Constraint(NamedTuple):
     parent_columns: tuple[str, ...] = ()
     on_delete: str = "NO ACTION"
     on_update: str = "NO ACTION"
+    is_enabled: bool = True
+    is_trusted: bool = True  # every row has been checked
+    only: tuple[tuple[str, str, int | None], ...] = ()  # a unique index's filter, term by term
 
 
 class Layout(NamedTuple):
@@ -145,6 +150,11 @@ class SetOption(Statement):
     names: list[str]
     is_on: bool
     table: Name | None = None
+
+
+@dataclass
+class SetContext(Statement):
+    value: Node
 
 
 @dataclass
@@ -272,6 +282,9 @@ class AlterTable(Statement):
     dropped_constraints: list[str] = field(default_factory=list)
     if_exists: bool = False
     filled: list[str] = field(default_factory=list)  # the new columns that say WITH VALUES
+    switched: list[str] | None = None  # the constraints to turn on or off, where none means all
+    enables: bool = False
+    validates: bool = False
 
 
 @dataclass
@@ -282,6 +295,7 @@ class Module(Statement):
     text: str
     parameters: list[Parameter] = field(default_factory=list)
     returns: Type | None = None
+    is_hidden: bool = False
     skips_nulls: bool = False  # RETURNS NULL ON NULL INPUT
     execute_as: str | None = None  # OWNER, SELF, or a name after a quote
     table: Name | None = None

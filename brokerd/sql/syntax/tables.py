@@ -27,13 +27,19 @@ def create_table(r: Reader) -> st.Statement:
 
 def alter_table(r: Reader) -> st.Statement:
     statement = st.AlterTable(r.name())
-    r.refuse("WITH NOCHECK", "NOCHECK", "SWITCH", "SET", context="ALTER TABLE ... {}")
-    r.take("WITH CHECK")
-    verb = r.expect(
-        "ADD", "ALTER COLUMN", "DROP", "CHECK CONSTRAINT", "ENABLE TRIGGER", "DISABLE TRIGGER"
+    if r.take("SET ( LOCK_ESCALATION ="):
+        r.expect("AUTO )", "TABLE )", "DISABLE )")
+        return statement
+    r.refuse("SWITCH", "SET", context="ALTER TABLE ... {}")
+    checking = r.take("WITH CHECK", "WITH NOCHECK")
+    verb = r.take("CHECK CONSTRAINT", "NOCHECK CONSTRAINT") or r.expect(
+        "ADD", "ALTER COLUMN", "DROP", "ENABLE TRIGGER", "DISABLE TRIGGER"
     )
     if verb == "ADD":
-        statement.added = _elements(r, statement.filled)
+        columns, rules = _elements(r, statement.filled)
+        trusts = checking != "WITH NOCHECK"
+        rules = tuple(c._replace(is_trusted=trusts or c.kind not in st.SWITCHABLE) for c in rules)
+        statement.added = Layout(columns, rules)
     elif verb == "ALTER COLUMN":
         statement.altered = _column(r, [])
     elif verb == "DROP":
@@ -44,9 +50,12 @@ def alter_table(r: Reader) -> st.Statement:
             names = statement.dropped_columns if kind == "COLUMN" else statement.dropped_constraints
             names.append(r.identifier())
             more = bool(r.take(","))
-    elif verb == "CHECK CONSTRAINT":  # they are always checked
-        _ = r.take("ALL") or r.list_of(Reader.identifier)
-        return st.Notice(None)
+    elif verb.endswith("CONSTRAINT"):
+        statement.switched = [] if r.take("ALL") else r.list_of(Reader.identifier)
+        statement.enables, statement.validates = (
+            verb == "CHECK CONSTRAINT",
+            checking == "WITH CHECK",
+        )
     else:
         triggers = [] if r.take("ALL") else r.list_of(Reader.identifier)
         return st.SwitchTrigger(statement.name, triggers, verb == "ENABLE TRIGGER")
@@ -63,12 +72,39 @@ def create_index(r: Reader) -> st.Statement:
     table, columns = r.name(), _key_columns(r)
     if r.take("INCLUDE"):
         r.skip_parentheses()
-    if kind == st.UNIQUE:
-        r.refuse("WHERE", context="a unique index with {}")
+    only = []
+    if kind == st.UNIQUE and r.take("WHERE"):
+        only = _filter(r)
     elif r.take("WHERE"):
         expressions.condition(r)
     _storage(r)
-    return st.AlterTable(table, Layout((), (Constraint(kind, name, columns, st.INDEX),)))
+    index = Constraint(kind, name, columns, st.INDEX, only=tuple(only))
+    return st.AlterTable(table, Layout((), (index,)))
+
+
+def _filter(r: Reader) -> list[tuple[str, str, int | None]]:
+    terms = []
+    while True:
+        if r.take("("):
+            with r.nested():
+                terms += _filter(r)
+            r.expect(")")
+        else:
+            terms.append(_filter_term(r))
+        if not r.take("AND"):
+            return terms
+
+
+def _filter_term(r: Reader) -> tuple[str, str, int | None]:
+    line, column = r.line, r.identifier()
+    if test := r.take("IS NULL", "IS NOT NULL"):
+        return column, test, None
+    test, is_bracketed = r.take("=", "<>", "!=", "<=", ">=", "<", ">"), r.take("(")
+    if not test or not (r.sees("-") or (r.token.text.isdigit() and not r.sees_string)):
+        raise unsupported(st.OTHER_FILTERS, line)
+    number = r.integer()
+    _ = is_bracketed and r.expect(")")
+    return column, test, number
 
 
 def drop_index(r: Reader) -> st.Statement:

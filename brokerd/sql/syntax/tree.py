@@ -230,6 +230,8 @@ class Select:
     distinct: bool = False
     top: Node | None = None
     into: Name | None = None
+    is_percent: bool = False
+    keeps_ties: bool = False
 
 
 @dataclass
