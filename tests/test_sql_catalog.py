@@ -2,6 +2,8 @@
 
 import pytest
 
+from brokerd.sql.run.catalog import Stored
+from brokerd.sql.syntax import parser
 from brokerd.testing import temporary_broker
 from brokerd_client import BrokerError
 
@@ -19,6 +21,15 @@ UNCHECKED = "ALTER TABLE b NOCHECK CONSTRAINT ALL INSERT b VALUES (-1, 9) "
 BACK_ON = UNCHECKED + "ALTER TABLE b CHECK CONSTRAINT fk, ck "
 FILTERED = "CREATE UNIQUE INDEX u ON a (v) WHERE ([v] IS NOT NULL AND id > (1)) "
 QUERIES = {
+    "SELECT p.name FROM sys.services s JOIN sys.database_principals p ON p.principal_id = s.principal_id": [
+        ["dbo"]
+    ],
+    "DROP INDEX IF EXISTS i ON missing SELECT DATALENGTH(CAST('ab' AS NATIONAL CHARACTER VARYING(5)))": [
+        [4]
+    ],
+    "SELECT COUNT(*), FULLTEXTSERVICEPROPERTY('IsFullTextInstalled') FROM sys.message_type_xml_schema_collection_usages": [
+        [0, 0]
+    ],
     UNCHECKED + "DELETE a SELECT COUNT(*) FROM b": [[2]],
     UNCHECKED + "SELECT is_disabled FROM sys.foreign_keys": [[1]],
     BACK_ON + "ALTER TABLE b ADD z INT UPDATE b SET z = 5 SELECT SUM(z) FROM b": [[10]],
@@ -74,6 +85,7 @@ QUERIES = {
     ],
 }
 ERRORS = {
+    "DROP TRIGGER t ON DATABASE": 60200,
     BACK_ON + "INSERT b VALUES (-1, 1)": 547,
     BACK_ON + "UPDATE b SET a = a": 547,
     BACK_ON + "UPDATE b SET n = n": 547,
@@ -86,6 +98,12 @@ ERRORS = {
     "SELECT TOP 101 PERCENT id FROM a": 1031,
     "DELETE TOP (50) PERCENT a": 60200,
 }
+
+
+def test_a_filter_is_stored_with_its_table():
+    (index,) = parser.parse(FILTERED).body.statements
+    stored = Stored(1, "TABLE", "dbo", "a", layout=index.added)
+    assert Stored.load(stored.dump()).layout == index.added
 
 
 @pytest.fixture(scope="module")

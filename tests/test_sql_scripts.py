@@ -149,13 +149,15 @@ def test_what_has_no_effect_says_so(daemon):
         CREATE TABLE c (v VARCHAR(9))
         EXEC sys.sp_addextendedproperty @name = N'Note', @value = N'x'
         SET DEADLOCK_PRIORITY LOW
-        SET DEADLOCK_PRIORITY NORMAL SET STATISTICS IO, TIME OFF CHECKPOINT EXEC sp_recompile a"""
+        SET DEADLOCK_PRIORITY NORMAL SET STATISTICS IO, TIME OFF CHECKPOINT EXEC sp_recompile a
+        CREATE USER u WITHOUT LOGIN GRANT SUBSCRIBE QUERY NOTIFICATIONS TO u"""
     done = brokerd(daemon.url, "sql", text=script)
     assert done.returncode == 0
     assert re.findall(r":(\d+): Notice: (\w+)", done.stderr) == [
         ("3", "ANSI_PADDING"),
         ("4", "sp_addextendedproperty"),
         ("5", "DEADLOCK_PRIORITY"),
+        ("7", "This"),
     ]
 
 

@@ -169,8 +169,7 @@ def _user(frame: Frame, user_id: int | None = None) -> str | None:
 def _user_id(frame: Frame, name: str | None = None) -> int | None:
     session, user = frame.session, frame.session.settings.user
     if name is None and user is not None:
-        aliases = session.catalog(session.database).of_kind("USER")
-        return next((alias.id for alias in aliases if alias.text == user.name), None)
+        return views.principal_id(session, session.database, user.id)
     known = {k.lower(): v for k, v in views.principals(session, session.database).items()}
     return known.get("dbo" if name is None else name.lower())
 
@@ -261,6 +260,9 @@ BUILTINS = {
     "CONTEXT_INFO": _Builtin(Type("varbinary", 128), lambda f: f.session.context_info),
     "COLUMNS_UPDATED": _Builtin(Type("varbinary", 128), _columns_updated),
     "SERVERPROPERTY": _Builtin(SYSNAME, _server_property, (NVARCHAR,)),
+    "FULLTEXTSERVICEPROPERTY": _Builtin(
+        INT, lambda f, name: 0 if name.lower() == "isfulltextinstalled" else None, (NVARCHAR,)
+    ),
     "TYPE_NAME": _Builtin(
         SYSNAME, lambda f, n: {v: k for k, v in descriptions.TYPE_IDS.items()}.get(n), (INT,)
     ),

@@ -37,6 +37,7 @@ _SPELLINGS = {
 }
 # Nothing in brokerd asks for a permission on these.
 _OPEN_KINDS = ("CERTIFICATE", "CONTRACT", "MESSAGE TYPE", "XML SCHEMA COLLECTION")
+_SYSTEM_QUEUES = ("querynotificationerrorsqueue", "eventnotificationerrorsqueue")
 _ON_DATABASES = {
     "CONNECT": ["connect"],
     "DB_DDLADMIN": ["define"],
@@ -162,7 +163,10 @@ async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str
         said = "This grant has no effect. Name a user, or let a link send with `brokerd link`."
         await session.listener.say("notice", said)
         return
-    if kind in _OPEN_KINDS or permission.startswith("AUTHENTICATE") or to.lower() == "guest":
+    is_idle = permission.startswith(("AUTHENTICATE", "SUBSCRIBE QUERY NOTIFICATIONS")) or (
+        on and not queue and on.name.lower() in _SYSTEM_QUEUES
+    )
+    if kind in _OPEN_KINDS or is_idle or to.lower() == "guest":
         what = "brokerd has no guest" if to.lower() == "guest" else "nothing in brokerd asks for it"
         await session.listener.say("notice", f"This grant has no effect: {what}.")
         return

@@ -214,6 +214,8 @@ async def _alter_table(frame: Frame, change: st.AlterTable) -> None:
     else:
         database, catalog = await open_catalog(frame, name)
         stored = catalog.find(name)
+        if stored is None and not change.needs_table:
+            return
         if stored is None or stored.kind != "TABLE":
             raise SqlError(4902, f'Cannot find the table "{name}".')
         old, before, workspace = stored.layout, FileTable(database, stored), session.open_workspace

@@ -11,6 +11,7 @@ from uuid import UUID
 
 from brokerd.engine.rules import access
 from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.users import User
 from brokerd.runtime import views as broker_views
 from brokerd.sql.errors import too_large
 from brokerd.sql.run import descriptions, sizes, uncommitted
@@ -102,6 +103,11 @@ _ENDPOINT = (
     "name endpoint_id principal_id protocol protocol_desc type type_desc state state_desc "
     "is_admin_endpoint"
 )
+_OWNERS = {
+    "services": ["principal_id"],
+    "service_queues": ["principal_id", "execute_as_principal_id"],
+    "dm_broker_activated_tasks": ["execute_as"],
+}
 _OLD_VIEWS = ("sysobjects", "sysdatabases", "syslogins", "sysusers")
 _DEFAULT_LIFETIME = timedelta(seconds=2**31 - 1)
 _NEVER = datetime(1900, 1, 1)
@@ -226,6 +232,8 @@ def _adapt(session: Session, database: Database, view: str, row: dict[str, Any])
     for column in ("broker_instance", "far_broker_instance", "to_broker_instance"):
         if row.get(column):
             row[column] = str(row[column]).upper()
+    for column in _OWNERS.get(view, ()):
+        row[column] = principal_id(session, database, row[column])
     if view == "service_queues":
         schema, row["name"] = split_queue_name(session, database, row["name"])
         row["schema_id"] = schemas(session, database).get(schema)
@@ -317,6 +325,15 @@ def principals(session: Session, database: Database) -> dict[str, int]:
     return {DBO: 1} | {one.name: one.id for one in session.catalog(database).of_kind("USER")}
 
 
+def principal_id(session: Session, database: Database, user_id: int | None) -> int | None:
+    """From the daemon's id for a user to the database's, if it has one."""
+    user = session.engine.catalog.by_id.get(user_id or 0)
+    if not isinstance(user, User):
+        return 1 if user_id == 0 else user_id
+    aliases = session.catalog(database).of_kind("USER")
+    return next((alias.id for alias in aliases if alias.text == user.name), user_id)
+
+
 _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
     "objects": _objects_view(),
     "all_objects": _objects_view(),
@@ -394,6 +411,16 @@ def _connections() -> Source:
     return Source(columns, fetch)
 
 
+def _collection_usages() -> Source:
+    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+        rows = await _pages(session, database, "service_message_types", {})
+        for row in rows:
+            _adapt(session, database, "service_message_types", row)
+        return [(r["message_type_id"], n) for r in rows if (n := r["xml_collection_id"])]
+
+    return Source([("message_type_id", INT), ("xml_collection_id", INT)], fetch)
+
+
 def _partitions(view: str) -> Source:
     async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
         queues = await _pages(session, database, "service_queues", {})
@@ -417,6 +444,8 @@ def _known(view: str) -> Source:
 def _source(view: str) -> Source | None:
     if view == "dm_broker_connections":
         return _connections()
+    if view == "message_type_xml_schema_collection_usages":
+        return _collection_usages()
     if view in sizes.COLUMNS:
         return _partitions(view)
     return _known(view) if view in broker_views.VIEWS or view in _CATALOG_VIEWS else None

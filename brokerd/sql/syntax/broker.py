@@ -338,7 +338,10 @@ def _user(r: Reader, verb: str, options: Options) -> None:
         elif r.take("DEFAULT_LANGUAGE ="):
             if (language := r.identifier()).lower() not in ("us_english", "english"):
                 raise unsupported(f"the language {language}", r.line)
-        elif not (r.take("DEFAULT_SCHEMA =") and r.advance().text.lower() == "dbo"):
+        elif r.take("DEFAULT_SCHEMA ="):
+            if r.identifier().lower() != "dbo":
+                raise unsupported("a DEFAULT_SCHEMA other than dbo", r.peek(-1).line)
+        else:
             raise unsupported(f"the option {r.token.text} for a user", r.line)
         more = r.take(",")
 

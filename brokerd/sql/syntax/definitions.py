@@ -63,7 +63,9 @@ def drop(r: Reader) -> st.Statement:
     if kind is None:
         raise unsupported(f"DROP {r.word()}", line)
     if_exists = bool(r.take("IF EXISTS"))
-    return st.Drop("PROCEDURE" if kind == "PROC" else kind, r.list_of(Reader.name), if_exists)
+    names = r.list_of(Reader.name)
+    r.refuse("ON DATABASE", "ON ALL SERVER", context="triggers {}")
+    return st.Drop("PROCEDURE" if kind == "PROC" else kind, names, if_exists)
 
 
 def switch_trigger(r: Reader, is_on: bool) -> st.Statement:

@@ -190,7 +190,10 @@ class Reader:
         return name
 
     def type(self, default_length: int = 1) -> Type:
-        line, name = self.line, self.name().name
+        line, is_national = self.line, self.take("NATIONAL")
+        name = self.name().name
+        if is_national:
+            name = "n" + name.lower().replace("character", "char")
         if name.upper() == "DOUBLE" and self.take("PRECISION"):
             name = "float"
         elif self.take("VARYING"):

@@ -36,9 +36,9 @@ def option(r: Reader) -> st.Statement:
     if r.take("CONTEXT_INFO"):
         return st.SetContext(expressions.simple_value(r))
     if r.take("DEADLOCK_PRIORITY"):
-        level = r.variable() if r.sees_variable else r.take("LOW", "NORMAL", "HIGH") or r.integer()
+        rank = r.variable() if r.sees_variable else r.take("LOW", "NORMAL", "HIGH") or r.integer()
         said = "DEADLOCK_PRIORITY has no effect on which transaction a deadlock ends."
-        return st.Notice(None if level in ("NORMAL", 0) else said)
+        return st.Notice(None if rank in ("NORMAL", 0) else said)
     if r.take("STATISTICS"):
         r.list_of(lambda r: r.expect("TIME", "IO", "PROFILE", "XML"))
         return st.Notice("SET STATISTICS has no effect: none are reported." if r.switch() else None)

@@ -282,6 +282,7 @@ class AlterTable(Statement):
     dropped_constraints: list[str] = field(default_factory=list)
     if_exists: bool = False
     filled: list[str] = field(default_factory=list)  # the new columns that say WITH VALUES
+    needs_table: bool = True
     switched: list[str] | None = None  # the constraints to turn on or off, where none means all
     enables: bool = False
     validates: bool = False

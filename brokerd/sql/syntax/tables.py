@@ -111,7 +111,9 @@ def drop_index(r: Reader) -> st.Statement:
     if_exists, name = bool(r.take("IF EXISTS")), r.name()
     table = r.name() if r.take("ON") else tree.Name(name.schema or "", name.database)
     _storage(r)
-    return st.AlterTable(table, dropped_constraints=[name.name], if_exists=if_exists)
+    return st.AlterTable(
+        table, dropped_constraints=[name.name], if_exists=if_exists, needs_table=not if_exists
+    )
 
 
 def insert(r: Reader, prefix: tree.Prefix) -> st.Insert:
@@ -263,7 +265,8 @@ def _constraint(r: Reader, column: str | None) -> Constraint:
     while event := r.take(*actions):
         actions[event] = r.expect("NO ACTION", "CASCADE", "SET NULL", "SET DEFAULT")
     r.take("NOT FOR REPLICATION")
-    return Constraint(st.FOREIGN_KEY, name, own, "", parent, parent_columns, *actions.values())
+    on_delete, on_update = actions.values()
+    return Constraint(st.FOREIGN_KEY, name, own, "", parent, parent_columns, on_delete, on_update)
 
 
 def _storage(r: Reader) -> None:
