@@ -33,7 +33,7 @@ def find(statement: st.Change, columns_of: Callable[[tree.Name], Sequence[str]])
     if not isinstance(select, tree.Select) or select.distinct or select.groups or select.having:
         raise invalid(4403, f"'{alias}' cannot be changed: it has GROUP BY, DISTINCT or UNION.")
     table = select.source
-    if not isinstance(table, tree.Table) or _common_table(statement, table) or query.xml:
+    if not isinstance(table, tree.Table) or _common_table(statement, table) or query.shape:
         raise unsupported(f"changing rows through '{alias}', which is not a query of one table")
     columns, behind = columns_of(table.name), list[str | None]()
     for item in select.items:

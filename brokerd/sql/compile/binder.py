@@ -166,7 +166,8 @@ class Binder:
             return self._lazy(name, arguments)
         if name in FUNCTIONS:
             check_count(name, len(given), *FUNCTIONS[name][:2])
-            return apply(FUNCTIONS[name].make(*given), arguments)
+            result = apply(FUNCTIONS[name].make(*given), arguments)
+            return replace(result, traits=Traits(is_json=name == "JSON_QUERY"))
         builtin = self.unit.environment.builtin(name, given)
         if builtin is None:
             raise unsupported(f"the function {name}")
@@ -195,8 +196,9 @@ class Binder:
         result = combine(
             kind, run, parts, lambda: f"coalesce({', '.join(map(self.unit.sql, parts))})"
         )
-        if name == "ISNULL" and any(argument.traits.is_required for argument in arguments):
-            result.traits = Traits(is_required=True)
+        if name == "ISNULL":
+            is_required = any(argument.traits.is_required for argument in arguments)
+            result.traits = Traits(is_required, is_json=first.traits.is_json)
         return result
 
     def _user_call(self, node: tree.UserCall) -> Expr:

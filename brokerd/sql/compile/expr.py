@@ -23,10 +23,11 @@ VOLATILE, HEAVY, CONTEXTUAL = 1, 2, 4
 
 
 class Traits(NamedTuple):
-    """What SELECT INTO keeps of a column, besides its type."""
+    """What is known of a column, besides its type."""
 
     is_required: bool = False
     identity: tuple[int, int] | None = None
+    is_json: bool = False  # so FOR JSON does not quote it
 
 
 PLAIN = Traits()

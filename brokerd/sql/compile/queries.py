@@ -23,14 +23,14 @@ from brokerd.sql.compile.expr import (
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import Ends, SqlError, invalid, unsupported
 from brokerd.sql.syntax import tree
-from brokerd.sql.values import for_xml, types
+from brokerd.sql.values import for_json, for_xml, types
 from brokerd.sql.values.types import Type
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
     from brokerd.sql.run.frame import Frame
 
-_XML_COLUMN = "XML_F52E2B61-18A1-11d1-B105-00805F49916B"
+_DOCUMENT_COLUMN = "F52E2B61-18A1-11d1-B105-00805F49916B"
 _PARTS_AT_ONCE = 400  # SQLite allows 500 in one compound
 
 
@@ -108,7 +108,7 @@ def bind(binder: Binder, query: tree.Query, is_outermost: bool = False) -> Rows:
         rows.is_single |= isinstance(body.top, tree.Literal) and body.top.value == 1
     elif query.order:
         rows.tail += " LIMIT -1"  # without which SQLite may drop a subquery's order
-    return rows if query.xml is None else _as_xml(binder, rows, query.xml, is_outermost)
+    return rows if query.shape is None else _as_document(binder, rows, query.shape, is_outermost)
 
 
 def with_common_tables(binder: Binder) -> str:
@@ -130,7 +130,7 @@ def scalar(binder: Binder, query: tree.Query) -> Expr:
     if not rows.is_single:
         only = binder.unit.call("gather", _only, ["c0"])
         sql = f"SELECT {only} FROM (SELECT c0 FROM ({sql}) LIMIT 2)"
-    return leaf(f"({sql})", rows.types[0])
+    return leaf(f"({sql})", rows.types[0], Traits(is_json=rows.traits[0].is_json))
 
 
 def count_of(binder: Binder, node: tree.Node) -> Expr:
@@ -226,7 +226,7 @@ def _select(outer: Binder, select: tree.Select, order: list[tree.Order]) -> Rows
             if sql not in grouped:
                 raise invalid(8120, f"Column '{name}' is in neither an aggregate nor GROUP BY.")
     if groups or isinstance(select.source, tree.Join):
-        rows.exprs = [replace(e, traits=Traits(e.traits.is_required)) for e in rows.exprs]
+        rows.exprs = [replace(e, traits=e.traits._replace(identity=None)) for e in rows.exprs]
     rows.is_single = not groups and (scope.has_aggregate or select.source is None)
     return rows
 
@@ -284,20 +284,25 @@ def _share(frame: Frame, percent: float | None, count: int) -> int:
     return math.ceil(percent * count / 100)
 
 
-def _as_xml(binder: Binder, rows: Rows, shape: for_xml.Shape, is_outermost: bool) -> Rows:
-    unit = binder.unit
-    fields = list(
-        map(for_xml.Field, rows.names, rows.types, rows.tables or [None] * len(rows.names))
-    )
-    write = for_xml.writer(shape, fields, rows.first_table, binder.prefix.namespaces)
+def _as_document(
+    binder: Binder, rows: Rows, shape: for_xml.Shape | for_json.Shape, is_outermost: bool
+) -> Rows:
+    unit, tables = binder.unit, rows.tables or [None] * len(rows.names)
+    are_json = [traits.is_json for traits in rows.traits]
+    fields = list(map(for_xml.Field, rows.names, rows.types, tables, are_json))
+    if isinstance(shape, for_json.Shape):
+        write = for_json.writer(shape, fields, rows.first_table)
+        prefix, kind, traits = "JSON", types.NVARCHAR, Traits(is_json=shape.is_array)
+    else:
+        write = for_xml.writer(shape, fields, rows.first_table, binder.prefix.namespaces)
+        prefix, kind, traits = "XML", types.XML if shape.typed else types.NVARCHAR, Traits()
     columns = [f"c{n}" for n in range(len(fields))]
-    markup = unit.call("gather", lambda frame, found: write(found), columns)
-    kind = types.XML if shape.typed else types.NVARCHAR
-    sql = f"SELECT {markup} AS c0 FROM ({rows.render(unit)})"
-    result = over(sql, Rows([_XML_COLUMN * (is_outermost and not shape.typed)], []), [kind])
-    result.tail += " WHERE c0 IS NOT NULL" * (is_outermost and not shape.typed)
-    result.is_single = True
-    return result
+    document = unit.call("gather", lambda frame, found: write(found), columns)
+    is_streamed = is_outermost and kind != types.XML
+    tail = f" FROM (SELECT {document} AS c0 FROM ({rows.render(unit)}))"
+    tail += " WHERE c0 IS NOT NULL" * is_streamed
+    name = f"{prefix}_{_DOCUMENT_COLUMN}" * is_streamed
+    return Rows([name], [leaf("c0", kind, traits)], tail, is_single=True)
 
 
 def _common_table(binder: Binder, table: tree.CommonTable) -> str:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from brokerd.sql.compile import methods, queries
-from brokerd.sql.compile.expr import PLAIN, Expr, Relation, apply, leaf
+from brokerd.sql.compile.expr import PLAIN, Expr, Relation, Traits, apply, leaf
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import SqlError, invalid
 from brokerd.sql.syntax import tree
-from brokerd.sql.values import types
+from brokerd.sql.values import json_paths, types
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import NVARCHAR, Type
 
@@ -68,7 +69,10 @@ def _source(
         start = first if source.kind in ("RIGHT", "FULL") else middle
         stop = None if source.kind in ("LEFT", "FULL", "OUTER APPLY") else middle
         for optional in scope.ranges[start:stop]:
-            optional.columns = [(c, replace(e, traits=PLAIN)) for c, e in optional.columns]
+            optional.columns = [
+                (c, replace(e, traits=Traits(is_json=e.traits.is_json)))
+                for c, e in optional.columns
+            ]
         right = f"({right})" if isinstance(source.right, tree.Join) else right
         on = "" if source.on is None else f" ON {unit.sql(binder.bind(source.on))}"
         return f"{left} {_JOINS.get(source.kind, source.kind + ' JOIN')} {right}{on}"
@@ -87,12 +91,17 @@ def _source(
             cells = [f"c{n}" for n in range(len(columns))]
             handles = unit.call("gather", lambda frame, found: frame.hold(found), cells)
             sql = f"json_each((SELECT {handles} FROM {sql}))"
-            columns = [(c, _held(alias, n, kind)) for n, (c, kind) in enumerate(described)]
+            columns = [
+                (c, _held(alias, n, kind, rows.traits[n].is_json))
+                for n, (c, kind) in enumerate(described)
+            ]
     elif isinstance(source, tree.Nodes):
         if len(source.columns or ()) != 1:
             raise invalid(318, "nodes() needs an alias for its table and one column, as in T(c).")
         sql = f"json_each({unit.sql(methods.bind(binder, source.method, is_source=True))})"
         columns = [(column, leaf(f"{alias}.value", types.NODE)) for column in source.columns or ()]
+    elif isinstance(source, tree.OpenJson):
+        sql, columns = _open_json(binder, source, alias)
     else:
         assert isinstance(source, tree.Split)
         parts = [binder.bind(source.text), binder.bind(source.separator)]
@@ -111,9 +120,28 @@ def _columns(alias: str, relation: Relation) -> list[tuple[str, Expr]]:
     ]
 
 
-def _held(alias: str, index: int, kind: Type) -> Expr:
+def _held(alias: str, index: int, kind: Type, is_json: bool = False) -> Expr:
     signature = Signature((types.INT,), kind, lambda frame, handle: frame.held[handle][index])
-    return apply(signature, [leaf(f"{alias}.value", types.INT)], with_frame=True)
+    value = apply(signature, [leaf(f"{alias}.value", types.INT)], with_frame=True)
+    return replace(value, traits=Traits(is_json=is_json))
+
+
+def _open_json(
+    binder: Binder, source: tree.OpenJson, alias: str
+) -> tuple[str, list[tuple[str, Expr]]]:
+    read = json_paths.shaped_rows(source.schema) if source.schema else json_paths.plain_rows
+
+    def hold(frame: Frame, text: str, path: str) -> str:
+        return frame.hold(list(islice(read(text, path), frame.MAX_HELD + 1)))
+
+    parts = [binder.bind(source.text), binder.bind(source.path)]
+    handles = apply(Signature((NVARCHAR, NVARCHAR), NVARCHAR, hold), parts, with_frame=True)
+    schema = source.schema or json_paths.PLAIN_COLUMNS
+    names = source.columns or [column.name for column in schema]
+    if len(names) != len(schema):
+        raise invalid(8158, f"'{source.alias}' does not have as many columns as its column list.")
+    columns = [_held(alias, n, column.type, column.is_json) for n, column in enumerate(schema)]
+    return f"json_each({binder.unit.sql(handles)})", list(zip(names, columns, strict=True))
 
 
 def _split(frame: Frame, text: str, separator: str) -> Any:

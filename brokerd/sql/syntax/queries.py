@@ -3,6 +3,7 @@
 from brokerd.sql.errors import bad_syntax, unsupported
 from brokerd.sql.syntax import expressions, lexer, tree
 from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.values import for_json, json_paths
 from brokerd.sql.values.for_xml import Shape
 
 _JOINS = {
@@ -89,9 +90,11 @@ def query(r: Reader) -> tree.Query:
             if r.take("FETCH NEXT", "FETCH FIRST"):
                 found.fetch = expressions.value(r)
                 r.expect("ROWS ONLY", "ROW ONLY")
-        r.refuse("FOR JSON", "FOR BROWSE", "FOR XML EXPLICIT", "COMPUTE")
+        r.refuse("FOR BROWSE", "FOR XML EXPLICIT", "COMPUTE")
         if r.take("FOR XML"):
-            found.xml = _for_xml(r)
+            found.shape = _for_xml(r)
+        elif r.take("FOR JSON"):
+            found.shape = _for_json(r)
         return found
 
 
@@ -240,6 +243,13 @@ def _source(r: Reader) -> tree.Source:
         r.expect(",")
         source = tree.Split(text, expressions.value(r))
         r.expect(")")
+    elif r.take("OPENJSON ("):
+        text = expressions.value(r)
+        path = expressions.value(r) if r.take(",") else expressions.text_literal("$")
+        r.expect(")")
+        source = tree.OpenJson(
+            text, path, r.parenthesized(_json_column) if r.sees("WITH (") and r.advance() else []
+        )
     elif (
         ahead and r.peek(ahead).text.lower() in ("nodes", "query") and r.peek(ahead + 1).key == "("
     ):
@@ -257,12 +267,38 @@ def _source(r: Reader) -> tree.Source:
         r.refuse("PIVOT", "UNPIVOT", "TABLESAMPLE", "FOR SYSTEM_TIME")
         return table
     source.alias = _alias(r)
-    if source.alias is None and not isinstance(source, tree.Split):
+    if source.alias is None and not isinstance(source, tree.Split | tree.OpenJson):
         raise r.unexpected("an alias")
     if r.sees("(") and not r.sees("( SELECT"):
         source.columns = r.parenthesized(Reader.identifier)
     r.refuse("PIVOT", "UNPIVOT")
     return source
+
+
+def _json_column(r: Reader) -> json_paths.Column:
+    name, kind = r.identifier(), r.type()
+    return json_paths.Column(
+        name, kind, r.string() if r.sees_string else None, bool(r.take("AS JSON"))
+    )
+
+
+def _root(r: Reader) -> str:
+    return r.parenthesized(Reader.string)[0] if r.sees("(") else "root"
+
+
+def _for_json(r: Reader) -> for_json.Shape:
+    line, shape = r.line, for_json.Shape(r.expect("AUTO", "PATH"))
+    while r.take(","):
+        match r.expect("ROOT", "INCLUDE_NULL_VALUES", "WITHOUT_ARRAY_WRAPPER"):
+            case "ROOT":
+                shape = shape._replace(root=_root(r))
+            case "INCLUDE_NULL_VALUES":
+                shape = shape._replace(keeps_nulls=True)
+            case _:
+                shape = shape._replace(is_array=False)
+    if shape.root is not None and not shape.is_array:
+        raise bad_syntax(13620, "ROOT and WITHOUT_ARRAY_WRAPPER cannot be used together.", line)
+    return shape
 
 
 def _for_xml(r: Reader) -> Shape:
@@ -275,8 +311,7 @@ def _for_xml(r: Reader) -> Shape:
             case "TYPE":
                 shape = shape._replace(typed=True)
             case "ROOT":
-                root = r.parenthesized(Reader.string)[0] if r.sees("(") else "root"
-                shape = shape._replace(root=root)
+                shape = shape._replace(root=_root(r))
             case "ELEMENTS":
                 shape = shape._replace(elements=True, nil=r.take("XSINIL", "ABSENT") == "XSINIL")
     return shape

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from brokerd.sql.values.for_xml import Shape
+from brokerd.sql.values import for_json, for_xml, json_paths
 from brokerd.sql.values.types import Type
 
 T = TypeVar("T")
@@ -213,6 +213,13 @@ class Split(Source):
 
 
 @dataclass
+class OpenJson(Source):
+    text: Node
+    path: Node
+    schema: list[json_paths.Column]  # empty without WITH
+
+
+@dataclass
 class Join(Source):
     kind: str  # INNER, LEFT, RIGHT, FULL, CROSS, CROSS APPLY or OUTER APPLY
     left: Source
@@ -251,7 +258,7 @@ class Query:
     order: list[Order] = field(default_factory=list)
     offset: Node | None = None
     fetch: Node | None = None
-    xml: Shape | None = None
+    shape: for_xml.Shape | for_json.Shape | None = None
 
     @property
     def first(self) -> Select | None:

@@ -30,6 +30,7 @@ class Field(NamedTuple):
     name: str
     type: Type
     table: str | None  # which AUTO names its element after
+    is_json: bool = False
 
 
 @dataclass(slots=True)
@@ -82,7 +83,7 @@ def _declare(parent: _Element, declarations: str) -> None:
             _declare(element, declarations)
 
 
-def _text(value: Any, kind: Type) -> str:
+def text_of(value: Any, kind: Type) -> str:
     if kind.family == "time":
         return dates.write(value, kind, 126)
     if kind.family == "binary":
@@ -93,30 +94,41 @@ def _text(value: Any, kind: Type) -> str:
 
 
 def _content(value: Any, kind: Type) -> str:
-    return str(value) if kind.family == "xml" else xml.escape(_text(value, kind))
+    return str(value) if kind.family == "xml" else xml.escape(text_of(value, kind))
 
 
 def _attribute(name: str, value: Any, kind: Type) -> str:
-    return f' {name}="{xml.escape_attribute(_text(value, kind))}"'
+    return f' {name}="{xml.escape_attribute(text_of(value, kind))}"'
 
 
 def _encode(name: str) -> str:
     return _NOT_IN_NAME.sub(lambda bad: f"_x{ord(bad[0]):04X}_", name)
 
 
+def levels_of(fields: Sequence[Field], first_table: str) -> dict[str, list[int]]:
+    """AUTO has a level for each table, in the order of their first columns."""
+    levels: dict[str, list[int]] = {}
+    top = next((f.table for f in fields if f.table), first_table)
+    for place, column in enumerate(fields):
+        levels.setdefault(column.table or next(reversed(levels), top), []).append(place)
+    return levels
+
+
 def _nested(
     shape: Shape, fields: Sequence[Field], first_table: str | None
 ) -> Callable[[_Element, list[Row]], None]:
-    """RAW has one level; AUTO has one for each table, in the order of their first columns."""
-    levels: dict[str, list[tuple[int, str, Type]]] = {}
     if shape.mode == "AUTO" and first_table is None:
         raise invalid(6800, "FOR XML AUTO requires at least one table. Use FOR XML RAW.")
-    top = next((f.table for f in fields if f.table), first_table or "")
-    for index, (name, kind, table) in enumerate(fields):
+    for name, kind, *_ in fields:
         if not name and kind.family != "xml" and not (shape.mode == "RAW" and shape.elements):
             raise invalid(6809, "Unnamed columns cannot be used in FOR XML. Give each an alias.")
-        level = shape.element if shape.mode == "RAW" else table or next(reversed(levels), top)
-        levels.setdefault(level, []).append((index, _encode(name), kind))
+    places = {shape.element: list(range(len(fields)))}
+    if shape.mode == "AUTO":
+        places = levels_of(fields, first_table or "")
+    levels = {
+        level: [(n, _encode(fields[n].name), fields[n].type) for n in own]
+        for level, own in places.items()
+    }
 
     def fill(element: _Element, columns: list[tuple[int, str, Type]], row: Row) -> None:
         for index, name, kind in columns:
@@ -144,7 +156,7 @@ def _nested(
 
 def _path(shape: Shape, fields: Sequence[Field]) -> Callable[[_Element, list[Row]], None]:
     plan: list[tuple[list[str], str, Type]] = []
-    for name, kind, _ in fields:
+    for name, kind, *_ in fields:
         *steps, last = name.split("/")
         if last not in _TEXT_STEPS and not last.startswith("@"):
             if last.endswith(")"):

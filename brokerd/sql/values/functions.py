@@ -11,6 +11,7 @@ from typing import Any
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.values import bodies, casts, operators, types, units
 from brokerd.sql.values.date_functions import DATE_FUNCTIONS
+from brokerd.sql.values.json_paths import JSON_FUNCTIONS
 from brokerd.sql.values.operators import Function, Signature
 from brokerd.sql.values.types import (
     BIGINT,
@@ -386,4 +387,4 @@ _on_float("LOG", math.log, 2)
 _on_float("LOG10", math.log10)
 _fixed("PI", (), FLOAT, lambda: math.pi)
 
-FUNCTIONS |= DATE_FUNCTIONS
+FUNCTIONS |= DATE_FUNCTIONS | JSON_FUNCTIONS
