@@ -21,6 +21,19 @@ UNCHECKED = "ALTER TABLE b NOCHECK CONSTRAINT ALL INSERT b VALUES (-1, 9) "
 BACK_ON = UNCHECKED + "ALTER TABLE b CHECK CONSTRAINT fk, ck "
 FILTERED = "CREATE UNIQUE INDEX u ON a (v) WHERE ([v] IS NOT NULL AND id > (1)) "
 QUERIES = {
+    "SELECT i.type_desc, p.rows FROM sys.internal_tables t JOIN sys.indexes i ON i.object_id = t.object_id JOIN sys.partitions p ON p.object_id = i.object_id AND p.index_id = i.index_id WHERE i.type < 2": [
+        ["CLUSTERED", 2]
+    ],
+    "SELECT name, index_id, type_desc FROM sys.indexes WHERE object_id = OBJECT_ID('b')": [
+        [None, 0, "HEAP"]
+    ],
+    "CREATE TABLE #t (w NCHAR(3)) SELECT name, COL_LENGTH('tempdb..#t', 'w') FROM tempdb.sys.columns WHERE object_id = OBJECT_ID('tempdb..#t')": [
+        ["w", 6]
+    ],
+    "USE msdb SELECT COL_LENGTH('master.dbo.a', 'v')": [[14]],
+    "SELECT * FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_NAME = 'a'": [
+        ["master", "dbo", "a", "BASE TABLE"]
+    ],
     "SELECT p.name FROM sys.services s JOIN sys.database_principals p ON p.principal_id = s.principal_id": [
         ["dbo"]
     ],

@@ -136,7 +136,10 @@ def _database_name(frame: Frame, database_id: int | None = None) -> str | None:
 
 
 def _column_length(frame: Frame, table: str, column: str) -> int | None:
-    stored = frame.session.catalog(frame.session.database).by_id.get(_object_id(frame, table) or 0)
+    name, wanted = read_name(table), _object_id(frame, table)
+    database = name and wanted and _database(frame, name.database)
+    tables = views.described(frame.session, database, "TABLE") if database else []
+    stored = next((one for one in tables if one.id == wanted), None)
     place = stored.layout.position(column) if stored else None
     return (
         None

@@ -22,6 +22,7 @@ TYPE_IDS = {
 }
 _PRECISIONS = {"float": 53, "real": 24, "date": 10, "smalldatetime": 16, "datetime": 23}
 _WHOLE_SECONDS = {"time": 8, "datetime2": 19, "datetimeoffset": 26}
+_INDEX_FORMS = ("HEAP", "CLUSTERED", "NONCLUSTERED")
 _OF_A_TYPE = "system_type_id user_type_id max_length precision scale"
 _OF_A_CONSTRAINT = "CONSTRAINT_SCHEMA CONSTRAINT_NAME TABLE_SCHEMA TABLE_NAME"
 
@@ -63,6 +64,19 @@ def _parameters(one: Stored) -> Iterable[Row]:
         yield one.id, "", 0, *_type(one.module.returns), 1
     for number, given in enumerate(one.module.parameters, 1):
         yield one.id, given.name, number, *_type(given.type), int(given.is_output)
+
+
+def index_row(object_id: int, index_id: int, name: str | None, kind: str = st.INDEX) -> Row:
+    form = min(index_id, 2)
+    flags = kind != st.INDEX, kind == st.PRIMARY_KEY
+    return object_id, name, index_id, form, _INDEX_FORMS[form], *map(int, flags)
+
+
+def _indexes(table: Stored) -> Iterable[Row]:
+    found = indexes(table)
+    if all(number != 1 for number, _ in found):
+        yield index_row(table.id, 0, None)
+    yield from (index_row(table.id, number, rule.name, rule.kind) for number, rule in found)
 
 
 def _index_columns(table: Stored) -> Iterable[Row]:
@@ -121,8 +135,8 @@ VIEWS: dict[str, tuple[str, str, Callable[[Stored], Iterable[Row]]]] = {
     ),
     "indexes": (
         "TABLE",
-        "object_id name index_id is_unique is_primary_key",
-        lambda t: [(t.id, c.name, n, int(c.kind != st.INDEX), int(n == 1)) for n, c in indexes(t)],
+        "object_id name index_id type type_desc is_unique is_primary_key",
+        _indexes,
     ),
     "index_columns": (
         "TABLE",

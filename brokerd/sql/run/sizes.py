@@ -15,6 +15,8 @@ COLUMNS = {
     "partitions": [*_KEY, ("rows", BIGINT)],
     "dm_db_partition_stats": [*_KEY, ("row_count", BIGINT)],
 }
+# A queue's table has two indexes, and scripts allow for both.
+QUEUE_INDEXES = {1: "queue_clustered_index", 2: "queue_secondary_index"}
 
 
 def internal_id(queue_id: int) -> int:
@@ -25,9 +27,8 @@ def internal_id(queue_id: int) -> int:
 async def partitions(
     session: Session, database: Database, queues: list[dict[str, Any]]
 ) -> list[Row]:
-    # Such a table has two indexes, and scripts allow for both.
     rows: list[Row] = [
-        (internal_id(q["object_id"]), n, 1, q["depth"]) for q in queues for n in (1, 2)
+        (internal_id(q["object_id"]), n, 1, q["depth"]) for q in queues for n in QUEUE_INDEXES
     ]
     file = session.host.files.by_database.get(database.id)
     if file is None or not session.may_define(database):

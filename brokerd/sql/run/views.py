@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cache
@@ -185,7 +186,7 @@ def _type_of(view: str, column: str) -> Type:
         return BROKER_NAME if view in _NAMED_EXACTLY else SYSNAME
     if column == "id":
         return GUID if view == "prepared_transactions" else BIGINT
-    if view == "databases" and column == "state":
+    if (view, column) in (("databases", "state"), ("indexes", "type")):
         return types.TINYINT
     if column in _TYPES:
         return _TYPES[column]
@@ -292,14 +293,42 @@ def _objects_view(*kinds: str) -> tuple[str, _Lister]:
     )
 
 
+def described(session: Session, database: Database, *kinds: str) -> list[Stored]:
+    """The catalog's objects, and in tempdb the session's temporary tables too."""
+    found = list(session.catalog(database).of_kind(*kinds))
+    if database.name.lower() == "tempdb" and "TABLE" in kinds:
+        numbered = enumerate(session.temporary, 1)
+        found += [Stored(-n, "TABLE", DBO, t.name, layout=t.layout) for n, t in numbered]
+    return found
+
+
 def _listing(
     kinds: str, columns: str, rows: Callable[[Stored], Iterable[Row]]
 ) -> tuple[str, _Lister]:
-    def everything(session: Session, database: Database) -> Iterable[Row]:
-        found = session.catalog(database).of_kind(*kinds.split(","))
-        return [row for stored in found for row in rows(stored)]
+    """INFORMATION_SCHEMA names the database before each schema."""
+    names = columns.split()
 
-    return columns, everything
+    def everything(session: Session, database: Database) -> Iterable[Row]:
+        for stored in described(session, database, *kinds.split(",")):
+            for row in rows(stored):
+                cells: list[Any] = []
+                for name, value in zip(names, row, strict=True):
+                    cells += (database.name, value) if name.endswith("_SCHEMA") else (value,)
+                yield cells
+
+    return re.sub(r"(\w+)_SCHEMA", r"\1_CATALOG \1_SCHEMA", columns), everything
+
+
+def _indexes() -> tuple[str, _Lister]:
+    columns, of_tables = _listing(*descriptions.VIEWS["indexes"])
+
+    def rows(session: Session, database: Database) -> Iterable[Row]:
+        yield from of_tables(session, database)
+        for one in objects(session, database):
+            for number, name in sizes.QUEUE_INDEXES.items() if one.type == "IT" else ():
+                yield descriptions.index_row(one.id, number, name, st.UNIQUE)
+
+    return columns, rows
 
 
 def _old_objects(session: Session, database: Database) -> Iterable[Row]:
@@ -387,6 +416,7 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
         ],
     ),
     **{view: _listing(*parts) for view, parts in descriptions.VIEWS.items()},
+    "indexes": _indexes(),
     **{view: (columns, lambda s, d: ()) for view, columns in _ALWAYS_EMPTY.items()},
 }
 
