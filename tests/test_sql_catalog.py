@@ -21,6 +21,9 @@ UNCHECKED = "ALTER TABLE b NOCHECK CONSTRAINT ALL INSERT b VALUES (-1, 9) "
 BACK_ON = UNCHECKED + "ALTER TABLE b CHECK CONSTRAINT fk, ck "
 FILTERED = "CREATE UNIQUE INDEX u ON a (v) WHERE ([v] IS NOT NULL AND id > (1)) "
 QUERIES = {
+    "EXEC ('CREATE TRIGGER t ON a AFTER DELETE AS RETURN') SELECT name FROM sys.triggers WHERE parent_class = 1 AND is_instead_of_trigger = 0": [
+        ["t"]
+    ],
     "SELECT i.type_desc, p.rows FROM sys.internal_tables t JOIN sys.indexes i ON i.object_id = t.object_id JOIN sys.partitions p ON p.object_id = i.object_id AND p.index_id = i.index_id WHERE i.type < 2": [
         ["CLUSTERED", 2]
     ],
@@ -98,6 +101,7 @@ QUERIES = {
     ],
 }
 ERRORS = {
+    "CREATE XML SCHEMA COLLECTION two AS '<schema/><!-- and --><schema/>'": 60200,
     "DROP TRIGGER t ON DATABASE": 60200,
     BACK_ON + "INSERT b VALUES (-1, 1)": 547,
     BACK_ON + "UPDATE b SET a = a": 547,

@@ -127,6 +127,17 @@ def test_a_procedures_status_tells_of_its_errors(daemon, body, status):
     ]
 
 
+def test_a_search_for_the_target_before_commit_has_a_notice(daemon):
+    script = """CREATE QUEUE q CREATE SERVICE s ON QUEUE q ([DEFAULT])
+        DECLARE @h UNIQUEIDENTIFIER BEGIN TRAN BEGIN DIALOG @h FROM SERVICE s TO SERVICE 's'
+        SELECT state FROM sys.conversation_endpoints; SEND ON CONVERSATION @h
+        SELECT state FROM sys.conversation_endpoints WHERE conversation_handle = @h
+        SELECT state FROM sys.conversation_endpoints WHERE is_initiator = 0
+        COMMIT"""
+    said = brokerd(daemon.url, "sql", text=script).stderr
+    assert ":5: Notice: The target's side" in said and said.count("Notice") == 1
+
+
 def test_a_notice_comes_where_a_difference_shows(daemon):
     script = """CREATE TABLE t (v VARCHAR(9)) INSERT t VALUES (N'é'), ('€')
         DECLARE a CURSOR FOR SELECT v FROM t DECLARE b CURSOR STATIC FOR SELECT v FROM t

@@ -17,7 +17,7 @@ from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.storage import FileTable, MemoryTable
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
-from brokerd.sql.values import casts
+from brokerd.sql.values import casts, xml
 
 S = TypeVar("S", bound=st.Statement)
 _Action = Callable[[Frame, S], Awaitable[None]]
@@ -333,6 +333,8 @@ async def _create_schema(frame: Frame, statement: st.CreateSchema) -> None:
 async def _create_collection(frame: Frame, statement: st.CreateSchemaCollection) -> None:
     value = Names(frame).value(statement.text)
     text = casts.as_text(await value(frame) or "", value.type)
+    if sum(isinstance(root.tag, str) for root in xml.document(text)) > 1:
+        raise unsupported("several schemas in one collection", instead="Give each its own.")
     validation.compile_schema(text)
     database, _ = await open_catalog(frame, statement.name)
     stored = new_object(frame, database, COLLECTION, statement.name, text=text)

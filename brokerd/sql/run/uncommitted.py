@@ -9,6 +9,16 @@ from brokerd.engine.state.transaction import Send, Transaction
 _Row = dict[str, Any]
 
 
+def has_unborn_targets(tx: Transaction, rows: list[_Row]) -> bool:
+    """Whether it has sent the first message of a dialog, whose other side starts at commit."""
+    if not tx.intents:
+        return False
+    unsent = {row["conversation_handle"].bytes for row in rows if row["state"] == states.SO}
+    return bool(unsent) and any(
+        type(intent) is Send and intent.endpoint.handle in unsent for intent in tx.intents
+    )
+
+
 def as_seen_by(tx: Transaction, view: str, rows: list[_Row]) -> list[_Row]:
     if not tx.intents or view not in ("conversation_endpoints", "transmission_queue"):
         return rows

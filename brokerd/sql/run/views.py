@@ -264,6 +264,11 @@ def _broker_view(view: str) -> Source:
         if view == "transmission_queue":
             where["database"] = database.name  # type: ignore[assignment]
         rows = [added | row for row in await _pages(session, database, view, where)]
+        is_search = view == "conversation_endpoints" and "conversation_handle" not in where
+        if is_search and uncommitted.has_unborn_targets(session.tx, rows):
+            session.notice(
+                "The target's side of a new dialog appears when this transaction commits."
+            )
         rows = uncommitted.as_seen_by(session.tx, view, rows)
         for row in rows:
             _adapt(session, database, view, row)
@@ -291,6 +296,12 @@ def _objects_view(*kinds: str) -> tuple[str, _Lister]:
         "create_date modify_date is_ms_shipped is_published is_schema_published is_disabled",
         rows,
     )
+
+
+def _triggers() -> tuple[str, _Lister]:
+    columns, rows = _objects_view("TR")
+    columns += " parent_class parent_class_desc is_instead_of_trigger"
+    return columns, lambda s, d: [(*row, 1, "OBJECT_OR_COLUMN", 0) for row in rows(s, d)]
 
 
 def described(session: Session, database: Database, *kinds: str) -> list[Stored]:
@@ -368,7 +379,7 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
     "all_objects": _objects_view(),
     "tables": _objects_view("U"),
     "procedures": _objects_view("P"),
-    "triggers": _objects_view("TR"),
+    "triggers": _triggers(),
     "views": _objects_view("V"),
     "foreign_keys": _objects_view("F"),
     "key_constraints": _objects_view("PK", "UQ"),

@@ -294,6 +294,8 @@ def _call(r: Reader) -> Node:
 
 
 def _plain_call(r: Reader, name: str) -> Node:
+    if name in ("JSON_OBJECT", "JSON_ARRAY"):  # their arguments have a grammar of their own
+        raise unsupported(f"the function {name}", r.line, "Use FOR JSON.")
     call = tree.Call(name, [], r.take("DISTINCT", "ALL") == "DISTINCT")
     if name in TAKE_DATE_PART:
         call.arguments.append(text_literal(dates.part_named(r.token.text, name, r.advance().line)))
@@ -302,6 +304,8 @@ def _plain_call(r: Reader, name: str) -> Node:
         call.arguments.append(Literal(1, types.INT))
     elif not r.sees(")"):
         call.arguments += r.list_of(value)
+        if name == "ISJSON" and call.arguments[1:]:
+            raise unsupported("ISJSON with a second argument", r.line)
         if name == "TRIM" and r.take("FROM"):
             call.arguments.insert(0, value(r))
     if not r.take(")"):
