@@ -138,6 +138,13 @@ def test_a_search_for_the_target_before_commit_has_a_notice(daemon):
     assert ":5: Notice: The target's side" in said and said.count("Notice") == 1
 
 
+def test_a_list_of_columns_says_that_it_leaves_out_views(daemon):
+    script = """SELECT name FROM sys.columns; EXEC ('CREATE VIEW v AS SELECT 1 a')
+        SELECT name FROM sys.columns"""
+    said = brokerd(daemon.url, "sql", text=script).stderr
+    assert ":2: Notice: Only the columns of tables" in said and said.count("Notice") == 1
+
+
 def test_a_notice_comes_where_a_difference_shows(daemon):
     script = """CREATE TABLE t (v VARCHAR(9)) INSERT t VALUES (N'é'), ('€')
         DECLARE a CURSOR FOR SELECT v FROM t DECLARE b CURSOR STATIC FOR SELECT v FROM t

@@ -17,7 +17,8 @@ from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.compile.binder import check_count
 from brokerd.sql.compile.expr import CONTEXTUAL, HEAVY, VOLATILE
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.run import descriptions, views
+from brokerd.sql.run.views import descriptions, inventory
+from brokerd.sql.run.views.broker import transmission_status
 from brokerd.sql.syntax.reader import Reader
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import dates, types
@@ -100,7 +101,7 @@ def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
         table = frame.session.temporary_table(name.name)
         return -1 - frame.session.temporary.index(table) if table else None
     database = name and _database(frame, name.database)
-    for one in views.objects(frame.session, database) if name and database else ():
+    for one in inventory.objects(frame.session, database) if name and database else ():
         assert name is not None
         if (one.schema.lower(), one.name.lower()) == (
             (name.schema or "dbo").lower(),
@@ -113,7 +114,7 @@ def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
 def _object(field: str) -> _Builtin:
     def read(frame: Frame, object_id: int, database_id: int | None = None) -> Any:
         database = _database(frame, _database_name(frame, database_id) or "")
-        found = views.objects(frame.session, database) if database else []
+        found = inventory.objects(frame.session, database) if database else []
         return next((getattr(one, field) for one in found if one.id == object_id), None)
 
     return _Builtin(SYSNAME, read, (INT, INT), 1)
@@ -123,7 +124,7 @@ def _object_property(frame: Frame, object_id: int, name: str) -> int | None:
     kind = _OBJECT_PROPERTIES.get(name.lower())
     if kind is None:
         raise unsupported(f"the object property {name}")
-    found = views.objects(frame.session, frame.session.database)
+    found = inventory.objects(frame.session, frame.session.database)
     return next((int(one.type == kind) for one in found if one.id == object_id), None)
 
 
@@ -138,7 +139,7 @@ def _database_name(frame: Frame, database_id: int | None = None) -> str | None:
 def _column_length(frame: Frame, table: str, column: str) -> int | None:
     name, wanted = read_name(table), _object_id(frame, table)
     database = name and wanted and _database(frame, name.database)
-    tables = views.described(frame.session, database, "TABLE") if database else []
+    tables = inventory.described(frame.session, database, "TABLE") if database else []
     stored = next((one for one in tables if one.id == wanted), None)
     place = stored.layout.position(column) if stored else None
     return (
@@ -149,12 +150,12 @@ def _column_length(frame: Frame, table: str, column: str) -> int | None:
 
 
 def _schemas(frame: Frame) -> dict[str, int]:
-    return views.schemas(frame.session, frame.session.database)
+    return inventory.schemas(frame.session, frame.session.database)
 
 
 def _transmission_status(frame: Frame, handle: str) -> str:
     session = frame.session
-    return session.on_loop(lambda: views.transmission_status(session, handle))
+    return session.on_loop(lambda: transmission_status(session, handle))
 
 
 def _login(user: User | None) -> str:
@@ -165,15 +166,15 @@ def _user(frame: Frame, user_id: int | None = None) -> str | None:
     session, user = frame.session, frame.session.settings.user
     if user_id is None:
         return "dbo" if user is None else user.name
-    known = views.principals(session, session.database)
+    known = inventory.principals(session, session.database)
     return next((name for name, number in known.items() if number == user_id), None)
 
 
 def _user_id(frame: Frame, name: str | None = None) -> int | None:
     session, user = frame.session, frame.session.settings.user
     if name is None and user is not None:
-        return views.principal_id(session, session.database, user.id)
-    known = {k.lower(): v for k, v in views.principals(session, session.database).items()}
+        return inventory.principal_id(session, session.database, user.id)
+    known = {k.lower(): v for k, v in inventory.principals(session, session.database).items()}
     return known.get("dbo" if name is None else name.lower())
 
 
@@ -208,7 +209,7 @@ def _cursor_status(frame: Frame, scope: str, name: str) -> int:
 
 def _definition(frame: Frame, object_id: int) -> str | None:
     session = frame.session
-    found = views.definitions(session, session.database)
+    found = inventory.definitions(session, session.database)
     return next((text for one, text in found if one == object_id), None)
 
 

@@ -9,11 +9,12 @@ from brokerd.engine.rules import services
 from brokerd.engine.rules.verbs import RULES
 from brokerd.engine.state.catalog import Database, EventNotification, Named
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.run import flow, principals, queues, views
+from brokerd.sql.run import flow, principals, queues
 from brokerd.sql.run.catalog import COLLECTION
 from brokerd.sql.run.environment import Names
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.interpreter import compiles
+from brokerd.sql.run.views import inventory
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd_protocol import errors
@@ -99,7 +100,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
     if verb == "DROP" and old is session.database:
         raise SqlError(3702, f'Cannot drop database "{name}" because it is currently in use.')
     if kind == "QUEUE" and (name.schema or "dbo").lower() not in map(
-        str.lower, views.schemas(session, database)
+        str.lower, inventory.schemas(session, database)
     ):
         raise SqlError(2760, f'The schema "{name.schema}" does not exist.')
     fields = dict(statement.options, name=old.name if old else queues.broker_name(name))

@@ -11,7 +11,7 @@ from brokerd.runtime.views.definitions import id_of, shown_id
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid
 from brokerd.sql.run.catalog import DBO, Stored
 from brokerd.sql.run.session import Session
-from brokerd.sql.run.views import Source, Wanted, moment
+from brokerd.sql.run.views.sources import Source, Wanted, moment
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import bodies, casts, types
 from brokerd.sql.values.types import BIGINT, BROKER_NAME, GUID, INT, TINYINT, Type

@@ -10,11 +10,12 @@ from brokerd.engine.rules import access, validation
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.run import interpreter, principals, queues, target, views
+from brokerd.sql.run import interpreter, principals, queues, target
 from brokerd.sql.run.catalog import COLLECTION, DBO, Catalog, Stored
 from brokerd.sql.run.environment import Names
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.storage import FileTable, MemoryTable
+from brokerd.sql.run.views import inventory
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import casts, xml
@@ -52,7 +53,7 @@ async def open_catalog(frame: Frame, name: Name) -> tuple[Database, Catalog]:
 def new_object(frame: Frame, database: Database, kind: str, name: Name, **more: Any) -> Stored:
     session = frame.session
     catalog, user = session.catalog(database), session.settings.user
-    known = {schema.lower(): schema for schema in views.schemas(session, database)}
+    known = {schema.lower(): schema for schema in inventory.schemas(session, database)}
     schema = known.get((name.schema or DBO).lower())
     if schema is None or schema == "sys":
         raise SqlError(2760, f'The schema "{name.schema}" does not exist, or cannot be used.')
@@ -321,7 +322,7 @@ async def _switch_trigger(frame: Frame, statement: st.SwitchTrigger) -> None:
 @defines(st.CreateSchema)
 async def _create_schema(frame: Frame, statement: st.CreateSchema) -> None:
     database, _ = await open_catalog(frame, Name(statement.name))
-    if statement.name.lower() in map(str.lower, views.schemas(frame.session, database)):
+    if statement.name.lower() in map(str.lower, inventory.schemas(frame.session, database)):
         raise SqlError(
             2714, f"There is already an object named '{statement.name}' in the database."
         )
@@ -362,7 +363,7 @@ async def _drop(frame: Frame, statement: st.Drop) -> None:
             for trigger in catalog.triggers(stored):
                 session.work.define(database, trigger.id, None)
         elif kind == "SCHEMA":
-            for member in views.objects(session, database):
+            for member in inventory.objects(session, database):
                 if member.schema.lower() == stored.name.lower():
                     raise SqlError(3729, f"Cannot drop schema '{name}': '{member.name}' is in it.")
         else:

@@ -4,9 +4,9 @@ from typing import Any
 
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.errors import unsupported
-from brokerd.sql.run import descriptions
 from brokerd.sql.run.session import Session
 from brokerd.sql.run.storage import FileTable
+from brokerd.sql.run.views import descriptions
 from brokerd.sql.values.types import BIGINT, INT
 from brokerd.tables.workspace import Row
 
