@@ -12,6 +12,7 @@ import click
 from bench import chart, runner, table, targets
 from bench.systems import TITLES
 from brokerd.bench import SPEED_WORKLOADS
+from brokerd.cli.common import POSITIVE
 
 _HERE = Path(__file__).parent
 _DIRECTORY = click.Path(file_okay=False, resolve_path=True, path_type=Path)
@@ -30,7 +31,7 @@ def _some_of(flag: str, known: Collection[str]) -> Callable[[Any], Any]:
 @click.command(context_settings={"show_default": True, "max_content_width": 100})
 @_some_of("--systems", TITLES)
 @_some_of("--workloads", SPEED_WORKLOADS)
-@click.option("--seconds", type=click.FloatRange(0.01), default=3, help="The length of a run.")
+@click.option("--seconds", type=POSITIVE, default=3, help="The length of a run.")
 @click.option("--runs", type=click.IntRange(3), default=3, help="Runs of each case.")
 @click.option("--output", type=_DIRECTORY, default=_HERE / "results", help="Where results go.")
 @click.option(
@@ -64,14 +65,19 @@ def main(output: Path, **plan: Any) -> None:
     # The peers are in sessions of their own, so only our unwinding stops them.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, stop)
-    output.mkdir(parents=True, exist_ok=True)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.UsageError(f"Cannot make {output}: {error.strerror}. Check --output.") from None
     results = runner.compare(runner.Plan(**plan), say)
     results["targets"] = list(targets.verdicts(results))
     (output / "compare.json").write_text(json.dumps(results, indent=2) + "\n")
     (output / "compare.md").write_text(text := table.markdown(results))
     (output / "compare.svg").write_text(chart.svg(results))
     click.echo(text, nl=False)
-    if results["failed"] or "brokerd" in results["unavailable"] or not results["versions"]:
+    if not any(results["workloads"].values()):
+        raise click.ClickException("Nothing was measured. Check --systems and --workloads.")
+    if results["failed"] or "brokerd" in results["unavailable"]:
         sys.exit(1)
 
 

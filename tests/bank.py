@@ -15,6 +15,7 @@ from pathlib import Path
 
 import click
 
+from brokerd.cli.common import POSITIVE, clean_up_on_sigterm
 from brokerd.store.check import find_faults
 from brokerd.throwaway import ChildDaemon
 from brokerd_client import BrokerError, connect
@@ -144,12 +145,13 @@ def _audit(brokers):
 
 
 @click.command()
-@click.option("--seconds", type=float, default=600, show_default=True)
+@click.option("--seconds", type=POSITIVE, default=600, show_default=True)
 @click.option("--seed", type=int, default=1, help="Chooses the faults.")
 @click.option("--work", "job", nargs=3, hidden=True)
 def main(seconds, seed, job):
     if job:
         work(*job)
+    clean_up_on_sigterm()
     with tempfile.TemporaryDirectory() as directory:
         transfers, faults = run(Path(directory), seconds, seed)
     click.echo(f"{transfers} transfers were each applied once, through {faults} kills and pauses.")

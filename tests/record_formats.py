@@ -8,6 +8,7 @@ import json
 import lzma
 import socket
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import threading
@@ -28,6 +29,30 @@ from sites import Site
 FOLDER = Path(__file__).parent / "formats"
 SECRET = "recorded"
 DECADES = 60 * 365 * 86400  # so that nothing in a recording falls due
+TABLES = """
+CREATE SCHEMA shop
+GO
+CREATE QUEUE q CREATE SERVICE s ON QUEUE q ([DEFAULT])
+CREATE TABLE shop.Items (Name NVARCHAR(9) PRIMARY KEY, Price DECIMAL(9, 2) CHECK (Price > 0))
+CREATE TABLE shop.Orders (
+    Id INT IDENTITY(7, 1), Item NVARCHAR(9) REFERENCES shop.Items, Twice AS Id * 2, Note XML,
+    Placed DATETIME2 DEFAULT '2020-02-29 12:00', Tag UNIQUEIDENTIFIER, Raw VARBINARY(2),
+    Weight FLOAT)
+CREATE INDEX ByItem ON shop.Orders (Item)
+GO
+CREATE FUNCTION dbo.Loud (@text NVARCHAR(9)) RETURNS NVARCHAR(9) BEGIN RETURN UPPER(@text) END
+GO
+CREATE VIEW Priced AS SELECT o.*, Price FROM shop.Orders o JOIN shop.Items ON Name = Item
+GO
+CREATE TRIGGER Tell ON shop.Orders AFTER INSERT AS
+    DECLARE @h UNIQUEIDENTIFIER, @body NVARCHAR(9) = (SELECT dbo.Loud(Item) FROM inserted)
+    BEGIN DIALOG @h FROM SERVICE s TO SERVICE 's'; SEND ON CONVERSATION @h (@body)
+GO
+CREATE PROCEDURE Place @item NVARCHAR(9) AS INSERT shop.Orders (Item, Note, Tag, Raw, Weight)
+    VALUES (@item, '<a/>', '00000000-0000-0000-0000-0000000000AB', 0x01FF, 0.5)
+GO
+INSERT shop.Items VALUES (N'thé', 1.25) EXEC Place N'thé'
+"""
 
 
 def furnish(broker):
@@ -115,6 +140,18 @@ def record_link(site):
     return frames
 
 
+def record_backup(path):
+    """It also holds the format of tables and of stored modules."""
+    with tempfile.TemporaryDirectory() as directory:
+        (Path(directory) / "admin.secret").write_text(SECRET)
+        daemon = ThreadDaemon(Path(directory))
+        daemon.start()
+        command = [sys.executable, "-m", "brokerd", "--url", daemon.url]
+        subprocess.run([*command, "sql"], input=TABLES.encode(), check=True)
+        subprocess.run([*command, "backup", path], check=True)
+        daemon.stop()
+
+
 def save(name, frames):
     listed = [[sender, base64.b64encode(payload).decode()] for sender, payload in frames]
     with open(FOLDER / name, "x") as file:
@@ -122,6 +159,7 @@ def save(name, frames):
 
 
 def main(version):
+    record_backup(FOLDER / f"backup-{version}.zip")
     with tempfile.TemporaryDirectory() as directory:
         (data := Path(directory)).joinpath("admin.secret").write_text(SECRET)
         daemon = ThreadDaemon(data, link="127.0.0.1:0", dead_letter_time="3650d")

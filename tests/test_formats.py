@@ -3,13 +3,15 @@
 import base64
 import json
 import lzma
+from datetime import datetime
+from decimal import Decimal
 from uuid import UUID
 
 import msgpack
 import pytest
 
 from brokerd.store import schema
-from brokerd_client import address, connect
+from brokerd_client import BrokerError, address, connect
 from helpers import column, dead, do, drain, texts
 from record_formats import FOLDER, SECRET
 from rogue import Rogue
@@ -68,6 +70,30 @@ def test_a_stored_fixture_opens_whole(path, tmp_path, start_daemon):
         assert "sent" in {message.status for message in broker.peek("kept")}
     place = str(address.parse(daemon.url))
     connect(address.format_url(place, "ada", "password", "master")).close()
+
+
+@each("backup-*")
+def test_a_recorded_backup_restores_with_its_tables(path, tmp_path, command, start_daemon):
+    command("restore", path, "--data", tmp_path / "data", "--as-copy")
+    with connect(start_daemon().url) as broker:
+        do(broker, "tsql", "EXEC Place N'THÉ'")
+        assert texts(drain(broker, "q")) == ["THÉ", "THÉ"]
+        old, new = do(broker, "tsql", "SELECT * FROM Priced ORDER BY Id")
+        placed, price = datetime(2020, 2, 29, 12), Decimal("1.25")
+        assert [*old.values()] == [
+            7,
+            "thé",
+            14,
+            "<a/>",
+            placed,
+            UUID(int=0xAB),
+            b"\1\xff",
+            0.5,
+            price,
+        ]
+        assert new == old | {"Id": 8, "Item": "THÉ", "Twice": 16}
+        with pytest.raises(BrokerError, match="FOREIGN KEY"):
+            do(broker, "tsql", "EXEC Place 'milk'")
 
 
 @each("client-*")

@@ -14,7 +14,7 @@ from brokerd.bench import (
     TSQL_WORKLOADS,
     CheckFailed,
 )
-from brokerd.cli.common import TIME, Target, clean_up_on_sigterm, json_option
+from brokerd.cli.common import POSITIVE, TIME, Target, clean_up_on_sigterm, json_option
 from brokerd.cli.output import say, show_json
 
 
@@ -39,7 +39,7 @@ from brokerd.cli.output import say, show_json
 @click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="Runs of each.")
 @click.option(
     "--size",
-    type=click.FloatRange(0, min_open=True),
+    type=POSITIVE,
     default=1.0,
     show_default=True,
     help="Multiply the scale and ratio workloads' sizes, and the soak's length, by this.",

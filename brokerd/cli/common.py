@@ -1,5 +1,6 @@
 """What the commands share: the connection, and kinds of argument."""
 
+import math
 import signal
 import sys
 from collections.abc import Callable
@@ -50,6 +51,15 @@ class Parsed(click.ParamType[Any]):
             return self._parse(value)
         except ValueError as error:
             self.fail(f"{error}.", param, ctx)
+
+
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise ValueError(f"{text} is not a number above 0")
+    return number
+
+
+POSITIVE = Parsed("number", _positive)
 
 
 def _group(text: str) -> UUID | str:

@@ -24,11 +24,11 @@ data_option = click.option(
 def check(data: Path, as_json: bool) -> None:
     """Verify a data directory without changing it. Its daemon may be running."""
     from brokerd.store import STORE_FILE, StoreError
-    from brokerd.store.check import find_faults, find_table_faults
+    from brokerd.store.check import find_faults
 
     path = data.expanduser() / STORE_FILE
     try:
-        faults = find_faults(path) + find_table_faults(path.parent)
+        faults = find_faults(path)
     except StoreError as error:
         raise click.ClickException(str(error)) from None
     if as_json:
@@ -37,7 +37,7 @@ def check(data: Path, as_json: bool) -> None:
         for fault in faults:
             say(f"{fault}.")
         cure = "Keep a copy of the directory, then restore a backup."
-        say(f"{path} is damaged. {cure}" if faults else f"{path} is sound.")
+        say(f"The store in {path.parent} is " + (f"damaged. {cure}" if faults else "sound."))
     if faults:
         click.get_current_context().exit(1)
 

@@ -44,8 +44,8 @@ class Backups:
             )
             if self._runtime.engine.disk_is_low or need > self._runtime.engine.disk_free * 0.9:
                 raise errors.DiskFull(
-                    f"A backup first needs {need} bytes on the daemon's disk. Free some, or stop "
-                    "the daemon and copy its directory."
+                    f"A backup first needs {need} bytes on the daemon's disk, and more than "
+                    "disk_reserve free. Free some, or stop the daemon and copy its directory."
                 )
             try:
                 self._folder.mkdir(mode=0o700)

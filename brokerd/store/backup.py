@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from brokerd.store import files
-from brokerd.store.check import find_faults, find_table_faults
+from brokerd.store.check import find_faults
 from brokerd.store.files import STORE_FILE, StoreError
 from brokerd.tables import files as table_files
 
@@ -118,7 +118,7 @@ def _hash(path: Path) -> str:
 
 
 def _check(folder: Path, what: str) -> None:
-    if faults := find_faults(folder / STORE_FILE) or find_table_faults(folder):
+    if faults := find_faults(folder / STORE_FILE):
         raise StoreError(f"{what} is damaged. {faults[0]}.")
 
 

@@ -1,5 +1,6 @@
 """Verifies a store without changing it: SQLite's structure, the checksums, and our invariants."""
 
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
@@ -8,14 +9,14 @@ from pathlib import Path
 
 from brokerd.engine.state import catalog, ledger, peers
 from brokerd.engine.state.entities import BOXES, POST
-from brokerd.store import codec, files, schema
+from brokerd.store import check_tables, codec, files, schema, wal
 from brokerd.store.files import StoreError
 from brokerd.store.reader import Reader
-from brokerd.tables import files as table_files
 
 _SHOWN = 5
 
-_MUST_BE_EMPTY = {
+# Each query must find nothing.
+_REFERENCES = {
     "Messages belong to no endpoint": """
         SELECT last FROM runs WHERE endpoint NOT IN (SELECT number FROM endpoints)""",
     "Endpoints lack their group": """
@@ -24,6 +25,8 @@ _MUST_BE_EMPTY = {
         SELECT number FROM endpoints WHERE service_id NOT IN (SELECT id FROM entries)
         OR lane_id AND lane_id NOT IN (SELECT id FROM entries)
         OR flight_count AND channel_id NOT IN (SELECT id FROM entries)""",
+}
+_AGREEMENTS = {
     "Groups disagree with their members": """
         SELECT hex(id) FROM groups g LEFT JOIN (
             SELECT group_id, count(*) n, min(nullif(rank, 0)) best FROM endpoints GROUP BY 1
@@ -41,39 +44,47 @@ _MUST_BE_EMPTY = {
 }
 
 
-def find_faults(path: Path, thorough: bool = True) -> list[str]:
-    """Reads one snapshot, so a daemon may be running. Unless `thorough`, looks only for damage."""
+def find_faults(path: Path, largest_read: float = math.inf, counts: bool = True) -> list[str]:
+    """In the store at `path`, or else in the tables beside it. A daemon may be running.
+
+    A file above `largest_read` bytes is not read through. Without `counts`, it looks only for
+    damage, and not for what a mistake of ours could also cause.
+    """
     try:
         version = files.read_version(path)
-        with closing(files.connect_to_inspect(path)) as db:
-            db.execute("BEGIN")
-            pragma = "integrity_check" if thorough else "quick_check"
-            found = [row[0] for row in db.execute(f"PRAGMA {pragma}({_SHOWN})") if row[0] != "ok"]
-            if found or version < len(schema.MIGRATIONS):  # our rules are the present format's
-                return [" ".join(f"SQLite: {line}".split()) for line in found]
-            return list(_checksums(db)) or (list(_invariants(db)) if thorough else [])
-    except (sqlite3.DatabaseError, codec.Damaged, UnicodeError) as error:
-        return [f"It cannot be read: {error}"]
+        faults = [fault] if (fault := wal.find_fault(path)) else []
+        if not faults and path.stat().st_size <= largest_read:
+            faults = _read_through(path, version, counts)
+        faults = faults or list(check_tables.find_faults(path, largest_read))
+    except (sqlite3.DatabaseError, OSError, ValueError, TypeError) as error:
+        faults = [f"{path.name} cannot be read: {error}"]
+    return [" ".join(fault.split()) for fault in faults]
 
 
-def find_table_faults(directory: Path) -> list[str]:
-    faults = []
-    for path in table_files.paths_in(directory):
-        try:
-            with closing(files.connect_to_inspect(path)) as db:
-                found = table_files.find_faults(db)
-        except (sqlite3.DatabaseError, ValueError, ArithmeticError) as error:
-            found = [f"it cannot be read: {error}"]
-        faults += [" ".join(f"{path.relative_to(directory)}: {fault}".split()) for fault in found]
-    return faults
-
-
-def refuse_if_damaged(path: Path) -> None:
-    if faults := find_faults(path, thorough=False):
+def refuse_if_damaged(path: Path, largest_read: float) -> None:
+    if faults := find_faults(path, largest_read, counts=False):
         raise StoreError(
-            f"{path} is damaged, and was not changed. {faults[0]}. Keep a copy of the directory, "
-            "then restore a backup; `brokerd check` lists the damage."
+            f"The store in {path.parent} is damaged, and was not changed. {faults[0]}. Keep a copy "
+            "of the directory, then restore a backup; `brokerd check` lists the damage."
         )
+
+
+def _read_through(path: Path, version: int, counts: bool) -> list[str]:
+    with closing(files.connect_to_inspect(path)) as db:
+        db.execute("BEGIN")
+        found = [
+            row[0] for row in db.execute(f"PRAGMA integrity_check({_SHOWN})") if row[0] != "ok"
+        ]
+        if found or version < len(schema.MIGRATIONS):  # our rules are the present format's
+            return [f"{path.name}: {line}" for line in found]
+        damage = [*_checksums(db), *_offenders(db, _REFERENCES)]
+        return damage if damage or not counts else list(_invariants(db))
+
+
+def _offenders(db: sqlite3.Connection, queries: dict[str, str]) -> Iterator[str]:
+    for fault, query in queries.items():
+        if rows := db.execute(f"{query} LIMIT {_SHOWN}").fetchall():
+            yield f"{fault}: {', '.join(str(row[0]) for row in rows)}"
 
 
 def _checksums(db: sqlite3.Connection) -> Iterator[str]:
@@ -87,9 +98,7 @@ def _checksums(db: sqlite3.Connection) -> Iterator[str]:
 
 
 def _invariants(db: sqlite3.Connection) -> Iterator[str]:
-    for fault, query in _MUST_BE_EMPTY.items():
-        if rows := db.execute(f"{query} LIMIT {_SHOWN}").fetchall():
-            yield f"{fault}: {', '.join(str(row[0]) for row in rows)}"
+    yield from _offenders(db, _AGREEMENTS)
     db.create_function("messages_in", 1, codec.count_messages, deterministic=True)
     for kind, box in enumerate(BOXES):
         query = f"""

@@ -119,6 +119,8 @@ def entry_row(entry: catalog.Entry) -> Row:
 
 
 def read_entry(kind: str, fields: bytes) -> catalog.Entry:
+    if kind not in _ENTRY_KINDS:
+        raise Damaged(f"an entry has the unknown kind {kind!r}")
     return _ENTRY_KINDS[kind](**unseal(fields, use_list=False))
 
 

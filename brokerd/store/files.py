@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from brokerd.store import schema
+from brokerd.tables import files as table_files
 
 STORE_FILE = "broker.db"
 
@@ -33,12 +34,16 @@ def connect_to_inspect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(uri, uri=True, isolation_level=None)
 
 
+def is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
+
+
 def create_if_missing(path: Path) -> None:
     if not path.exists():
-        if _log_of(path).exists():
-            raise StoreError(
-                f"{path} is missing, but its log {path.name}-wal is there. Put it back."
-            )
+        for rest in (_log_of(path), *table_files.paths_in(path.parent)):
+            if rest.exists():
+                raise StoreError(f"{path} is missing, but {rest} is there. Put it back.")
         _create(path)
 
 

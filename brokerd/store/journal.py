@@ -1,7 +1,9 @@
 """The journal: batches that are durable and not yet in the tables, one row each."""
 
 import sqlite3
+from collections.abc import Iterator
 
+from brokerd.engine.state.catalog import Entry
 from brokerd.store import codec
 from brokerd.store.statements import Statements, in_order
 
@@ -15,7 +17,22 @@ def row_for(number: int, statements: Statements) -> codec.Row:
 
 def replay(db: sqlite3.Connection) -> None:
     """Bring the tables up to date after a crash. The caller commits."""
-    for (content,) in db.execute("SELECT content FROM journal ORDER BY number").fetchall():
-        for sql, rows in in_order(codec.unseal(content)):
+    for statements in _batches(db):
+        for sql, rows in in_order(statements):
             db.executemany(sql, rows)
     db.execute(CLEAR)
+
+
+def latest_entries(db: sqlite3.Connection) -> list[Entry]:
+    """The entries as a replay would leave them."""
+    rows = {row[0]: row for row in db.execute("SELECT id, kind, fields FROM entries")}
+    for statements in _batches(db):
+        for (entry_id,) in statements.get("-entry", ()):
+            rows.pop(entry_id, None)
+        rows.update((row[0], row) for row in statements.get("+entry", ()))
+    return [codec.read_entry(kind, fields) for _, kind, fields in rows.values()]
+
+
+def _batches(db: sqlite3.Connection) -> Iterator[Statements]:
+    rows = db.execute("SELECT content FROM journal ORDER BY number").fetchall()
+    return (codec.unseal(content) for (content,) in rows)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Callable
@@ -87,9 +88,9 @@ class Store:
         try:
             space = Space(path.parent, disk_reserve)
             files.create_if_missing(path)
-            if _suspicion(path).exists() or path.stat().st_size <= _CHECKED_AT_START:
-                check.refuse_if_damaged(path)
-                _suspicion(path).unlink(missing_ok=True)
+            is_suspect = _suspicion(path).exists()
+            check.refuse_if_damaged(path, math.inf if is_suspect else _CHECKED_AT_START)
+            _suspicion(path).unlink(missing_ok=True)
             files.upgrade(path)
             db = await aiosqlite.connect(
                 path, factory=connect, isolation_level=None, check_same_thread=False
@@ -103,9 +104,11 @@ class Store:
             await db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
             store = cls(path, db, made[0], space)
             return store, store.rows.entries()
-        except (sqlite3.Error, OSError, ValueError) as error:
+        except BaseException as error:
             if db is not None:
-                await db.close()
+                await db.close()  # or its thread would keep the process alive
+            if not isinstance(error, sqlite3.Error | OSError | ValueError):
+                raise
             raise StoreError(
                 f"{path} cannot be opened: {error}. If it is damaged, restore a backup."
             ) from error

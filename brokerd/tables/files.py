@@ -17,8 +17,10 @@ _SUFFIXES = ("", "-wal", "-shm")
 _SCHEMA = f"""
     CREATE TABLE objects (id INTEGER PRIMARY KEY, definition TEXT NOT NULL);
     CREATE TABLE identities (id INTEGER PRIMARY KEY, last INTEGER NOT NULL);
-    CREATE TABLE commits (identity BLOB NOT NULL, marker BLOB, client BLOB, slot, number);
-    INSERT INTO commits (identity) VALUES (randomblob(16));
+    CREATE TABLE commits (
+        identity BLOB NOT NULL, marker BLOB, client BLOB, slot, number, shared INTEGER NOT NULL
+    );
+    INSERT INTO commits (identity, shared) VALUES (randomblob(16), 0);
     PRAGMA user_version = {_VERSION};
 """
 
@@ -34,6 +36,7 @@ class LastCommit(NamedTuple):
     client: bytes | None = None
     slot: int = 0
     number: int = 0
+    shared: int = 0  # how many commits so far have had a broker's side
 
 
 class TableFile:
@@ -51,8 +54,8 @@ class TableFile:
             self._keeper.execute("PRAGMA journal_mode = WAL")
             # A crash may have left a commit that the kernel has and the disk has not.
             self._keeper.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            self.identity, *last = self._keeper.execute("SELECT * FROM commits").fetchone()
-            self.last_commit = LastCommit(*last)
+            self.last_commit = last_commit(self._keeper)
+            (self.identity,) = self._keeper.execute("SELECT identity FROM commits").fetchone()
             self.definitions = [row[1] for row in self._keeper.execute("SELECT * FROM objects")]
             self.identities = dict(self._keeper.execute("SELECT * FROM identities"))
         except sqlite3.Error as error:
@@ -130,7 +133,11 @@ def paths_in(directory: Path) -> list[Path]:
 
 def find_faults(db: sqlite3.Connection) -> list[str]:
     collations.install(db)
-    found = [row[0] for row in db.execute("PRAGMA integrity_check(5)") if row[0] != "ok"]
-    if not found and db.execute("SELECT count(*) FROM commits").fetchone()[0] != 1:
-        found.append("its record of the last commit is missing")
-    return found
+    return [row[0] for row in db.execute("PRAGMA integrity_check(5)") if row[0] != "ok"]
+
+
+def last_commit(db: sqlite3.Connection) -> LastCommit:
+    rows = db.execute("SELECT marker, client, slot, number, shared FROM commits").fetchall()
+    if len(rows) != 1:
+        raise sqlite3.DatabaseError("its record of the last commit is missing")
+    return LastCommit(*rows[0])

@@ -8,17 +8,19 @@ from collections import Counter
 
 import click
 
+from brokerd.cli.common import POSITIVE
 from simulation.world import simulate
 
 
 @click.command()
 @click.option("--seed", type=int, help="Replay this seed, with a traceback if it fails.")
 @click.option("--first", type=int, help="The seed to start from. Default: a random one.")
-@click.option("--count", type=int, help="Stop after this many seeds.")
-@click.option("--minutes", type=float, help="Stop after this long. Default: 1, without --count.")
+@click.option("--count", type=click.IntRange(1), help="Stop after this many seeds.")
+@click.option("--minutes", type=POSITIVE, help="Stop after this long. Default: 1, without --count.")
 def main(seed, first, count, minutes):
     if seed is not None:
-        click.echo(simulate(seed))
+        trace, counts = simulate(seed)
+        click.echo(f"Seed {seed} passed, with the trace {trace}: {dict(counts)}")
         return
     first = random.randrange(10**9) if first is None else first
     deadline = time.monotonic() + 60 * (minutes or (1 if count is None else float("inf")))
@@ -26,6 +28,8 @@ def main(seed, first, count, minutes):
     for seed in itertools.islice(itertools.count(first), count):
         try:
             totals += simulate(seed)[1]
+        except KeyboardInterrupt:
+            break
         except Exception as error:
             failures += 1
             place = traceback.extract_tb(error.__traceback__)[-1]

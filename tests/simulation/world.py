@@ -96,6 +96,8 @@ class World:
         except TimeoutError:
             raise Broken("it never came to rest") from None
         except asyncio.CancelledError:
+            if self._failure is None:  # Ctrl-C
+                raise
             raise self._failure from None
         finally:
             self.loop.set_exception_handler(lambda *_: None)

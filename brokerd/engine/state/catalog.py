@@ -200,6 +200,8 @@ class Database(Named):
     dropped: bool = False
     dead_letters: int = 0
     honor_priority: bool = False
+    #: How many commits it has shared with its file of tables; None if it has no such file.
+    table_commits: int | None = None
 
     def __post_init__(self) -> None:
         self.message_types = Names(MessageType)

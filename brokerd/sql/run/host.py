@@ -120,11 +120,20 @@ class Host:
         self._workspaces.remove(workspace)
         await workspace.close()
 
+    def note_commits(self, file: TableFile) -> None:
+        """A step: by this, a start knows a file that is missing or from another moment."""
+        catalog = self.runtime.engine.catalog
+        database = catalog.by_id.get(file.database_id)
+        if database is not None and database.table_commits != file.last_commit.shared:
+            database.table_commits = file.last_commit.shared
+            catalog.changed(database)
+
     def recover(self) -> None:
         """A step at the start: each file's last commit decides what was prepared with it."""
         engine = self.runtime.engine
         for file in self.files.by_database.values():
             last = file.last_commit
+            self.note_commits(file)
             for entry in list(engine.prepared.values()):
                 if entry.table == file.identity:
                     prepared.settle(engine, entry.marker, entry.marker == last.marker, is_own=True)

@@ -166,8 +166,9 @@ class Work:
         runtime, engine, tx = self._runtime, self._runtime.engine, self._tx
         workspace, marker = self._session.open_workspace, engine.new_uuid()
         client = tx.client if op.number is not None else None
-        last = LastCommit(marker, client.id if client else None, op.slot, op.number or 0)
         is_prepared, has_begun, outcome = bool(tx.intents), False, []
+        shared = file.last_commit.shared + is_prepared
+        last = LastCommit(marker, client.id if client else None, op.slot, op.number or 0, shared)
 
         def decide() -> None:
             self._decide = None
@@ -180,6 +181,9 @@ class Work:
                 prepared.settle(engine, marker, outcome[0], is_own=True)
             elif outcome[0]:
                 transactions.commit(engine, tx, _COMMIT)
+            if outcome[0]:
+                file.last_commit = last
+                self._session.host.note_commits(file)
             if outcome[0] and client is not None:
                 clients.note_commit(engine, client, last.slot, last.number)
             if outcome[0] and self.catalog is not None:
@@ -188,7 +192,7 @@ class Work:
         if not workspace.in_transaction:
             raise errors.DiskFull("The tables' transaction was lost, as when the disk is full.")
         workspace.execute(
-            f"UPDATE {file.alias}.commits SET marker = ?, client = ?, slot = ?, number = ?", last
+            f"UPDATE {file.alias}.commits SET marker=?, client=?, slot=?, number=?, shared=?", last
         )
         database = engine.catalog.by_id.get(file.database_id)
         if not self._session.is_guest and database is not None:
