@@ -349,6 +349,19 @@ def test_tables_follow_the_clients_savepoints_and_rollback(broker):
         assert rows(tx, "SELECT n FROM t") == [[1]]
 
 
+def test_emptying_a_table_in_memory(broker):
+    with broker.transaction() as tx:
+        text = """
+            DECLARE @t TABLE (n INT PRIMARY KEY) CREATE TABLE #t (n INT PRIMARY KEY)
+            INSERT @t VALUES (1), (2) INSERT #t SELECT n FROM @t
+            SAVE TRAN here DELETE #t DELETE @t
+            DECLARE @deleted INT = @@ROWCOUNT
+            ROLLBACK TRAN here INSERT @t VALUES (1)
+            SELECT @deleted, (SELECT SUM(n) FROM @t), (SELECT SUM(n) FROM #t)
+        """
+        assert rows(tx, text) == [[2, 1, 3]]
+
+
 def test_statements_run_with_the_callers_permissions(daemon):
     with connect(daemon.url) as admin, admin.transaction() as tx:
         tx.tsql(SETUP + "CREATE DATABASE other CREATE USER ann WITH PASSWORD = 'secret'")

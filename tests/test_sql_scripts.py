@@ -203,6 +203,7 @@ def test_a_batch_that_is_cut_short_is_not_sent_again(daemon):
     "runaway",
     [
         "WHILE 1 = 1 SET NOCOUNT ON",
+        "SET NOCOUNT ON CREATE TABLE t (n INT) WHILE 1 = 1 INSERT t VALUES (1)",
         "WITH n AS (SELECT 1 x UNION ALL SELECT x FROM n) SELECT MAX(x) FROM n OPTION (MAXRECURSION 0)",
     ],
 )

@@ -21,6 +21,7 @@ from brokerd.store.reader import Reader
 from brokerd.store.scanner import Scanner
 from brokerd.store.space import Space
 from brokerd.store.statements import Statements, in_order, statements_for
+from brokerd.sync_time import SyncTime
 
 log = logging.getLogger("brokerd")
 
@@ -35,7 +36,6 @@ _PRAGMAS = """
     PRAGMA journal_size_limit = 67108864;
 """
 
-_QUICK_SYNC = 0.001
 _LARGE_BATCH = 2 * 1024 * 1024
 _SLICE_SIZE = 512 * 1024
 _ROW_WEIGHT = 512
@@ -65,7 +65,7 @@ class Store:
         self, path: Path, db: aiosqlite.Connection, raw: _Connection, space: Space
     ) -> None:
         self.path, self.space = path, space
-        self._sync_time = _QUICK_SYNC  # the journal's, as a moving average
+        self._sync_time = SyncTime()  # the journal's
         self.is_closing = False  # so it no longer waits for space
         self.was_full = False  # since the runtime last looked at the disk
         self._db = db
@@ -117,8 +117,8 @@ class Store:
         """Returns once the batch is on disk. It is copied before the first await.
 
         Statements run on the loop, because a thread would fight it for the interpreter row by
-        row. The sync goes to the thread, and so do rows too large for the loop; but on a quick
-        disk, the journal's sync costs less than the way there and back.
+        row. The sync goes to the thread, unless it is the journal's on a quick disk, and so do
+        rows too large for the loop.
         """
         raw, statements, pause = self._raw, statements_for(batch), 0.0
         self.rows.db = self._spare
@@ -129,12 +129,11 @@ class Store:
                     await self._fold(statements, is_large=batch.size >= _LARGE_BATCH)
                     break
                 raw.execute(journal.APPEND, journal.row_for(batch.number, statements))
-                if self._sync_time < _QUICK_SYNC:
+                if self._sync_time.is_quick:
                     raw.commit()
                 else:
                     await self._db.commit()
-                spent = min(raw.commit_time, 4 * _QUICK_SYNC)  # one checkpoint is no slow disk
-                self._sync_time += (spent - self._sync_time) / 8
+                self._sync_time.note(raw.commit_time)
                 break
             except sqlite3.OperationalError as error:
                 # After any other failure, no one knows what the disk holds.

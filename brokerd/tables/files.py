@@ -8,9 +8,12 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import NamedTuple
 
+from brokerd.sync_time import SyncTime
 from brokerd.tables import collations
 
 FOLDER = "tables"
+#: A log outgrows this only for a large transaction, or while a long query holds up checkpoints.
+SMALL_LOG = 5 * 1024 * 1024
 
 _VERSION = 1
 _SUFFIXES = ("", "-wal", "-shm")
@@ -45,7 +48,8 @@ class TableFile:
     def __init__(self, path: Path) -> None:
         self.path, self.database_id = path, int(path.stem)
         self.alias = f"d{self.database_id}"
-        self.turn = asyncio.Lock()
+        self.turn, self.sync_time = asyncio.Lock(), SyncTime()
+        self._log = f"{path}-wal"
         # Held open, so that the log is not folded and removed whenever the last session leaves.
         self._keeper = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
@@ -61,6 +65,13 @@ class TableFile:
         except sqlite3.Error as error:
             self._keeper.close()
             raise TablesError(f"{path} cannot be opened: {error}. Restore a backup.") from None
+
+    @property
+    def commits_quickly(self) -> bool:
+        try:
+            return self.sync_time.is_quick and os.stat(self._log).st_size <= SMALL_LOG
+        except OSError:
+            return False
 
     def close(self) -> None:
         self._keeper.close()

@@ -16,6 +16,7 @@ from typing import Any, Self
 import aiosqlite
 
 from brokerd.tables import collations
+from brokerd.tables.files import SMALL_LOG, TableFile
 
 Row = Sequence[Any]
 Functions = Sequence[Callable[..., Any]]
@@ -43,7 +44,11 @@ class ResultTooLarge(Exception):
 
 
 def weigh(row: Row) -> int:
-    return 64 + sum(48 + len(v) if isinstance(v, str | bytes) else 32 for v in row)
+    weight = 64 + 32 * len(row)
+    for value in row:
+        if type(value) is str or type(value) is bytes:
+            weight += 16 + len(value)
+    return weight
 
 
 def is_full(error: BaseException) -> bool:
@@ -56,15 +61,16 @@ class _Connection(sqlite3.Connection):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._committing = threading.Lock()
-        self.wants_commit = False
+        self.to_commit: TableFile | None = None
         self.commit_failure: sqlite3.Error | None = None
 
     def commit(self) -> None:
         with self._committing:
-            if self.wants_commit:
-                self.wants_commit = False
+            if (file := self.to_commit) is not None:
+                self.to_commit, started = None, time.perf_counter()
                 try:
                     super().commit()
+                    file.sync_time.note(time.perf_counter() - started)
                 except sqlite3.Error as error:
                     self.commit_failure = error
 
@@ -76,7 +82,8 @@ class Workspace:
 
     def __init__(self, db: aiosqlite.Connection, raw: _Connection) -> None:
         self._db, self._raw = db, raw  # one connection, used by one thread at a time
-        self._attached: dict[str, None] = {}  # the least recently used first
+        #: The least recently used first, each with whether it has been set up for writing.
+        self._attached: dict[str, bool] = {}
         #: What each scratch table holds, in its owner's terms. A rollback makes that unknown.
         self.scratch: dict[str, object] = {}
         self.is_stopped = False
@@ -126,18 +133,19 @@ class Workspace:
         return self._deadline is not None or not self.depth
 
     def attach(self, alias: str, path: Path) -> None:
-        if alias in self._attached:
-            del self._attached[alias]
-        else:
+        if alias not in self._attached:
             if len(self._attached) >= _MAX_ATTACHED:
                 oldest = next(iter(self._attached))
                 self.execute(f"DETACH {oldest}")
                 del self._attached[oldest]
             self.execute(f"ATTACH ? AS {alias}", (str(path),))
-        self._attached[alias] = None
+        self._attached[alias] = self._attached.pop(alias, False)
 
     def begin(self, alias: str) -> None:
-        self.execute(f"PRAGMA {alias}.synchronous = FULL")
+        if not self._attached[alias]:  # `attach` may be within a transaction, where this cannot be
+            self.execute(f"PRAGMA {alias}.synchronous = FULL")
+            self.execute(f"PRAGMA {alias}.journal_size_limit = {SMALL_LOG}")
+            self._attached[alias] = True
         self.execute("BEGIN")
 
     def execute(self, sql: str, values: Row = ()) -> list[Any]:
@@ -171,10 +179,11 @@ class Workspace:
             self.execute(f"DROP TABLE IF EXISTS {name}")
         self.scratch = {}
 
-    async def commit(self) -> None:
-        """Follow it with `finish_commit`."""
-        self._raw.wants_commit = True
-        await self._db.commit()
+    async def commit(self, file: TableFile) -> None:
+        """Follow it with `finish_commit`, which is left to do a quick one."""
+        self._raw.to_commit = file
+        if not file.commits_quickly:
+            await self._db.commit()
 
     def finish_commit(self) -> sqlite3.Error | None:
         """How the commit failed, if it did. This blocks until it is over."""

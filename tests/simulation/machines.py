@@ -205,7 +205,7 @@ def replacements(loop):
         "brokerd.security.identity.generate": generate,
         "brokerd.security.tls.for_accepting": context,
         "brokerd.security.tls.for_dialling": context,
-        "brokerd.store.store._QUICK_SYNC": chance.choice([0, 0, 1000]),
+        "brokerd.sync_time._QUICK": chance.choice([0, 0, 1000]),
         "brokerd.store.store._Connection": _WatchedConnection,
         "brokerd_client.arguments.os": SimpleNamespace(urandom=noise.randbytes),
         "brokerd_client.arguments.time": clock,

@@ -9,13 +9,15 @@ from typing import Any
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules import dead_letters, delivery, endpoints, failures, groups
+from brokerd.engine.rules.arguments import RUN_SIZE
 from brokerd.engine.state import dialog_states as states
 from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.entities import DESTROYED, POST, RETAINED, Endpoint, Run
+from brokerd.engine.state.entities import DESTROYED, POST, RETAINED, Endpoint, Run, weigh
 from brokerd.engine.state.transaction import (
     Bury,
     ClaimKey,
     End,
+    Intent,
     Move,
     Open,
     Send,
@@ -27,6 +29,7 @@ from brokerd.engine.state.transaction import (
 from brokerd_protocol.system import ErrorInfo
 
 _KEY_TIME_MS = 24 * 3600 * 1000
+_EMPTY_RUN = weigh([], 0)
 
 
 def apply(engine: Engine, tx: Transaction) -> None:
@@ -37,6 +40,32 @@ def apply(engine: Engine, tx: Transaction) -> None:
     for endpoint in tx.overlay.opened:
         if endpoint.state == states.SO:
             endpoints.tidy(engine, endpoint)
+
+
+def join_sends(tx: Transaction) -> None:
+    """Make one run of sends that follow each other on a dialog, as the client does before sending.
+
+    Savepoints count intents, so this is for a transaction that can no longer return to one.
+    """
+    joined: list[Intent] = []
+    for intent in tx.intents:
+        last = joined[-1] if joined else None
+        if isinstance(intent, Send) and isinstance(last, Send) and _can_join(last, intent):
+            last.run.bodies = last.run.bodies + intent.run.bodies  # other runs may share the list
+            last.run.size += intent.run.size - _EMPTY_RUN
+        else:
+            joined.append(intent)
+    tx.intents = joined
+
+
+def _can_join(first: Send, second: Send) -> bool:
+    one, other = first.run, second.run
+    return (
+        first.endpoint is second.endpoint
+        and (one.type, one.encoding) == (other.type, other.encoding)
+        and not (one.headers or other.headers or first.delay_ms or second.delay_ms)
+        and one.size + other.size <= RUN_SIZE
+    )
 
 
 def key_of(database: Database, key: str) -> str:

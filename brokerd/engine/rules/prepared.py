@@ -5,6 +5,7 @@ from typing import Any
 from brokerd.engine.core import Engine
 from brokerd.engine.rules import clients, endpoints, groups, peers, transactions
 from brokerd.engine.rules.arguments import milliseconds
+from brokerd.engine.rules.intents import join_sends
 from brokerd.engine.state import transaction as intents
 from brokerd.engine.state.dialog_states import CD, SO
 from brokerd.engine.state.entities import Endpoint, Group, Run
@@ -43,6 +44,7 @@ def prepare(engine: Engine, tx: Transaction, marker: bytes, table: bytes) -> Non
     services.add(tx.database.services[system.NOTIFICATION_SERVICE].id)
     if not services <= engine.catalog.by_id.keys():
         raise errors.UnknownService("A service that the transaction used was dropped.")
+    join_sends(tx)
     held = Transaction(tx.database, user=tx.user)
     held.intents, held.overlay, held.locks = tx.intents, tx.overlay, tx.locks
     held.pending, held.locked_at = tx.pending, tx.locked_at

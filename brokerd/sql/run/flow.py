@@ -10,6 +10,7 @@ from brokerd.sql.run.environment import Names
 from brokerd.sql.run.frame import RETURN, Frame, Step
 from brokerd.sql.run.interpreter import compiles, run
 from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax import tree
 from brokerd.sql.values import bodies, casts, dates, functions, types
 from brokerd.sql.values.types import INT, NVARCHAR
 from brokerd_protocol import operations as ops
@@ -48,13 +49,30 @@ compiles(st.Jump)(_jump)
 compiles(st.Label)(_jump)
 
 
+class _Probe(st.Statement):
+    """A condition with a plan of its own. It jumps if it holds."""
+
+    def __init__(self, condition: tree.Node, line: int) -> None:
+        self.condition, self.line = condition, line
+
+
+@compiles(_Probe)
+def _probe(names: Names, probe: _Probe) -> Step:
+    test = names.value(probe.condition)
+
+    async def step(frame: Frame) -> str | None:
+        holds = await test(frame)
+        frame.session.row_count = 0
+        return RETURN if holds else None
+
+    return step
+
+
 @compiles(st.If)
 def _if(names: Names, statement: st.If) -> Step:
     test, rest = names.value(statement.branches[0][0]), statement.branches[1:]
     # A later test is compiled only if it is reached: it may name a table that is not there.
-    others = [(st.If([(condition, st.Jump(RETURN))], None), body) for condition, body in rest]
-    for probe, body in others:
-        probe.line = body.line
+    others = [(_Probe(condition, body.line), body) for condition, body in rest]
 
     async def step(frame: Frame) -> str | None:
         holds = await test(frame)
@@ -71,8 +89,7 @@ def _if(names: Names, statement: st.If) -> Step:
 
 @compiles(st.While)
 def _while(names: Names, statement: st.While) -> Step:
-    probe = st.If([(statement.condition, st.Jump(RETURN))], None)  # the body may alter a table
-    probe.line = statement.line
+    probe = _Probe(statement.condition, statement.line)  # the body may alter a table
 
     async def step(frame: Frame) -> str | None:
         while await run(frame, probe):

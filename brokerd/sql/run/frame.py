@@ -52,8 +52,10 @@ class Frame:
         self.held: list[Any] = []
 
     def assign(self, variable: Variable, value: Any, kind: Type) -> None:
-        value = casts.convert(value, kind, variable.type)
-        self.variables[variable.name] = self.narrow(value) if variable.type.is_narrow else value
+        wanted = variable.type
+        if kind is not wanted:
+            value = casts.convert(value, kind, wanted)
+        self.variables[variable.name] = self.narrow(value) if wanted.is_narrow else value
 
     def narrow(self, text: str | None) -> str | None:
         """Text on its way into a char or a varchar."""

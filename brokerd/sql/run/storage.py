@@ -89,11 +89,13 @@ class MemoryTable:
                 if value in seen or (value in present and value not in freed):
                     raise duplicate(self.name, self.layout, key, row)
                 seen.add(value)
-        if self._size + sum(map(weigh, numbered.values())) > MAX_RESULT:
+        weight = sum(map(weigh, numbered.values()))
+        if self._size + weight > MAX_RESULT:
             raise too_large(f"The table {self.name}", MAX_RESULT)
-        self._swap(removed, numbered)
+        growth = weight - sum(map(weigh, removed.values()))
+        self._swap(removed, numbered, growth)
         if self.name.startswith("#"):
-            session.work.undo.append(lambda: self._swap(numbered, removed))
+            session.work.undo.append(lambda: self._swap(numbered, removed, -growth))
 
     async def copy_to(self, workspace: Workspace, name: str) -> None:
         width, stale = len(self.layout.columns), self._stale.get(name)
@@ -112,12 +114,12 @@ class MemoryTable:
             for n, fold in zip(places, folds, strict=True)
         )
 
-    def _swap(self, removed: Rows, added: Rows) -> None:
+    def _swap(self, removed: Rows, added: Rows, growth: int) -> None:
         for row_id in removed:
             del self.rows[row_id]
         self.rows.update(added)
         self.version += bool(removed or added)
-        self._size += sum(map(weigh, added.values())) - sum(map(weigh, removed.values()))
+        self._size += growth
         for _, places, present in self._keys:
             present.difference_update(self._key(places, row) for row in removed.values())
             present.update(self._key(places, row) for row in added.values())

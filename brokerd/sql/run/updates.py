@@ -13,7 +13,7 @@ from brokerd.sql.run import changes, interpreter, reads, target
 from brokerd.sql.run.environment import Names, Value
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.interpreter import compiles
-from brokerd.sql.run.storage import Rows
+from brokerd.sql.run.storage import MemoryTable, Rows
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import casts, types
@@ -48,6 +48,8 @@ class _Change:
             ]
             terms = [unit.collated(expr, ordering=True) for expr in order or self._exprs[:1]]
             tail += f" ORDER BY {', '.join(terms)}"
+        is_plain = isinstance(aim.source, tree.Table) and not (statement.where or statement.top)
+        self._clears = is_plain and self._verb == "DELETE" and not statement.outputs
         self._top = statement.top and queries.count_of(binder, statement.top)
         if statement.top and not isinstance(aim.source, tree.Join):
             tail += f" LIMIT {queries.limit(binder, statement.top)}"
@@ -144,6 +146,10 @@ class _Change:
     async def run(self, frame: Frame) -> int:
         into, held = self._target, list[Any]()
         table = await into.open(frame, self._verb)
+        if self._clears and isinstance(table, MemoryTable):  # its rows are in hand
+            count = len(table.rows)
+            await table.change(frame.session, dict(table.rows), [])
+            return count
         found: dict[int, Row] = {}
         for row in await frame.session.query(self._binder.unit, self._sql, frame, held):
             if row[0] is not None:  # a join may repeat a row, or miss it

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from brokerd.engine.rules import clients, prepared, transactions
+from brokerd.engine.rules import clients, intents, prepared, transactions
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
@@ -147,6 +147,7 @@ class Work:
         self.check_writable()
         self._session.check()
         if self.file is None:
+            intents.join_sends(tx)
             warnings = runtime.call(transactions.commit, engine, tx, op) if tx.locks else None
             self._reset()
             return warnings
@@ -207,14 +208,15 @@ class Work:
         async with self._session.host.files.committing():
             if self._decide is not None:
                 has_begun = True
-                await workspace.commit()
+                await workspace.commit(file)
                 runtime.step(self.decide_now)
         if outcome != [True]:
             if not has_begun:
                 raise Interrupted
             raise errors.DiskFull("The tables could not be written, so nothing was committed.")
         self._leave()
-        self._session.begin_turn()  # so that this settling shares a sync with the next preparing
+        if is_prepared:  # so that this settling shares a sync with the next preparing
+            self._session.begin_turn()
 
     def _leave(self) -> None:
         if self.file is not None:

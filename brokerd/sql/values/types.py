@@ -6,6 +6,7 @@ datetimeoffsets, uniqueidentifiers and xml are canonical text. Binary values are
 """
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from brokerd.sql.errors import bad_syntax, invalid, too_large, unsupported
 from brokerd.tables import collations
@@ -126,7 +127,13 @@ def named(name: str, arguments: list[int], default_length: int, line: int = 0) -
         made, fits = Type(name), not arguments
     if not fits:
         raise bad_syntax(131, f"The size given to the type '{name}' is not valid.", line)
-    return made
+    return _shared(made)
+
+
+@lru_cache(maxsize=1024)
+def _shared(kind: Type) -> Type:
+    """Declared types that are alike are usually one object, which is quicker to compare."""
+    return kind
 
 
 def sized(name: str, length: int) -> Type:
