@@ -22,7 +22,7 @@ def test_every_ratio_workload_runs():
         assert figures["rate"] > 0
         assert figures["ratio"] == pytest.approx(figures["rate"] / figures["base_rate"])
     assert {"commits_per_sync", "longest_gap_ms"} <= set(results["slow-sync"])
-    assert {"first_memory_mb", "last_wal_mb"} <= set(results["soak"])
+    assert {"fresh_ratio", "first_memory_mb", "last_wal_mb"} <= set(results["soak"])
 
 
 def test_the_comparison_goes_on_without_a_missing_peer(tmp_path):

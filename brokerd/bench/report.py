@@ -32,6 +32,7 @@ _PHRASES = {
     "overwrite_rate": "the disk overwrites {:,.0f}/s",
     "stream_ratio": "stream {:.2f} x",
     "dialogs_ratio": "dialogs {:.2f} x",
+    "fresh_ratio": "single {:.2f} x a fresh daemon's",
     "first_memory_mb": "memory {:.0f} MB in the first tenth",
     "last_memory_mb": "{:.0f} MB in the last",
     "first_wal_mb": "WAL {:.0f} MB in the first tenth",

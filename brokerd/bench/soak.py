@@ -1,4 +1,7 @@
-"""One daemon at full load for ten minutes. The last tenth is set against the first."""
+"""One daemon at full load for ten minutes. The last tenth is set against the first.
+
+A machine's speed can drift in that time, so the daemon then takes turns with a fresh one.
+"""
 
 import asyncio
 import re
@@ -27,6 +30,9 @@ async def measure(trial: Trial) -> Result:
             load: await stack.enter_async_context(fresh_database(rig.daemon.url)) for load in _LOADS
         }
         tenths = [await _tenth(rig.daemon, brokers, rounds, turn / rounds) for _ in range(10)]
+        aged = await trial.against_single(
+            lambda: speed.WORKLOADS["single"](brokers["single"], trial.seconds)
+        )
     first, last = tenths[0], tenths[-1]
     return {
         "rate": last["single"],
@@ -34,6 +40,7 @@ async def measure(trial: Trial) -> Result:
         "ratio": last["single"] / first["single"],
         "stream_ratio": last["stream"] / first["stream"],
         "dialogs_ratio": last["dialogs"] / first["dialogs"],
+        "fresh_ratio": aged["ratio"],
         **{f"first_{key}": first[key] for key in ("memory_mb", "wal_mb")},
         **{f"last_{key}": last[key] for key in ("memory_mb", "wal_mb")},
         "tenths": tenths,
@@ -57,11 +64,19 @@ async def _tenth(
         for _ in range(rounds):
             for load, broker in brokers.items():
                 rates[load].append((await speed.WORKLOADS[load](broker, seconds))["rate"])
+                await _clean_up(broker)
     finally:
         watching.cancel()
     memory, wal = map(max, zip(*sizes, _sizes(daemon), strict=True))
     medians = {load: statistics.median(runs) for load, runs in rates.items()}
     return medians | {"memory_mb": memory / 1e6, "wal_mb": wal / 1e6}
+
+
+async def _clean_up(broker: AsyncBroker) -> None:
+    """A load leaves its dialogs open, and the daemon would rightly keep them in its cache."""
+    async with broker.transaction() as tx:
+        for row in await broker.view("conversation_endpoints"):
+            await tx.end(row["conversation_handle"], cleanup=True)
 
 
 def _sizes(daemon: ChildDaemon) -> tuple[int, int]:
