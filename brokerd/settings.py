@@ -212,6 +212,13 @@ class Settings:
     link_retry_time: float = _setting(
         seconds, "5s", "The longest pause between attempts to dial a link.", ("0.05s", "1h")
     )
+    validation_timeout: float = _setting(
+        seconds,
+        "2s",
+        "The CPU time for compiling an XML schema, or checking a message against one, with as much "
+        "again for each 4 MiB of body. A message that takes longer is invalid.",
+        ("0.01s", "1h"),
+    )
     client_memory_time: float = _setting(
         seconds, "7d", "How long a lost client can still ask how its commits ended.", (1, "3650d")
     )

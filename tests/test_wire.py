@@ -53,6 +53,13 @@ def test_a_refused_login_gets_one_error(stranger, fields, number):
     assert stranger.read() is None
 
 
+@pytest.mark.parametrize(
+    ("asked", "granted"), [(None, []), (["telepathy", "places", "places"], ["places"])]
+)
+def test_the_daemon_grants_the_known_features_that_were_asked_for(stranger, asked, granted):
+    assert stranger.hello(features=asked)["features"] == granted
+
+
 def test_nothing_works_before_login(stranger, broker):
     assert stranger.ask(POST, COMMIT)["number"] == 60001
     assert (stranger.read(), drain(broker)) == (None, [])

@@ -12,7 +12,7 @@ from brokerd.runtime.stream import BEATS_OF_SILENCE, Stream
 from brokerd.security.logins import FAILURE_TIME
 from brokerd.server.accounts import Accounts
 from brokerd.settings import Settings
-from brokerd_protocol import VERSION, errors, frames, framing
+from brokerd_protocol import FEATURES, VERSION, errors, frames, framing
 
 log = logging.getLogger("brokerd")
 
@@ -171,7 +171,7 @@ class Connection(Stream):
             {
                 "t": "welcome",
                 "version": VERSION,
-                "features": [],
+                "features": [name for name in FEATURES if name in (hello.features or ())],
                 "client": session.client.id,
                 "epoch": self.runtime.engine.epoch,
                 "commits": session.client.commits,

@@ -17,3 +17,4 @@ class Limits:
     cache_bytes: int
     dead_letter_time: float
     client_memory_time: float
+    validation_timeout: float
