@@ -3,6 +3,8 @@
 import base64
 import json
 import lzma
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
@@ -10,14 +12,17 @@ from uuid import UUID
 import msgpack
 import pytest
 
-from brokerd.store import schema
+from audit import audit
+from brokerd.engine.state.ledger import LEDGERS
+from brokerd.store import codec, schema
 from brokerd_client import BrokerError, address, connect
 from helpers import column, dead, do, drain, texts
+from record_entries import MOMENT, observe, open_copy
 from record_formats import FOLDER, SECRET
 from rogue import Rogue
 from wire import Wire
 
-_VARY = ("at", "time", "id", "held", "message", "warnings", "rows", "columns", "after")
+_VARY = ("at", "time", "id", "held", "message", "warnings", "after")
 
 
 def each(pattern):
@@ -29,8 +34,14 @@ def recorded(path):
         yield sender, msgpack.unpackb(base64.b64decode(payload))
 
 
+def rows_of(page):
+    return [dict(zip(page["columns"], row, strict=True)) for row in page["rows"]]
+
+
 def agree(then, now, ids):
     """A later version may add fields. Random ids are learnt, so that requests can use them."""
+    if isinstance(then, dict) and "columns" in then and "columns" in now:
+        return agree(rows_of(then), rows_of(now), ids)
     if isinstance(then, dict):
         return all(key in now and (key in _VARY or agree(then[key], now[key], ids)) for key in then)
     if isinstance(then, list):
@@ -43,11 +54,59 @@ def agree(then, now, ids):
 
 
 def test_the_present_store_format_is_recorded():
-    assert (FOLDER / f"store-{len(schema.MIGRATIONS)}.db.xz").exists()
+    for name in ("store", "entries"):
+        assert (FOLDER / f"{name}-{len(schema.MIGRATIONS)}.db.xz").exists()
+
+
+def stored_entries(path):
+    with closing(sqlite3.connect(":memory:")) as db:
+        image = bytearray(lzma.decompress(path.read_bytes()))
+        image[18:20] = b"\1\1"  # a database in memory has no write-ahead log
+        db.deserialize(bytes(image))
+        for name in LEDGERS:
+            assert db.execute(f"SELECT 1 FROM {name}").fetchall(), name
+        return db.execute("SELECT kind, fields FROM entries").fetchall()
+
+
+@each("entries-*.xz")
+def test_a_recording_holds_every_kind_of_entry_sweep_and_intent(path):
+    entries = [(kind, msgpack.unpackb(fields[:-4])) for kind, fields in stored_entries(path)]
+    assert len({kind for kind, _ in entries}) == 20
+    assert len({fields["action"] for kind, fields in entries if kind == "sweep"}) == 9
+    contents = [msgpack.unpackb(e["content"]) for kind, e in entries if kind == "prepared"]
+    assert {intent[0] for _, intents, _ in contents for intent in intents} == set(
+        "Open Send Take Bury End SetTimer Move SetState ClaimKey".split()
+    )
+
+
+@each("entries-*.xz")
+def test_every_recorded_entry_is_written_again_as_it_was(path):
+    for kind, fields in stored_entries(path):
+        _, same_kind, written = codec.entry_row(codec.read_entry(kind, fields))
+        assert same_kind == kind
+        assert codec.unseal(written).items() >= codec.unseal(fields).items()
+
+
+@each("entries-*.xz")
+def test_every_recorded_entry_and_intent_has_the_effect_that_it_had(path, tmp_path):
+    daemon = open_copy(lzma.decompress(path.read_bytes()), tmp_path / "data")
+    try:
+        seen = observe(daemon)
+    finally:
+        daemon.stop()
+    audit(tmp_path / "data")
+    then = json.loads(path.with_name(path.name.replace(".db.xz", ".json")).read_text())
+    for stage, parts in then.items():
+        for name, rows in parts.items():
+            columns = rows[0] if rows else ()  # a later version may add some
+            now = [{key: row[key] for key in columns} for row in seen[stage][name]]
+            assert now == rows, (stage, name)
 
 
 @each("store-*")
-def test_a_stored_fixture_opens_whole(path, tmp_path, start_daemon):
+def test_a_stored_fixture_opens_whole(path, tmp_path, start_daemon, monkeypatch):
+    # Its dead letter is kept for ten years from the recording.
+    monkeypatch.setattr("brokerd.daemon.utc_milliseconds", lambda: MOMENT)
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "broker.db").write_bytes(lzma.decompress(path.read_bytes()))
     daemon = start_daemon()
@@ -61,7 +120,7 @@ def test_a_stored_fixture_opens_whole(path, tmp_path, start_daemon):
             b"delayed",
             b"in flight",
         ]
-        assert dead(broker) in (["dead"], [])  # it is kept for ten years
+        assert dead(broker) == ["dead"]
         assert do(broker, "get_state", "moved", service="shop") == {"step": 1}
         broker.resolve(UUID(int=0), commit=True)
         messages = drain(broker)
