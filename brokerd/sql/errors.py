@@ -2,10 +2,15 @@
 
 from enum import Enum, auto
 
+from brokerd.sql.values import units
 from brokerd_protocol import errors
 
 UNSUPPORTED = 60200
 TOO_LARGE = 60201
+
+_LONGEST_MESSAGE = 4000  # as much as ERROR_MESSAGE() holds
+#: The daemon lacks something for now. The fault is not the statement's, nor its message's.
+_SHORTAGES = (errors.DiskFull.number, errors.DaemonBusy.number)
 
 
 class Ends(Enum):
@@ -27,12 +32,19 @@ class SqlError(Exception):
         state: int = 1,
         line: int = 0,
     ) -> None:
+        if len(message) > _LONGEST_MESSAGE:  # it may quote a value, and is sent and stored
+            message = message[: _LONGEST_MESSAGE - 3] + "..."
+        message = units.together(message)
         super().__init__(message)
         self.number, self.message, self.ends = number, message, ends
         self.severity, self.state, self.line = severity, state, line
         self.procedure: str | None = None
         self.frame: object = None  # where it was raised, once its effect is decided
         self.batch_line = 0  # of the statement in the outermost batch that led to it
+
+    @property
+    def is_shortage(self) -> bool:
+        return self.number in _SHORTAGES and self.ends is Ends.TRANSACTION
 
 
 class Interrupted(Exception):
@@ -66,5 +78,8 @@ def too_large(what: str, limit: int) -> SqlError:
 def from_broker(error: errors.BrokerError) -> SqlError:
     if isinstance(error, errors.Deadlock):
         return SqlError(error.number, str(error), Ends.TRANSACTION, severity=13)
+    if error.number in _SHORTAGES or isinstance(error, errors.InternalError):
+        # Or else a procedure could commit its RECEIVE without the write that was refused.
+        return SqlError(error.number, str(error), Ends.TRANSACTION, severity=17)
     ends = Ends.BATCH if isinstance(error, errors.QueueDisabled) else Ends.STATEMENT
     return SqlError(error.number, str(error), ends)

@@ -5,26 +5,23 @@ keeps the session alive, and the script begins and ends transactions of its own.
 """
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from brokerd.engine.state.transaction import Transaction
+from brokerd.runtime import faults
 from brokerd.sql.errors import Interrupted, SqlError
-from brokerd.sql.run import interpreter
+from brokerd.sql.run import failures, interpreter
 from brokerd.sql.run.host import Host
 from brokerd.sql.run.session import Columns, Session
 from brokerd.sql.run.work import Mark
 from brokerd.sql.syntax.reader import Reader
 from brokerd.sql.values import bodies, casts, dates, types
 from brokerd.sql.values.types import Type
-from brokerd.store import StoreFault
-from brokerd.tables.workspace import Row, weigh
+from brokerd.tables.workspace import Row, check_width
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
-
-log = logging.getLogger("brokerd")
 
 _PAGE = 512 * 1024
 _LONGEST_SILENCE = 0.2  # a script's client hears this often, and so can cancel
@@ -78,8 +75,11 @@ class Guest:
     def left_savepoint(self, is_undone: bool) -> None:
         if len(self._marks) > len(self._carrier.savepoints):
             mark = self._marks.pop()
-            if is_undone:
-                self._session.work.return_tables_to(mark)
+            try:
+                if is_undone:
+                    self._session.work.return_tables_to(mark)
+            except failures.EXPECTED:  # this is within a step, which nothing may escape
+                self._session.is_lost = self._session.work.is_doomed = True
 
     def end(self, failure: str | None) -> None:
         self._host.killers[self._session] = lambda error: None
@@ -117,16 +117,15 @@ class Guest:
     # What the session says
 
     async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
-        await self._add(
-            {"columns": [[name, kind.name] for name, kind in columns]}, 64 * len(columns)
-        )
+        size = check_width([name for name, _ in columns])
+        await self._add({"columns": [[name, kind.name] for name, kind in columns]}, size)
         writers = [_writer(kind) for _, kind in columns]
         page, size = [], 0
         for number, row in enumerate(rows, 1):
             page.append(
                 [None if v is None else write(v) for write, v in zip(writers, row, strict=True)]
             )
-            size += weigh(row)
+            size += check_width(row)
             if size >= _PAGE or number == len(rows):
                 await self._add({"rows": page}, size)
                 page, size = [], 0
@@ -154,9 +153,16 @@ class Guest:
             self._session.check()
 
     async def _run(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
-        session, work = self._session, self._session.work
         assert self._task is not None
         self._task.add_done_callback(lambda _: self._page_is_due.set())
+        try:
+            await self._run_batch(text, variables)
+        except Exception as error:
+            self._lose(error)
+        self._session.carry_on()
+
+    async def _run_batch(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
+        session, work = self._session, self._session.work
         try:
             if self._is_script:
                 await interpreter.run_batch(session, text, variables)
@@ -167,14 +173,15 @@ class Guest:
                 if session.settings.xact_abort or work.is_doomed or not self._is_script:
                     work.roll_back(None)
                 self._output.append({"cancelled": True})
-        except StoreFault as error:
-            session.runtime.fail(error)
-        except Exception:
-            log.exception("A T-SQL batch failed unexpectedly")
-            self._failure = errors.InternalError(
-                "The daemon met a fault, and rolled back. See its log."
-            )
-        session.carry_on()
+
+    def _lose(self, error: Exception) -> None:
+        """End the client's transaction. A fault of the store has ended the daemon in its step."""
+        self._session.is_lost = True
+        if isinstance(error, (*failures.EXPECTED, Interrupted)):
+            failure = failures.as_sql_error(error)
+            self._failure = errors.from_wire(failure.number, failure.message)
+        else:
+            self._failure = faults.internal_error()
 
     async def _run_within(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
         """A call that fails has changed nothing."""
@@ -201,10 +208,8 @@ class Guest:
         self._failure = None
         try:
             await self._session.work.commit(op)
-        except (SqlError, Interrupted, StoreFault) as error:
-            failure = interpreter.as_sql_error(error)
-            self._failure = errors.from_wire(failure.number, failure.message)
-            self._session.is_lost = True
+        except Exception as error:
+            self._lose(error)
 
     async def _close(self, task: asyncio.Task[None] | None) -> None:
         if task is not None:

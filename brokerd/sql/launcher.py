@@ -8,10 +8,9 @@ from typing import Any
 from brokerd.engine.state.monitors import Reader
 from brokerd.engine.state.transaction import Transaction
 from brokerd.sql.errors import Interrupted, SqlError
-from brokerd.sql.run import builtins, calls, interpreter
+from brokerd.sql.run import builtins, calls, failures, interpreter
 from brokerd.sql.run.host import Host
 from brokerd.sql.run.session import Columns, Session
-from brokerd.store import StoreFault
 from brokerd.tables.workspace import Row
 
 log = logging.getLogger("brokerd")
@@ -70,8 +69,8 @@ class Procedures:
             failure = "was stopped"
         except SqlError as error:
             failure = f"could not start: {error}"
-        except StoreFault as error:
-            session.runtime.fail(error)
+        except failures.EXPECTED as error:
+            failure = f"failed: {failures.as_sql_error(error)}".removesuffix(".")
         finally:
             session.runtime.step(session.end, f"The activated procedure {failure or 'failed'}.")
             await session.close()

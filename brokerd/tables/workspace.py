@@ -27,6 +27,7 @@ MAX_RESULT = 256 * 1024 * 1024
 _MOMENT = 0.004
 _SLICE = 256
 _MAX_ATTACHED = 10
+_LARGE_VALUE = 32 * 1024  # no row has enough smaller ones to pass MAX_RESULT
 # These versions' automatic indexes can miss rows that only a collation makes equal.
 _MISJUDGES_COLLATIONS = (3, 38) <= sqlite3.sqlite_version_info < (3, 42)
 
@@ -49,6 +50,17 @@ def weigh(row: Row) -> int:
         if type(value) is str or type(value) is bytes:
             weight += 16 + len(value)
     return weight
+
+
+def check_width(row: Row) -> int:
+    """The weight of a row that is about to be copied. Its values may all be one string so far."""
+    if (weight := weigh(row)) > MAX_RESULT:
+        raise ResultTooLarge
+    return weight
+
+
+def cannot_open(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CANTOPEN
 
 
 def is_full(error: BaseException) -> bool:
@@ -94,6 +106,7 @@ class Workspace:
         self._error: BaseException | None = None
         self._job: Callable[[], None] = lambda: None
         self._room = MAX_RESULT
+        self._large: dict[int, int] = {}  # by function, the size of a result that SQLite holds
         collations.install(raw)
         raw.create_function("pure", -1, self._call, deterministic=True)
         raw.create_function("impure", -1, self._call)
@@ -111,9 +124,16 @@ class Workspace:
             made.append(_Connection(*arguments, **options))
             return made[0]
 
-        db = await aiosqlite.connect(
-            ":memory:", factory=connect, isolation_level=None, check_same_thread=False
-        )
+        try:
+            db = await aiosqlite.connect(
+                ":memory:",
+                factory=connect,
+                isolation_level=None,
+                check_same_thread=False,
+                timeout=0,  # waiting for a lock would stall the loop
+            )
+        except RuntimeError as error:  # its thread could not be started
+            raise MemoryError from error
         return cls(db, made[0])
 
     async def close(self) -> None:
@@ -141,12 +161,26 @@ class Workspace:
             self.execute(f"ATTACH ? AS {alias}", (str(path),))
         self._attached[alias] = self._attached.pop(alias, False)
 
-    def begin(self, alias: str) -> None:
+    def begin(self, file: TableFile, savepoint: str) -> bool:
+        """Take the file's write lock, unless another process has it."""
+        self._set_up_to_write(file)
+        self.execute("BEGIN")  # IMMEDIATE would lock every attached file
+        try:
+            self.execute(f"DELETE FROM {file.alias}.commits WHERE 0")
+            self.execute(f"SAVEPOINT {savepoint}")
+        except BaseException as error:
+            self.roll_back()
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+        return self.in_transaction
+
+    def _set_up_to_write(self, file: TableFile) -> None:
+        alias = file.alias
+        self.attach(alias, file.path)
         if not self._attached[alias]:  # `attach` may be within a transaction, where this cannot be
             self.execute(f"PRAGMA {alias}.synchronous = FULL")
             self.execute(f"PRAGMA {alias}.journal_size_limit = {SMALL_LOG}")
             self._attached[alias] = True
-        self.execute("BEGIN")
 
     def execute(self, sql: str, values: Row = ()) -> list[Any]:
         """A bounded statement, which is never interrupted: that would end the transaction."""
@@ -234,8 +268,8 @@ class Workspace:
             raise failures[0]
 
     def _query(self, sql: str, functions: Functions, context: Any) -> list[Any]:
-        outer = self._functions, self._context
-        self._functions, self._context = functions, context
+        outer = self._functions, self._context, self._large
+        self._functions, self._context, self._large = functions, context, {}
         self.depth += 1
         room, rows = self._room, []
         try:
@@ -251,7 +285,7 @@ class Workspace:
                 raise
             raise error from None
         finally:
-            self._functions, self._context = outer
+            self._functions, self._context, self._large = outer
             self._room = room
             self.depth -= 1
 
@@ -265,7 +299,16 @@ class Workspace:
             raise
 
     def _call(self, number: int, *values: Any) -> Any:
-        return self._guard(self._functions[number], self._context, *values)
+        value = self._guard(self._functions[number], self._context, *values)
+        if (type(value) is str or type(value) is bytes) and len(value) > _LARGE_VALUE:
+            self._guard(self._note_large, number, len(value))
+        return value
+
+    def _note_large(self, number: int, size: int) -> None:
+        """SQLite copies each result, so a row that is too wide is refused while it is built."""
+        self._large[number] = size
+        if sum(self._large.values()) > MAX_RESULT:
+            raise ResultTooLarge
 
     def _should_stop(self) -> bool:
         try:

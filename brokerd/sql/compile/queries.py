@@ -25,12 +25,14 @@ from brokerd.sql.errors import Ends, SqlError, invalid, unsupported
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import for_json, for_xml, types
 from brokerd.sql.values.types import Type
+from brokerd.tables.workspace import MAX_RESULT
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
     from brokerd.sql.run.frame import Frame
 
 _DOCUMENT_COLUMN = "F52E2B61-18A1-11d1-B105-00805F49916B"
+_MOST_COLUMNS = 65_535
 _PARTS_AT_ONCE = 400  # SQLite allows 500 in one compound
 
 
@@ -61,9 +63,18 @@ class Rows:
     ) -> str:
         write = unit.collated if self.distinct or compared else unit.sql
         exprs = self.exprs if exprs is None else exprs
-        columns = [f"{write(e)} AS c{n}" for n, e in enumerate(exprs)]
+        columns = [f"{write(e)} AS c{n}" for n, e in enumerate(measured(exprs))]
         sql = f"SELECT {'DISTINCT ' * self.distinct}{', '.join(columns) or 'NULL'}{self.tail}"
         return _restore(sql, [e.type for e in exprs]) if self.distinct and not compared else sql
+
+
+def measured(exprs: Sequence[Expr]) -> Sequence[Expr]:
+    """If a row could be too wide, its large columns pass through calls, which count their size."""
+    are_large = [expr.type.size == types.MAX or expr.type.family == "xml" for expr in exprs]
+    if sum(are_large) * types.MAX_VALUE <= MAX_RESULT:
+        return exprs
+    pairs = zip(exprs, are_large, strict=True)
+    return [replace(expr, native=None) if is_large else expr for expr, is_large in pairs]
 
 
 def _restore(sql: str, kinds: Sequence[Type]) -> str:
@@ -165,6 +176,8 @@ def select_list(binder: Binder, items: list[tree.Item]) -> Rows:
             rows.names.append(name if item.alias is None else item.alias)
             rows.exprs.append(expr)
             rows.tables.append(origin.title if origin else None)
+        if len(rows.exprs) > _MOST_COLUMNS:
+            raise invalid(1056, f"A select list has at most {_MOST_COLUMNS:,} columns.")
     return rows
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
@@ -13,9 +14,10 @@ from brokerd.engine.rules import clients, databases, prepared
 from brokerd.engine.state.catalog import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.runtime import Runtime
+from brokerd.sql.run import entry
 from brokerd.sql.run.catalog import Catalog, Stored
 from brokerd.tables.files import Files, TableFile
-from brokerd.tables.workspace import Workspace
+from brokerd.tables.workspace import Failure, Workspace
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -96,6 +98,7 @@ class Host:
             (d for d in list(known.values()) if d.name.lower() == folded), None
         )
         if found is None and creates and folded in _SYSTEM_DATABASES:
+            entry.check_stack()  # a view within many others may be what names it
             tx = Transaction(self.master)
             self.runtime.call(
                 databases.create_database, engine, tx, ops.CreateDatabase(name=folded)
@@ -109,12 +112,13 @@ class Host:
         return workspace
 
     async def take_back(self, workspace: Workspace) -> None:
-        if len(self._idle) < _IDLE_WORKSPACES:
-            workspace.drop_scratch()
-            workspace.is_stopped = False
-            self._idle.append(workspace)
-        else:
-            await self._discard(workspace)
+        if len(self._idle) < _IDLE_WORKSPACES and not workspace.in_transaction:
+            with suppress(Failure):
+                workspace.drop_scratch()
+                workspace.is_stopped = False
+                self._idle.append(workspace)
+                return
+        await self._discard(workspace)
 
     async def _discard(self, workspace: Workspace) -> None:
         self._workspaces.remove(workspace)
@@ -134,9 +138,9 @@ class Host:
         for file in self.files.by_database.values():
             last = file.last_commit
             self.note_commits(file)
-            for entry in list(engine.prepared.values()):
-                if entry.table == file.identity:
-                    prepared.settle(engine, entry.marker, entry.marker == last.marker, is_own=True)
+            for held in list(engine.prepared.values()):
+                if held.table == file.identity:
+                    prepared.settle(engine, held.marker, held.marker == last.marker, is_own=True)
             if last.client and (commits := engine.clients.get(last.client)) is not None:
                 clients.note_commit(
                     engine, Client(last.client, list(commits)), last.slot, last.number

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from brokerd.sql import errors
 from brokerd.sql.errors import Ends, Interrupted, SqlError
+from brokerd.sql.run import entry, failures
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.session import Session
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.values.types import Type
 from brokerd.tables import workspace
-from brokerd.tables.files import TablesError
-from brokerd_protocol.errors import BrokerError, DiskFull, InternalError
 
 if TYPE_CHECKING:
     from brokerd.sql.run.environment import Names
@@ -35,14 +34,7 @@ _KEEP_ERROR = (
     st.ExecuteText,
     st.Raise,
 )
-_FAILURES = (
-    SqlError,
-    BrokerError,
-    workspace.Failure,
-    workspace.ResultTooLarge,
-    TablesError,
-    RecursionError,
-)
+_DEEP_STACK = 300  # Python's frames; the statements of one module nest up to as many more
 _CACHED_TEXT = 16 * 1024
 _LONGEST_TEXT = 4 * 1024 * 1024
 
@@ -96,30 +88,11 @@ async def run(frame: Frame, statement: st.Statement) -> str | None:
         return jump
     except workspace.Stopped:
         raise Interrupted from None
-    except _FAILURES as failure:
+    except failures.EXPECTED as failure:
         if session.in_function:
             raise  # it is the calling statement that fails
-        await fail(frame, as_sql_error(failure), statement.line)
+        await fail(frame, failures.as_sql_error(failure), statement.line)
         return None
-
-
-def as_sql_error(failure: BaseException) -> SqlError:
-    if isinstance(failure, SqlError):
-        return failure
-    if isinstance(failure, BrokerError):
-        return errors.from_broker(failure)
-    if isinstance(failure, workspace.ResultTooLarge):
-        return errors.too_large("What the query holds in memory", workspace.MAX_RESULT)
-    if isinstance(failure, RecursionError) or any(
-        words in str(failure) for words in ("stack overflow", "too many", "too large", "at most")
-    ):
-        return errors.too_deep()
-    if str(failure).startswith(("misuse of", "no such column", "aggregate functions", "HAVING")):
-        return errors.unsupported("this use of an aggregate or of an outer column")
-    number = DiskFull.number if workspace.is_full(failure) else InternalError.number
-    return SqlError(
-        number, f"The tables could not be used: {failure}", Ends.TRANSACTION, severity=17
-    )
 
 
 async def fail(frame: Frame, error: SqlError, line: int) -> None:
@@ -132,6 +105,7 @@ async def fail(frame: Frame, error: SqlError, line: int) -> None:
         error.line = line
     error.procedure = error.procedure or (frame.module.name if frame.module else None)
     session.error, session.row_count = error.number, 0
+    work.met_shortage |= error.is_shortage and work.count > 0
     frame.severity = max(frame.severity, error.severity)
     is_strict = session.settings.xact_abort or session.triggers > 0
     if session.tries > (frame.tries if error.ends is Ends.SCOPE else 0):
@@ -165,12 +139,21 @@ async def atomically(
     except Exception as error:
         if work.epoch == epoch and not session.is_ended:
             if is_alone:
-                work.roll_back(None if isinstance(error, Interrupted) else str(error))
+                _roll_back_alone(session, error)
             elif mark is not None:
                 work.return_to(mark)
         raise
     if mark is not None and work.epoch == epoch:
         work.keep(mark)
+
+
+def _roll_back_alone(session: Session, error: Exception) -> None:
+    if isinstance(error, Interrupted):
+        session.work.roll_back(None)
+    else:
+        cause = failures.as_sql_error(error)
+        session.work.met_shortage = cause.is_shortage
+        session.work.roll_back(cause.message)
 
 
 async def commit(session: Session) -> None:
@@ -185,7 +168,11 @@ async def in_frame(frame: Frame) -> None:
         raise SqlError(217, "Maximum nesting level exceeded (limit 32).", Ends.TRANSACTION)
     session.frames.append(frame)
     try:
-        jump = await run(frame, frame.program.body)
+        running = run(frame, frame.program.body)
+        if entry.stack_is_deeper_than(_DEEP_STACK) and not session.in_function:
+            jump = await session.host.spawn(running)  # on a new stack, with room for the engine
+        else:
+            jump = await running
         if jump is not None and jump.islower():
             await fail(frame, errors.unsupported("GOTO into a block"), frame.line)
     finally:

@@ -17,7 +17,6 @@ from brokerd.sql.run.interpreter import compiles
 from brokerd.sql.run.views import inventory
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
-from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 #: How each kind is spelled in the operations, and the database's attribute that holds them.
@@ -157,8 +156,6 @@ def _translate(
             and fields["broker_instance"] == database.broker_id
         ):
             del fields["broker_instance"]
-    if (lifetime := fields.get("lifetime")) is not None and abs(lifetime) >= 2**63:
-        raise errors.InvalidArgument("The route's LIFETIME is out of range.")
 
 
 def _activation(

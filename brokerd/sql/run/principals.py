@@ -13,7 +13,7 @@ from brokerd.engine.rules import access
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.run import interpreter, queues, schema
+from brokerd.sql.run import entry, interpreter, queues, schema
 from brokerd.sql.run.catalog import DATABASE_GRANTS, DBO, PUBLIC
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.interpreter import compiles
@@ -79,6 +79,7 @@ def _login(session: Session, name: str) -> User | None:
 
 
 async def _errand(session: Session, op: ops.Operation) -> None:
+    entry.check_fields(op)
     caller = session.caller(session.database)
     access.authorize(session.engine, caller, op)
     await session.runtime.errands[type(op)](caller, op)

@@ -16,7 +16,7 @@ from brokerd.sql.run.session import Columns
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import types
-from brokerd.tables.workspace import Row
+from brokerd.tables.workspace import MAX_RESULT, ResultTooLarge, Row, weigh
 
 
 class Query:
@@ -31,7 +31,7 @@ class Query:
 
     async def rows(self, frame: Frame) -> list[Row]:
         if self._direct is not None:
-            return [[await value(frame) for value in self._direct]]
+            return [(await _evaluate(frame, self._direct, MAX_RESULT))[0]]
         return await frame.session.query(self._unit, self._sql, frame)
 
     def versions(self, frame: Frame) -> dict[str, object]:
@@ -51,10 +51,12 @@ class Projection:
 
     async def rows(self, frame: Frame, rows: Sequence[Row]) -> list[Row]:
         found: list[Row] = []
+        room = MAX_RESULT
         for row in rows:
             await breathe(frame)
-            frame.row = row
-            found.append([await value(frame) for value in self._values])
+            frame.row = row  # which is in memory already, so as much again may be made of it
+            made, room = await _evaluate(frame, self._values, room + weigh(row))
+            found.append(made)
         return found
 
     async def assign(self, frame: Frame, rows: Sequence[Row]) -> None:
@@ -63,6 +65,16 @@ class Projection:
             frame.row = row
             for variable, value in zip(self.variables, self._values, strict=True):
                 frame.variables[variable.name] = await value(frame)
+
+
+async def _evaluate(frame: Frame, values: Sequence[Value], room: int) -> tuple[Row, int]:
+    """A row, and how many bytes are left. One that is too wide is refused before it is whole."""
+    row = []
+    for value in values:
+        row.append(found := await value(frame))
+        if (type(found) is str or type(found) is bytes) and (room := room - len(found)) < 0:
+            raise ResultTooLarge
+    return row, room
 
 
 async def breathe(frame: Frame) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -14,13 +15,15 @@ from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
 from brokerd.engine.state.waits import Wait
+from brokerd.runtime import faults
 from brokerd.sql.compile.expr import Unit
 from brokerd.sql.errors import Interrupted, SqlError
+from brokerd.sql.run import entry
 from brokerd.sql.run.catalog import Catalog
 from brokerd.sql.run.frame import Frame
 from brokerd.sql.run.work import Work
 from brokerd.sql.values.types import Type
-from brokerd.tables.workspace import NeedsThread, Row, Workspace
+from brokerd.tables.workspace import Failure, NeedsThread, Row, Workspace
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -87,6 +90,7 @@ class Session:
         self._workspace: Workspace | None = None
         self._waiting: asyncio.Future[Any] | None = None
         self._attempt: Callable[[], Any] | None = None
+        self._op: ops.Operation | None = None  # what the attempt carries out
         if not is_guest:
             tx.owner = self
 
@@ -114,7 +118,9 @@ class Session:
             if self.database.dropped:
                 raise SqlError(911, f"Database '{self.database.name}' was dropped. USE another.")
             return self.database
-        found, user = self.host.database_named(name), self.settings.user
+        # A function may be on a query's thread, which cannot create a database.
+        found = self.host.database_named(name, creates=not self.in_function)
+        user = self.settings.user
         if user is not None and not (user.is_admin or (found and access.may_connect(user, found))):
             raise SqlError(916, f"The {user} cannot access the database '{name}'.", severity=14)
         if found is None:
@@ -184,6 +190,7 @@ class Session:
     ) -> Any:
         """Run an operation by the engine's own rule, as the present user."""
         tx, engine, settings = self.tx, self.engine, self.settings
+        entry.check_fields(op)
 
         def attempt() -> Any:
             home = tx.database, tx.user
@@ -203,7 +210,7 @@ class Session:
         tx, runtime = self.tx, self.runtime
         owner, tx.owner = tx.owner, self
         waiting = self._waiting = runtime.loop.create_future()
-        self._attempt, timer = attempt, None
+        self._attempt, self._op, timer = attempt, op, None
         try:
             runtime.step(self.resume)
             if not waiting.done():
@@ -217,7 +224,7 @@ class Session:
             self.check()
             return result
         finally:
-            self._waiting = self._attempt = None
+            self._waiting = self._attempt = self._op = None
             if tx.owner is self:
                 tx.owner = owner
             if timer is not None:
@@ -231,6 +238,10 @@ class Session:
                 pass
             except errors.BrokerError as error:
                 self._waiting.set_exception(error)
+            except Exception as error:
+                if faults.ends_daemon(self._op, error):
+                    raise
+                self._waiting.set_exception(faults.internal_error())
 
     def _time_out(self, op: ops.Receive) -> None:
         op.timeout = 0
@@ -284,7 +295,8 @@ class Session:
         if self._workspace is not None:
             self._workspace.is_stopped = self.is_ended
             if len(self._workspace.scratch) > _MAX_SCRATCH:
-                self._workspace.drop_scratch()
+                with suppress(Failure):  # they are dropped again when the session closes
+                    self._workspace.drop_scratch()
 
     def kill(self, error: errors.BrokerError) -> None:
         """The engine's way to end a transaction, within a step."""
@@ -300,7 +312,9 @@ class Session:
 
     async def close(self) -> None:
         del self.host.killers[self]
-        self.work.abandon_tables()
-        if (workspace := self._workspace) is not None:
-            self._workspace = None
-            await self.host.take_back(workspace)
+        try:
+            self.work.abandon_tables()
+        finally:
+            if (workspace := self._workspace) is not None:
+                self._workspace = None
+                await self.host.take_back(workspace)

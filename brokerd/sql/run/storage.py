@@ -19,7 +19,7 @@ from brokerd.sql.syntax.statements import Constraint, Layout
 from brokerd.sql.values import casts
 from brokerd.sql.values.types import Type
 from brokerd.tables import collations
-from brokerd.tables.workspace import MAX_RESULT, Duplicate, Row, Workspace, weigh
+from brokerd.tables.workspace import MAX_RESULT, Duplicate, Row, Workspace, check_width, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.run.session import Session
@@ -145,6 +145,8 @@ class FileTable:
         if removed:
             await workspace.write(f"DELETE FROM {self.sql} WHERE id = ?", [(n,) for n in removed])
         sql, rows = _insert(self.sql, len(self.layout.columns)), [(n, *row) for n, row in added]
+        for row in rows:
+            check_width(row)
         before = workspace.changes
         try:
             await workspace.write(sql, rows)

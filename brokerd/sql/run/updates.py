@@ -53,7 +53,9 @@ class _Change:
         self._top = statement.top and queries.count_of(binder, statement.top)
         if statement.top and not isinstance(aim.source, tree.Join):
             tail += f" LIMIT {queries.limit(binder, statement.top)}"
-        self._sql = f"{clause}SELECT {', '.join(map(unit.sql, self._exprs))}{tail}"
+        self._sql = (
+            f"{clause}SELECT {', '.join(map(unit.sql, queries.measured(self._exprs)))}{tail}"
+        )
 
     def _select(self, expr: Expr) -> int:
         self._exprs.append(expr)

@@ -72,10 +72,10 @@ def _begin_dialog(names: Names, statement: st.BeginDialog) -> Step:
         )
         if instance := given.pop("broker_instance", None):
             given["broker_instance"] = objects.broker_instance(session.database, instance)
-        op = ops.BeginDialog(handle=b"", group=group and casts.guid_bytes(group), **given)
+        handle = session.engine.new_uuid()
+        op = ops.BeginDialog(handle=handle, group=group and casts.guid_bytes(group), **given)
 
         def rule(engine: Any, tx: Any, op: ops.BeginDialog) -> None:
-            op.handle = engine.new_uuid()
             if related:
                 endpoint = dialogs.find(engine, tx, casts.guid_bytes(related))
                 op.group = tx.overlay.moved.get(endpoint, endpoint.group).id
@@ -156,6 +156,7 @@ def _receive(names: Names, statement: st.Receive) -> Step:
 
     async def receive(frame: Frame) -> None:
         session = frame.session
+        await session.work.pause_after_shortage()
         database, queue = _queue(frame, statement.queue)
         op = ops.Receive(queue=queue.name, top=await top(frame) if top else _ALL)
         op.timeout = await _seconds(frame, timeout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +11,7 @@ from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
 from brokerd.sql.run.catalog import Catalog, Stored
-from brokerd.tables.files import LastCommit, TableFile
+from brokerd.tables.files import FOLDER, LastCommit, TableFile
 from brokerd.tables.workspace import Workspace, is_full
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 _COMMIT = ops.Commit()
 _START = "start"
+_LOCK_PATIENCE, _LOCK_RETRY = 5.0, 0.02  # seconds, for a file that another process has locked
+_PAUSE_AFTER_SHORTAGE = 0.5
 
 
 class Mark(NamedTuple):
@@ -38,6 +41,7 @@ class Work:
         self.epoch = 0  # rises whenever a transaction ends
         self._decide: Callable[[], None] | None = None  # ends a commit that is under way
         self.file: TableFile | None = None  # the one whose turn it has
+        self._must_pause = False
         self._reset()
 
     def _reset(self) -> None:
@@ -46,6 +50,7 @@ class Work:
         self.sent_to: set[str] = set()
         self.name: str | None = None
         self.is_doomed = False
+        self.met_shortage = False  # so its rollback is no fault of the messages that it received
         self.savepoints: list[tuple[str, Mark]] = []
         self.undo: list[Callable[[], object]] = []  # for temporary tables
         self.catalog: Catalog | None = None  # the file's, with this transaction's definitions
@@ -75,12 +80,36 @@ class Work:
         files = session.host.files
         file = files.by_database.get(database.id) or await files.create(database.id)
         await file.turn.acquire()  # a session that was killed may still be leaving
+        try:
+            await self._begin(workspace, database, file)
+        except BaseException:
+            file.turn.release()
+            raise
         self.file = file
-        session.check()
-        workspace.attach(file.alias, file.path)
-        workspace.begin(file.alias)
-        workspace.execute(f"SAVEPOINT {_START}")
         return workspace
+
+    async def _begin(self, workspace: Workspace, database: Database, file: TableFile) -> None:
+        """Waits for another process here, as SQLite's own wait would stall the loop."""
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        while True:
+            self._session.check()
+            if database.dropped:  # its file may be gone, and SQLite would make an empty one
+                raise errors.UnknownDatabase(f"The {database} was dropped.")
+            if workspace.begin(file, _START):
+                return
+            if time.monotonic() > deadline:
+                raise errors.DaemonBusy(
+                    f"Another process holds the write lock of the tables of {database} "
+                    f"({FOLDER}/{file.path.name}). End it or its transaction, and try again."
+                )
+            await self._session.sleep(_LOCK_RETRY)
+
+    async def pause_after_shortage(self) -> None:
+        """A reader that catches the error would otherwise take the same message again at once."""
+        if self._must_pause:
+            self._must_pause = False
+            self._session.check()
+            await self._session.sleep(_PAUSE_AFTER_SHORTAGE)
 
     def define(self, database: Database, object_id: int, stored: Stored | None) -> None:
         """Store an object, or with None remove it."""
@@ -130,16 +159,19 @@ class Work:
             self._session.is_lost = True
         elif self._tx.locks or self._tx.intents:
             has_received = any(isinstance(intent, Take) for intent in self._tx.intents)
-            reason = failure if has_received else None
+            reason = failure if has_received and not self.met_shortage else None
+            self._must_pause = has_received and self.met_shortage
             self._runtime.step(transactions.abort, self._runtime.engine, self._tx, reason)
         self.abandon_tables()
 
     def abandon_tables(self) -> None:
-        while self.undo:
-            self.undo.pop()()
-        if self.file is not None:
-            self._session.open_workspace.roll_back()
-        self._leave()
+        try:
+            if self.file is not None:
+                self._session.open_workspace.roll_back()
+            while self.undo:
+                self.undo.pop()()
+        finally:
+            self._leave()
 
     async def commit(self, op: ops.Commit = _COMMIT) -> list[str] | None:
         """Returns the broker's warnings."""
