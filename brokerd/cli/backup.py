@@ -56,7 +56,8 @@ def back_up(file: Path, force: bool) -> None:
 def restore(file: Path, data: Path, as_copy: bool, force: bool) -> None:
     """Make a data directory from a backup. Then start the daemon on it."""
     from brokerd import daemon
-    from brokerd.store import STORE_FILE, backup, files
+    from brokerd.sqlite import syncs
+    from brokerd.store import STORE_FILE, backup
 
     data = data.expanduser()
     with _refusals(), daemon.hold(data), _workspace(data) as folder:
@@ -77,7 +78,7 @@ def restore(file: Path, data: Path, as_copy: bool, force: bool) -> None:
             say(f"What was there is now in {aside}.")
         for path in sorted(folder.iterdir(), key=lambda path: path.name == STORE_FILE):
             path.rename(data / path.name)  # the store last, so that it never lacks the rest
-            files.sync_directory(data)
+            syncs.sync_path(data)
     say(f"Restored {file} to {data}. Start it with `brokerd serve --data {data}`.")
 
 

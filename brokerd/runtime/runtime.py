@@ -9,9 +9,10 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules import chores, databases, delivery, prepared, receiving
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.transmission import Check
+from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
 from brokerd.runtime.validator import Validator
-from brokerd.store import Scanner, Store, is_damage
+from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
 from brokerd_protocol.errors import BrokerError, InternalError
 from brokerd_protocol.operations import Operation
 
@@ -54,9 +55,9 @@ class Runtime:
         self._stopping = False
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = self._folded_at = 0
-        self._disk_checked_at = self._written_since_disk_check = 0
+        self.disk = Disk(self)
         self._writer = self.loop.create_task(self._write_batches())
-        self._check_disk(clock())
+        self.disk.check(clock())
         self.step(prepared.restore, engine)
         self.step(databases.ensure_master, engine)
 
@@ -82,7 +83,7 @@ class Runtime:
             self.fail(error)
             return
         if self._idle is not None and (engine.changes.open or engine.has_errands):
-            self._wake_writer()
+            self.wake_writer()
 
     def call(self, action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """A step with a result. The action may refuse, having changed nothing."""
@@ -102,7 +103,7 @@ class Runtime:
     def stir(self) -> None:
         """Have the attendants run soon."""
         self.engine.links.stirred = True
-        self._wake_writer()
+        self.wake_writer()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = self.loop.create_task(work)
@@ -116,7 +117,13 @@ class Runtime:
 
     async def scan(self, scan: Callable[[Scanner], T]) -> T:
         await self.folded()
-        return await self.store.scan(scan)
+        try:
+            return await self.store.scan(scan)
+        except StoreFault as error:
+            if is_fatal(error):
+                raise
+            log.exception("A scan of the store failed")  # it only read, so memory is sound
+            raise InternalError(f"The store could not be read: {error}. Try again.") from None
 
     async def catch_up(self) -> None:
         """Return once no chore is due and all is on disk. For a clock that has jumped."""
@@ -139,11 +146,11 @@ class Runtime:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._validator.stop()
-        self._wake_writer()
+        self.wake_writer()
         await self._writer
         self.gate.release()
 
-    def _wake_writer(self) -> None:
+    def wake_writer(self) -> None:
         if self._idle is not None:
             self._idle.set_result(None)
             self._idle = None
@@ -166,18 +173,24 @@ class Runtime:
                     if batch.is_fold:  # so that the next slice of chores runs during its sync
                         self._attend()
                     await self.store.write(batch)
-                    self._written_since_disk_check += changes.sealed_size
+                    self.disk.written += changes.sealed_size
+                    was_fold = batch.is_fold
                     del batch
                     changes.written()
                     self.gate.release()
                     engine.trim()
                     if changes.open:  # or else it is done on going idle
                         self._attend()
+                        if was_fold and self.store.should_shrink:  # it may never go idle
+                            await self.store.shrink()
                 elif self._stopping:
                     return
                 elif engine.links.stirred:
                     self._attend()
                     await asyncio.sleep(0)
+                elif self.store.should_shrink:
+                    self._attend()
+                    await self.store.shrink()
                 else:
                     self._attend()
                     self._idle = self.loop.create_future()
@@ -195,12 +208,7 @@ class Runtime:
         while engine.transmission.unstarted_checks:
             self.spawn(self._validate(engine.transmission.unstarted_checks.pop(0)))
         now = self.now()
-        if (
-            abs(now - self._disk_checked_at) >= _LONGEST_SLEEP_MS
-            or self._written_since_disk_check >= self.store.space.log_size // 4
-            or self.store.was_full
-        ):
-            self._check_disk(now)
+        self.disk.attend(now)
         at = min(chores.next_due(engine), now + _LONGEST_SLEEP_MS)
         if self._alarm is None or at < self._alarm_at:
             if self._alarm is not None:
@@ -218,23 +226,6 @@ class Runtime:
                 engine.changes.fold_soon()
             engine.trim()
             self._attend()
-
-    def _check_disk(self, now: int) -> None:
-        self._disk_checked_at, self._written_since_disk_check = now, 0
-        is_low, self.store.was_full = self.store.space.is_low(), False
-        if self.store.space.free > 2 * self.engine.disk_free:  # room for what a link was refused
-            self.engine.links.stir_all()
-            self.loop.call_soon(self._wake_writer)
-        self.engine.disk_free = self.store.space.free
-        if is_low != self.engine.disk_is_low:
-            self.engine.disk_is_low = is_low
-            self.engine.links.stir_all()
-            self.loop.call_soon(self._wake_writer)
-            log.warning(
-                "Free disk space is below disk_reserve, so sends are refused."
-                if is_low
-                else "There is disk space again, so sends are accepted."
-            )
 
     async def _validate(self, check: Check) -> None:
         fault = await self._validator.find_fault(check)

@@ -3,6 +3,6 @@
 from brokerd.store.codec import StoreFault
 from brokerd.store.files import STORE_FILE, StoreError
 from brokerd.store.scanner import Scanner
-from brokerd.store.store import Store, is_damage
+from brokerd.store.store import Store, is_damage, is_fatal
 
-__all__ = ["STORE_FILE", "Scanner", "Store", "StoreError", "StoreFault", "is_damage"]
+__all__ = ["STORE_FILE", "Scanner", "Store", "StoreError", "StoreFault", "is_damage", "is_fatal"]

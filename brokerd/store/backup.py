@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from brokerd.sqlite import syncs
 from brokerd.store import files
 from brokerd.store.check import find_faults
 from brokerd.store.files import STORE_FILE, StoreError
@@ -59,12 +60,12 @@ def pack(folder: Path, archive: Path) -> None:
                 bundle.write(folder / name, name)
             bundle.writestr(_MANIFEST, json.dumps(manifest))
         file.flush()
-        os.fsync(file.fileno())
+        syncs.sync_file(file.fileno())
     with zipfile.ZipFile(draft) as bundle:
         if bundle.testzip() is not None:
             raise StoreError(f"{archive} did not read back as it was written. Check that disk.")
     draft.replace(archive)
-    files.sync_directory(archive.parent)
+    syncs.sync_path(archive.parent)
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -79,7 +80,7 @@ def unpack(archive: Path, folder: Path) -> None:
                 with bundle.open(name) as source, open(path, "xb", opener=_private) as target:
                     shutil.copyfileobj(source, target)
                     target.flush()
-                    os.fsync(target.fileno())
+                    syncs.sync_file(target.fileno())
                 if _hash(path) != expected:
                     raise ValueError(f"{name} has changed")
     except (StoreError, OSError):

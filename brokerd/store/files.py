@@ -1,10 +1,10 @@
 """Making, recognising and upgrading the store's file, before anything else opens it."""
 
-import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from brokerd.sqlite import pages, syncs
 from brokerd.store import schema
 from brokerd.tables import files as table_files
 
@@ -87,24 +87,16 @@ def _create(path: Path) -> None:
         leftover.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     with closing(sqlite3.connect(draft)) as db:
-        db.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+        db.executescript(f"{pages.SHRINKABLE} PRAGMA application_id = {schema.APPLICATION_ID}")
     _migrate(draft, 0)
     draft.replace(path)
-    sync_directory(path.parent)
-
-
-def sync_directory(path: Path) -> None:
-    directory = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    syncs.sync_path(path.parent)
 
 
 def _migrate(path: Path, version: int) -> None:
     steps = "\n".join(schema.MIGRATIONS[version:])
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.executescript(
-            f"PRAGMA synchronous = FULL; BEGIN; {steps}; "
+            f"{syncs.DURABLE} BEGIN IMMEDIATE; {steps}; "
             f"PRAGMA user_version = {len(schema.MIGRATIONS)}; COMMIT"
         )

@@ -15,6 +15,8 @@ import aiosqlite
 
 from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.changes import Batch
+from brokerd.sqlite import faults, pages, syncs
+from brokerd.sqlite.lock_wait import LockWait
 from brokerd.store import check, codec, files, journal
 from brokerd.store.files import StoreError
 from brokerd.store.reader import Reader
@@ -27,10 +29,12 @@ log = logging.getLogger("brokerd")
 
 T = TypeVar("T")
 
-_PRAGMAS = """
+# With temporary data in memory, an open store never needs another file descriptor.
+_NO_TEMPORARY_FILES = "PRAGMA temp_store = MEMORY;"
+_PRAGMAS = f"""
+    {syncs.DURABLE}
+    {_NO_TEMPORARY_FILES}
     PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = FULL;
-    PRAGMA fullfsync = ON;
     PRAGMA secure_delete = OFF;
     PRAGMA cache_size = -32768;
     PRAGMA journal_size_limit = 67108864;
@@ -41,14 +45,16 @@ _SLICE_SIZE = 512 * 1024
 _ROW_WEIGHT = 512
 _CHECKED_AT_START = 64 * 1024 * 1024  # a larger store would take too long, unless it is suspect
 _FULL_DISK_PAUSE = 0.25
+_LOCK_WAIT_AT_STOP = 5.0
 
 
 def is_damage(error: BaseException) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return isinstance(error, codec.Damaged) or code in (
-        sqlite3.SQLITE_CORRUPT,
-        sqlite3.SQLITE_NOTADB,
-    )
+    return isinstance(error, codec.Damaged) or faults.is_corrupt(error)
+
+
+def is_fatal(error: BaseException) -> bool:
+    """Whether the daemon must stop. Any other fault fails only the work that met it."""
+    return is_damage(error) or faults.is_disk_failure(error)
 
 
 class _Connection(sqlite3.Connection):
@@ -68,12 +74,15 @@ class Store:
         self._sync_time = SyncTime()  # the journal's
         self.is_closing = False  # so it no longer waits for space
         self.was_full = False  # since the runtime last looked at the disk
+        self.should_shrink = False  # until `shrink` has nothing left to do
+        self.lock_wait = LockWait(path)
         self._db = db
         self._raw = raw  # the same connection; the loop leaves it alone while the thread has it
         # Each commit empties another connection's page cache, so the spare is a last resort.
-        self.rows, self._spare = Reader(raw), files.connect_read_only(path)
-        self._scanner = Scanner(files.connect_read_only(path))
+        self.rows, self._spare = Reader(raw), _connect_reader(path)
+        self._scanner = Scanner(_connect_reader(path))
         self._scanning = ThreadPoolExecutor(1, "brokerd-views")
+        self._count_free_pages()
 
     @classmethod
     async def open(cls, path: Path, disk_reserve: int) -> tuple[Self, list[Entry]]:
@@ -102,6 +111,7 @@ class Store:
             made[0].commit()
             # A crash may have left commits that the kernel has and the disk has not.
             await db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
+            made[0].execute("PRAGMA busy_timeout = 0")  # SQLite's own wait would stall the loop
             store = cls(path, db, made[0], space)
             return store, store.rows.entries()
         except BaseException as error:
@@ -109,9 +119,7 @@ class Store:
                 await db.close()  # or its thread would keep the process alive
             if not isinstance(error, sqlite3.Error | OSError | ValueError):
                 raise
-            raise StoreError(
-                f"{path} cannot be opened: {error}. If it is damaged, restore a backup."
-            ) from error
+            raise StoreError(faults.cannot_open(path, error)) from error
 
     async def write(self, batch: Batch) -> None:
         """Returns once the batch is on disk. It is copied before the first await.
@@ -136,12 +144,37 @@ class Store:
                 self._sync_time.note(raw.commit_time)
                 break
             except sqlite3.OperationalError as error:
-                # After any other failure, no one knows what the disk holds.
-                if error.sqlite_errorcode != sqlite3.SQLITE_FULL or (pause and self.is_closing):
+                if faults.is_locked(error) and not self._has_waited_enough:
+                    self._roll_back()
+                    await self.lock_wait.pause()
+                elif faults.is_full(error) and not (pause and self.is_closing):
+                    await self._make_room(pause)
+                    pause = _FULL_DISK_PAUSE
+                else:  # no one knows what the disk holds
                     raise
-            await self._make_room(pause)
-            pause = _FULL_DISK_PAUSE
+        self.lock_wait.end()
         self.rows.db = raw
+        if batch.is_fold:
+            self._count_free_pages()
+
+    async def shrink(self) -> None:
+        """Return one slice of the free pages to the disk. Call it between writes.
+
+        It stops early for a reader that holds up checkpoints, as the log would only grow.
+        """
+        self.rows.db, slack = self._spare, self.space.slack
+        try:
+            (outcome,) = await self._db.execute_fetchall(pages.checkpoint(empties_log=not slack))
+            self.should_shrink = pages.is_complete(outcome) and self.free_pages.size > slack
+            if self.should_shrink:
+                await self._db.executescript(self.free_pages.next_slice)
+        except sqlite3.OperationalError as error:
+            if is_fatal(error):
+                raise
+            self._roll_back()
+            self.should_shrink = False
+        self.rows.db = self._raw
+        self._count_free_pages()
 
     def note_damage(self) -> None:
         """Have the next start look at all of the store before it writes to it."""
@@ -159,20 +192,31 @@ class Store:
         await self._db.close()
         self.space.release()
 
+    @property
+    def _has_waited_enough(self) -> bool:
+        return self.is_closing and self.lock_wait.seconds > _LOCK_WAIT_AT_STOP
+
+    def _count_free_pages(self) -> None:
+        self.free_pages = pages.free_pages(self._raw)
+        self.space.reusable = self.free_pages.size
+
+    def _roll_back(self) -> None:
+        if self._raw.in_transaction:
+            self._raw.execute("ROLLBACK")
+
     async def _make_room(self, pause: float) -> None:
         if not pause:
             log.warning(
                 "The disk is full. Using the space that was set aside, or waiting for more."
             )
         self.was_full = True
-        if self._raw.in_transaction:
-            self._raw.execute("ROLLBACK")
+        self._roll_back()
         self.space.release()
         await asyncio.sleep(pause)
         try:
             await self._db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            if not (faults.is_full(error) or faults.is_locked(error)):
                 raise
 
     async def _fold(self, statements: Statements, is_large: bool) -> None:
@@ -198,6 +242,13 @@ class Store:
                     await asyncio.sleep(0)
                 start, size = index + 1, 0
         self._raw.executemany(sql, rows[start:])
+
+
+def _connect_reader(path: Path) -> sqlite3.Connection:
+    """SQLite opens the log at the first query, and later there may be no descriptor for it."""
+    db = files.connect_read_only(path)
+    db.executescript(f"{_NO_TEMPORARY_FILES} SELECT count(*) FROM sqlite_master")
+    return db
 
 
 def _suspicion(path: Path) -> Path:

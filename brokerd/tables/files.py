@@ -3,11 +3,14 @@
 import asyncio
 import os
 import sqlite3
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import NamedTuple
 
+from brokerd.sqlite import faults, pages, syncs
+from brokerd.sqlite.lock_wait import LockWait
 from brokerd.sync_time import SyncTime
 from brokerd.tables import collations
 
@@ -49,32 +52,72 @@ class TableFile:
         self.path, self.database_id = path, int(path.stem)
         self.alias = f"d{self.database_id}"
         self.turn, self.sync_time = asyncio.Lock(), SyncTime()
+        self.lock_wait = LockWait(path)
+        self.is_closed = False
         self._log = f"{path}-wal"
-        # Held open, so that the log is not folded and removed whenever the last session leaves.
-        self._keeper = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._in_use = threading.Lock()  # so that the keeper is not closed during a slice
         try:
-            if self._keeper.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
-                raise sqlite3.DatabaseError("it is not in this brokerd's format")
-            self._keeper.execute("PRAGMA journal_mode = WAL")
-            # A crash may have left a commit that the kernel has and the disk has not.
-            self._keeper.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            self.last_commit = last_commit(self._keeper)
-            (self.identity,) = self._keeper.execute("SELECT identity FROM commits").fetchone()
-            self.definitions = [row[1] for row in self._keeper.execute("SELECT * FROM objects")]
-            self.identities = dict(self._keeper.execute("SELECT * FROM identities"))
-        except sqlite3.Error as error:
-            self._keeper.close()
-            raise TablesError(f"{path} cannot be opened: {error}. Restore a backup.") from None
+            self._open()
+        except (sqlite3.Error, OSError) as error:
+            raise TablesError(faults.cannot_open(path, error)) from error
+
+    @property
+    def log_size(self) -> int:
+        try:
+            return os.stat(self._log).st_size
+        except OSError:
+            return 0
 
     @property
     def commits_quickly(self) -> bool:
-        try:
-            return self.sync_time.is_quick and os.stat(self._log).st_size <= SMALL_LOG
-        except OSError:
-            return False
+        return self.sync_time.is_quick and self.log_size <= SMALL_LOG
+
+    def free_pages(self) -> pages.FreePages:
+        """As of the last commit. Not while `shrink` has the turn."""
+        return pages.free_pages(self._keeper)
+
+    async def shrink(self, slack: int) -> bool:
+        """Return a slice of the free pages beyond `slack` bytes to the disk. False if done."""
+        async with self.turn:
+            return await asyncio.to_thread(self._shrink, slack)
 
     def close(self) -> None:
-        self._keeper.close()
+        with self._in_use:
+            self.is_closed = True
+            self._keeper.close()
+
+    def _open(self) -> None:
+        # Held open, so that the log is not folded and removed whenever the last session leaves.
+        db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+        try:
+            db.executescript(f"{syncs.DURABLE} PRAGMA secure_delete = OFF")
+            if db.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
+                raise sqlite3.DatabaseError("it is not in this brokerd's format")
+            db.execute("PRAGMA journal_mode = WAL")
+            # A crash may have left a commit that the kernel has and the disk has not.
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self.last_commit = last_commit(db)
+            (self.identity,) = db.execute("SELECT identity FROM commits").fetchone()
+            self.definitions = [row[1] for row in db.execute("SELECT * FROM objects")]
+            self.identities = dict(db.execute("SELECT * FROM identities"))
+            # SQLite skips its own sync of a new log's name when no descriptor is free.
+            syncs.sync_path(self.path.parent)
+            db.execute("PRAGMA busy_timeout = 0")
+        except BaseException:
+            db.close()
+            raise
+        self._keeper = db
+
+    def _shrink(self, slack: int) -> bool:
+        with self._in_use:
+            if self.is_closed:
+                return False
+            (outcome,) = self._keeper.execute(pages.checkpoint(empties_log=not slack))
+            free = self.free_pages()
+            if not (pages.is_complete(outcome) and free.can_shrink and free.size > slack):
+                return False
+            self._keeper.executescript(free.next_slice)
+            return True
 
 
 class Files:
@@ -91,9 +134,13 @@ class Files:
                 try:
                     made = await asyncio.to_thread(self._create, database_id)
                 except (OSError, sqlite3.Error) as error:
-                    raise TablesError(f"The file for tables cannot be made: {error}.") from None
+                    cause = faults.obstacle(error) or f"{error}."
+                    raise TablesError(f"The file for tables cannot be made. {cause}") from error
                 self.by_database[database_id] = made
             return self.by_database[database_id]
+
+    def open_files(self) -> list[TableFile]:
+        return [file for file in self.by_database.values() if not file.is_closed]
 
     def remove(self, file: TableFile) -> None:
         del self.by_database[file.database_id]
@@ -125,16 +172,15 @@ class Files:
     def _create(self, database_id: int) -> TableFile:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         draft, path = self._folder / "draft", self._folder / f"{database_id}.db"
-        os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-        with closing(sqlite3.connect(draft)) as db:
-            db.executescript(f"PRAGMA journal_mode = MEMORY; BEGIN; {_SCHEMA} COMMIT;")
-        draft.replace(path)
-        for folder in (self._folder, self._folder.parent):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        if not path.exists():  # an earlier attempt may have failed only to open it
+            os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+            with closing(sqlite3.connect(draft)) as db:
+                db.executescript(
+                    f"{syncs.DURABLE} PRAGMA journal_mode = MEMORY; {pages.SHRINKABLE} "
+                    f"BEGIN; {_SCHEMA} COMMIT;"
+                )
+            draft.replace(path)
+        syncs.sync_path(self._folder.parent)
         return TableFile(path)
 
 

@@ -1,0 +1,105 @@
+"""Watches the disk: refuses sends when it is low, and has the files return their free pages."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from brokerd.store import StoreFault, is_fatal
+from brokerd.tables.files import Files, TableFile
+
+if TYPE_CHECKING:
+    from brokerd.runtime.runtime import Runtime
+
+log = logging.getLogger("brokerd")
+
+_CHECK_EVERY_MS = 1000
+
+
+class Disk:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._engine, self._store = runtime, runtime.engine, runtime.store
+        self._space = runtime.store.space
+        self._checked_at = 0
+        self._shrinking: set[TableFile] = set()
+        self._stranded = 0  # bytes of free pages in files that cannot return them
+        self.written = 0  # bytes, since the last check
+        #: The table files, once T-SQL has opened them.
+        self.tables: Files | None = None
+
+    def attend(self, now: int) -> None:
+        if (
+            abs(now - self._checked_at) >= _CHECK_EVERY_MS
+            or self.written >= self._space.log_size // 4
+            or self._store.was_full
+        ):
+            self.check(now)
+
+    def check(self, now: int) -> None:
+        engine, space = self._engine, self._space
+        self._checked_at, self.written = now, 0
+        is_low, self._store.was_full = space.is_low(), False
+        # More room may be enough for what a link was refused.
+        if space.free > 2 * engine.disk_free or is_low != engine.disk_is_low:
+            engine.links.stir_all()
+            self._runtime.loop.call_soon(self._runtime.wake_writer)
+        engine.disk_free = space.free
+        if is_low != engine.disk_is_low:
+            engine.disk_is_low = is_low
+            log.warning(
+                "Free disk space is below disk_reserve, so sends are refused."
+                if is_low
+                else "There is disk space again, so sends are accepted."
+            )
+        self._shrink_files()
+
+    def problems(self) -> list[str]:
+        """Why commits wait at this moment."""
+        waits = [self._store.lock_wait, *(file.lock_wait for file in self._table_files())]
+        return [wait.problem for wait in waits if wait.problem]
+
+    def warnings(self) -> list[str]:
+        waits = [self._store.lock_wait, *(file.lock_wait for file in self._table_files())]
+        found = [warning for wait in waits if (warning := wait.warning)]
+        if self._space.is_below_reserve and self._stranded >= self._space.log_size:
+            found.append(
+                f"The disk is low, and files hold {self._stranded / 1e6:,.1f} MB that they cannot "
+                "return to it. Stop the daemon and run `brokerd compact`."
+            )
+        return found
+
+    def _table_files(self) -> list[TableFile]:
+        return [] if self.tables is None else self.tables.open_files()
+
+    def _shrink_files(self) -> None:
+        slack, in_store = self._space.slack, self._store.free_pages
+        self._stranded = 0 if in_store.can_shrink else in_store.size
+        if in_store.can_shrink and in_store.size > slack:
+            self._store.should_shrink = True
+            self._runtime.loop.call_soon(self._runtime.wake_writer)
+        for file in self._table_files():
+            if file in self._shrinking:
+                continue
+            try:
+                free = file.free_pages()
+            except StoreFault as error:
+                self._note(error)
+                continue
+            self._stranded += 0 if free.can_shrink else free.size
+            if (free.can_shrink and free.size > slack) or (not slack and file.log_size):
+                self._shrinking.add(file)
+                self._runtime.spawn(self._shrink(file))
+
+    async def _shrink(self, file: TableFile) -> None:
+        try:
+            while await file.shrink(self._space.slack):
+                pass
+        except StoreFault as error:
+            self._note(error)
+        finally:
+            self._shrinking.discard(file)
+
+    def _note(self, error: StoreFault) -> None:
+        """After any but a fatal fault, the next check tries again."""
+        if is_fatal(error):
+            self._runtime.fail(error)

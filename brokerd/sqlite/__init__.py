@@ -1,0 +1,1 @@
+"""What the store and the table files both need of SQLite and of the disk beneath it."""
