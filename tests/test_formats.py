@@ -84,7 +84,9 @@ def test_every_recorded_entry_is_written_again_as_it_was(path):
     for kind, fields in stored_entries(path):
         _, same_kind, written = codec.entry_row(codec.read_entry(kind, fields))
         assert same_kind == kind
-        assert codec.unseal(written).items() >= codec.unseal(fields).items()
+        now = codec.unseal(written)
+        for name, then in codec.unseal(fields).items():  # a later version may lengthen a key
+            assert (now[name][: len(then)] if name == "key" else now[name]) == then
 
 
 @each("entries-*.xz")

@@ -164,7 +164,7 @@ class _Doctor:
             yield from self._link(getattr(way, "peer", way), name)
 
     def _lane(self, lane: Lane) -> Iterator[Finding]:
-        home_id, name, broker = lane.key
+        home_id, name, broker, *_ = lane.key
         home = self._engine.catalog.by_id.get(home_id) if home_id else None
         sender = self._engine.cache.first_in_lane(lane)
         if home is not None and sender is not None and not (sender.peer_id or sender.far_handle):

@@ -6,7 +6,8 @@ from contextlib import closing
 from typing import Any
 
 from brokerd.engine.state.catalog import Entry
-from brokerd.engine.state.entities import INBOX, Group, Run, rank
+from brokerd.engine.state.entities import INBOX, DeadLetter, Group, Run, rank
+from brokerd.engine.state.ledger import DEAD_LETTERS
 from brokerd.engine.state.rows import Member
 from brokerd.store import codec
 
@@ -149,6 +150,17 @@ class Reader:
             "FROM endpoints WHERE failures IS NOT NULL LIMIT ?) WHERE rank > 0 GROUP BY service_id"
         )
         return dict(self.db.execute(query, (_STRETCH,)))
+
+    def dead_letters(self, after: int) -> list[DeadLetter]:
+        query = "SELECT value FROM dead_letters WHERE key > ? ORDER BY key"
+        page, size = [], 0
+        with closing(self.db.execute(query, (after,))) as rows:
+            for (value,) in rows:
+                page.append(codec.read_record(DEAD_LETTERS, value))
+                size += len(value)
+                if size >= _RUN_PAGE_SIZE:
+                    break
+        return page
 
     def record(self, ledger: str, key: Any) -> tuple[int, Any] | None:
         query = f"SELECT expires_at, value FROM {ledger} WHERE key = ?"

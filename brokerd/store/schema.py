@@ -70,4 +70,6 @@ MIGRATIONS: list[str] = [
         key BLOB PRIMARY KEY, expires_at INTEGER NOT NULL, value BLOB NOT NULL
     );
     """,
+    # No table changes in version 2. Its entries have fields that version 1 cannot read.
+    "",
 ]

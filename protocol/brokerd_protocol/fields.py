@@ -81,6 +81,14 @@ Name = Annotated[
     str, _exactly(str, f"a string of 1 to {MAX_NAME} characters", "0 < len({0}) <= MAX_NAME")
 ]
 Names = Annotated[list[str], _list_of(str, f"up to {MAX_MAP} strings", "len({0}) <= MAX_MAP")]
+Server = Annotated[
+    list[str],
+    _list_of(
+        str,
+        f"up to 8 strings of up to {MAX_NAME} characters",
+        "len({0}) <= 8 and max(map(len, {0}), default=0) <= MAX_NAME",
+    ),
+]
 Binaries = Annotated[list[bytes], _list_of(bytes, "bytes")]
 Flag = Annotated[bool, _exactly(bool, "true or false")]
 Binary = Annotated[bytes, _exactly(bytes, "bytes")]

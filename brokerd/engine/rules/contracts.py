@@ -66,7 +66,9 @@ def drop_contract(engine: Engine, tx: Transaction, op: ops.DropContract) -> None
     refuse_if_used(contract, [s for s in database.services.values() if op.name in s.contracts])
     refuse_if_used(contract, [p for p in database.priorities.values() if p.contract == op.name])
     engine.catalog.remove(contract)
-    sweep = sweeps.start(engine, tx, sweeps.DROP_CONTRACT, contract, database.services.values())
+    sweep = sweeps.start(
+        engine, tx, sweeps.DROP_CONTRACT, contract, engine.catalog.services_of(database)
+    )
     sweep.contract = contract.name
 
 

@@ -1,7 +1,7 @@
 """Databases: namespaces of objects, each with its own broker."""
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import routes, services, sweeps
+from brokerd.engine.rules import grants, routes, services, sweeps
 from brokerd.engine.rules.definitions import alterable, define, exists, retry_held, update
 from brokerd.engine.state.catalog import (
     LOCAL,
@@ -56,7 +56,7 @@ def alter_database(engine: Engine, tx: Transaction, op: ops.AlterDatabase) -> No
         update(engine, database, {"honor_priority": op.honor_priority})
     if op.new_broker or op.error_conversations:
         action = sweeps.NEW_BROKER if op.new_broker else sweeps.FAIL
-        sweep = sweeps.start(engine, tx, action, database, database.services.values())
+        sweep = sweeps.start(engine, tx, action, database, engine.catalog.services_of(database))
         if op.new_broker:
             update(engine, database, {"broker_id": engine.new_uuid()})
         # Delivery resumes once the old dialogs are dealt with, or theirs would slip through.
@@ -80,6 +80,7 @@ def drop_database(engine: Engine, tx: Transaction, op: ops.DropDatabase) -> None
                 engine.waits.wake_readers(entry)
     engine.catalog.unname(database)
     update(engine, database, {"dropped": True})
+    grants.forget_database(engine, database)
     sweeps.start(engine, tx, sweeps.DROP_DATABASE, database, system_queue.services)
     routes.changed(engine, database)
 

@@ -1,7 +1,7 @@
 """The one path from a sender to a queue. What cannot go at once waits in the sender's outbox."""
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import arrival, dead_letters, endpoints, flights, routing
+from brokerd.engine.rules import arrival, dead_letters, endpoints, flights, order, routing
 from brokerd.engine.state.catalog import Lane, Service
 from brokerd.engine.state.dialog_states import DO, END, OPEN
 from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Run
@@ -19,8 +19,8 @@ from brokerd_protocol.system import ErrorInfo
 _PUSH = 2
 
 
-def transmit(engine: Engine, sender: Endpoint, run: Run) -> None:
-    """Number a committed run and send it on its way."""
+def transmit(engine: Engine, sender: Endpoint, run: Run, turn: int = 0) -> None:
+    """Number a committed run and send it on its way. `turn` is the first id reserved for it."""
     run.sequence, run.time = sender.send_sequence, engine.now
     sender.send_sequence += len(run.bodies)
     sender.active_at = engine.now
@@ -30,26 +30,27 @@ def transmit(engine: Engine, sender: Endpoint, run: Run) -> None:
         sender.outbox.count
         or run.not_before
         or (lanes and routing.lane_key(engine, sender) in lanes)
+        or ((lanes or turn) and order.is_held(engine, sender, turn))
     ):
         try:
             done = _deliver(engine, sender, run, 0)
         except Held:
             done = 0  # the lane tries again, and keeps the reason
     if done < len(run.bodies):
-        engine.boxes.append(sender, OUTBOX, run.part(done) if done else run)
+        engine.boxes.append(sender, OUTBOX, run.part(done) if done else run, turn and turn + done)
     endpoints.tidy(engine, sender)
-    if sender.lane is not None and not sender.lane.reason:
-        drain(engine, sender.lane, _PUSH)
+    _push(engine, sender)
 
 
-def end(engine: Engine, endpoint: Endpoint, error: ErrorInfo | None, reason: str) -> None:
+def end(
+    engine: Engine, endpoint: Endpoint, error: ErrorInfo | None, reason: str, turn: int = 0
+) -> None:
     """End this side. `reason` is for the dead letters that its unread messages become."""
     endpoints.advance(engine, endpoint, END)
     endpoint.reason, endpoint.error_code = reason, int(error.code) if error else 0
     if endpoint.state == DO:
-        transmit(
-            engine, endpoint, endpoints.system_run(system.ERROR if error else system.END, error)
-        )
+        last_word = endpoints.system_run(system.ERROR if error else system.END, error)
+        transmit(engine, endpoint, last_word, turn)
     else:
         endpoints.tidy(engine, endpoint)
 
@@ -60,6 +61,10 @@ def drain(engine: Engine, lane: Lane, runs: int) -> None:
         sender = engine.cache.first_in_lane(lane) if lane.messages else None
         if sender is None:
             return
+        if lane.key.target_group is not None:
+            if not _leave_order_lane(engine, lane, sender):
+                return
+            continue
         run = engine.boxes.next_run(sender.outbox)
         assert run is not None
         head = sender.outbox.head
@@ -94,9 +99,25 @@ def would_wait(engine: Engine, sender: Endpoint) -> bool:
     return (
         not isinstance(service, Service)
         or routing.lane_key(engine, sender) in engine.transmission.lanes
+        or order.is_held(engine, sender, 0)
         or bool(arrival.obstacle(service))
         or 0 < service.queue.max_messages <= service.queue.depth
     )
+
+
+def _leave_order_lane(engine: Engine, lane: Lane, sender: Endpoint) -> bool:
+    """Pass the lane's first sender on to its destination's lane, if its turn has come."""
+    if order.must_wait(engine, lane.key, sender.lane_place):
+        engine.transmission.block(lane, order.BEHIND_PREPARED)
+        return False
+    routing.change_lane(engine, sender, routing.lane_key(engine, sender), sender.lane_place)
+    _push(engine, sender)
+    return True
+
+
+def _push(engine: Engine, sender: Endpoint) -> None:
+    if sender.lane is not None and not sender.lane.reason:
+        drain(engine, sender.lane, _PUSH)
 
 
 def _hold(engine: Engine, lane: Lane, sender: Endpoint, held: Held) -> bool:

@@ -46,6 +46,18 @@ EXPIRED = ErrorInfo(DialogFault.LIFETIME_OVER, "The dialog's lifetime ran out.")
 
 _CLEARING_SLICE = 256 * 1024  # bytes of one box per step
 
+#: These end one dialog, and do not say that its target wants no more event notifications.
+_PASSING_FAULTS = frozenset(
+    {
+        DialogFault.FAR_SIDE_GONE,
+        DialogFault.CONVERSATIONS_FAILED,
+        DialogFault.FAR_CONVERSATIONS_FAILED,
+        DialogFault.POISON_MESSAGE,
+        DialogFault.ABANDONED,
+        DialogFault.LINK_REMOVED,
+    }
+)
+
 
 def match_priority(service: Service, far_service: str, contract: str) -> int:
     rules = service.database.priorities
@@ -367,7 +379,7 @@ def _remove(engine: Engine, endpoint: Endpoint) -> None:
 
 
 def _drop_broken_notification(engine: Engine, endpoint: Endpoint) -> None:
-    if endpoint.state == ER:
+    if endpoint.state == ER and endpoint.error_code not in _PASSING_FAULTS:
         for notification in list(endpoint.service.database.notifications.values()):
             if notification.dialog == endpoint.handle:
                 engine.notices.append(

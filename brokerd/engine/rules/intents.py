@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import dead_letters, delivery, endpoints, failures, groups
+from brokerd.engine.rules import dead_letters, delivery, endpoints, failures, groups, sweeps
 from brokerd.engine.rules.arguments import RUN_SIZE
 from brokerd.engine.state import dialog_states as states
 from brokerd.engine.state.catalog import Database
@@ -74,7 +74,7 @@ def key_of(database: Database, key: str) -> str:
 
 def _open(engine: Engine, tx: Transaction, intent: Open) -> None:
     endpoint = intent.endpoint
-    if endpoint.service.dropped:
+    if endpoint.service.dropped and not sweeps.admit_late(engine, tx, endpoint):
         endpoint.reason = f"The {endpoint.service} was dropped."
         engine.cache.endpoints.pop(endpoint.handle, None)
     else:
@@ -99,7 +99,7 @@ def _send(engine: Engine, tx: Transaction, intent: Send) -> None:
         engine.boxes.append(sender, RETAINED, copy)
     if intent.delay_ms:
         run.not_before = engine.now + intent.delay_ms
-    delivery.transmit(engine, sender, run)
+    delivery.transmit(engine, sender, run, intent.turn)
 
 
 def _take(engine: Engine, tx: Transaction, take: Take) -> None:
@@ -143,7 +143,8 @@ def _end(engine: Engine, tx: Transaction, intent: End) -> None:
         endpoints.erase(engine, endpoint, why, tell_far_side=False, removal=DESTROYED)
     elif states.allows(endpoint.state, states.END):
         unread = f"The {endpoint.service} ended the dialog before receiving the message."
-        delivery.end(engine, endpoint, error, _rejected(endpoint, error) if error else unread)
+        reason = _rejected(endpoint, error) if error else unread
+        delivery.end(engine, endpoint, error, reason, intent.turn)
 
 
 def _rejected(endpoint: Endpoint, error: ErrorInfo) -> str:

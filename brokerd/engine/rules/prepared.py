@@ -3,7 +3,7 @@
 from typing import Any
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import clients, endpoints, groups, peers, transactions
+from brokerd.engine.rules import clients, delivery, endpoints, groups, order, peers, transactions
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.intents import join_sends
 from brokerd.engine.state import transaction as intents
@@ -24,27 +24,42 @@ _DESCRIBED = (
     "broker_instance expires_at"
 ).split()
 _COMMIT = ops.Commit()
+#: A prepared transaction is one row of the store, and SQLite takes no row over 10**9 bytes.
+_MAX_CONTENT = 900 * 1024 * 1024
+_RELEASED_AT_ONCE = 64  # of the runs that waited for a transaction; chores deliver the rest
 
 
 def prepare_operation(engine: Engine, tx: Transaction, op: ops.Prepare) -> None:
-    prepare(engine, tx, op.marker, op.table)
+    prepare(engine, tx, op.marker, op.table, op.place, tuple(op.server or ()))
     if op.number is not None and tx.client is not None:
         clients.note_commit(engine, tx.client, op.slot, op.number)
 
 
-def prepare(engine: Engine, tx: Transaction, marker: bytes, table: bytes) -> None:
+def prepare(
+    engine: Engine,
+    tx: Transaction,
+    marker: bytes,
+    table: bytes,
+    place: str | None = None,
+    server: tuple[str, ...] = (),
+) -> None:
     """Hand the intents and locks to a transaction that no one owns. `tx` starts afresh."""
     if marker in engine.prepared:
         raise errors.InvalidArgument("A transaction with that 'marker' is prepared already.")
     if not tx.intents:
         transactions.commit(engine, tx, _COMMIT)
         return
-    services = {endpoint.service_id for endpoint in tx.overlay.touched}
-    services.update(group.service_id for group in tx.overlay.values)
-    services.add(tx.database.services[system.NOTIFICATION_SERVICE].id)
-    if not services <= engine.catalog.by_id.keys():
-        raise errors.UnknownService("A service that the transaction used was dropped.")
     join_sends(tx)
+    if tx.overlay.sent_size > _MAX_CONTENT or len(content := _freeze(tx)) > _MAX_CONTENT:
+        raise errors.TransactionTooLarge(
+            f"A transaction that shares its commit with tables can hold at most {_MAX_CONTENT} "
+            "bytes, whatever max_transaction is. Commit it in parts."
+        )
+    services = {endpoint.service for endpoint in tx.overlay.touched}
+    services.update(group.service for group in tx.overlay.values)
+    services.add(tx.database.services[system.NOTIFICATION_SERVICE])
+    for service in services:
+        engine.catalog.revive(service)
     held = Transaction(tx.database, user=tx.user)
     held.intents, held.overlay, held.locks = tx.intents, tx.overlay, tx.locks
     held.pending, held.locked_at = tx.pending, tx.locked_at
@@ -55,13 +70,16 @@ def prepare(engine: Engine, tx: Transaction, marker: bytes, table: bytes) -> Non
         table=table,
         database_id=tx.database.id,
         prepared_at=engine.now,
-        service_ids=tuple(sorted(services)),
-        content=_freeze(held),
+        service_ids=tuple(sorted(service.id for service in services)),
+        content=content,
+        place=place,
+        server=server,
     )
     entry.tx, entry.client = held, tx.client
     engine.catalog.add(entry)
     engine.changes.open.payload_size += len(entry.content)
     engine.prepared[marker] = entry
+    order.take_turns(engine, entry)
     tx.reset()
 
 
@@ -88,10 +106,13 @@ def settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) ->
     if not is_own:  # its marker will be deleted, and its own client may still have to ask
         kept_until = engine.now + milliseconds(engine.limits.client_memory_time)
         engine.settled.put(marker, commit, kept_until)
+    waiting = order.give_up_turns(engine, entry)
     if commit:
         transactions.commit(engine, entry.tx, _COMMIT)
     else:
         transactions.abort(engine, entry.tx, "The shared SQL transaction did not commit.")
+    for lane in waiting:
+        delivery.drain(engine, lane, _RELEASED_AT_ONCE // len(waiting))
     for service in map(engine.catalog.by_id.get, entry.service_ids):
         if service is not None and service.dropped:
             endpoints.reap(engine, service)
@@ -103,11 +124,16 @@ def in_doubt(engine: Engine, tx: Transaction, op: ops.InDoubt) -> dict[str, Any]
     for entry in entries:
         if entry.marker == op.abandon:  # its client has given up on it
             entry.client = None
-    return {
+    # A client that sends no place cannot tell a copy of the table from the one that has the marker.
+    orphans = [e for e in entries if is_orphan(engine, e) and (op.place or not e.place)]
+    answer = {
         "daemon": peers.identity(engine).keys[0].instance,
-        "prepared": [entry.marker for entry in entries],
-        "orphans": [entry.marker for entry in entries if is_orphan(engine, entry)],
+        "prepared": list(engine.prepared),  # of every table, as a copy's markers keep their ids
+        "orphans": [entry.marker for entry in orphans],
     }
+    if op.place:
+        return answer | {"origins": [(e.marker, e.place, e.server) for e in orphans if e.place]}
+    return answer
 
 
 def is_orphan(engine: Engine, entry: Prepared) -> bool:
@@ -125,6 +151,7 @@ def restore(engine: Engine) -> None:
         found = [_thaw_endpoint(engine, one, i in opened) for i, one in enumerate(described)]
         for kind, *fields in frozen:
             held.intend(_thaw(engine, found, kind, fields))
+        order.take_turns(engine, entry)
         for key in locks:
             engine.locks.acquire(held, key)
             if isinstance(key, bytes) and (group := engine.cache.group(key)) is not None:

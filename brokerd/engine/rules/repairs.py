@@ -52,7 +52,7 @@ def purge(engine: Engine, tx: Transaction, op: ops.Purge) -> None:
         raise errors.InvalidArgument(
             "Say what to purge: pass 'queue', 'service', 'state' or 'older_than'."
         )
-    chosen = [service for service in tx.database.services.values() if not service.built_in]
+    chosen = [s for s in engine.catalog.services_of(tx.database) if not s.built_in]
     if op.queue is not None:
         queue = tx.database.queues.need(op.queue)
         chosen = [service for service in chosen if service.queue is queue]

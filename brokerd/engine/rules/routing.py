@@ -5,7 +5,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import flights
+from brokerd.engine.rules import flights, order
 from brokerd.engine.state.catalog import (
     LINK,
     LOCAL,
@@ -119,7 +119,7 @@ def explain(engine: Engine, lane: Lane) -> str:
     """The `transmission_status` of a lane's messages."""
     if lane.reason not in (NO_SERVICE, NO_ROUTE):
         return lane.reason or IN_LINE
-    home_id, name, broker = lane.key
+    home_id, name, broker, *_ = lane.key
     home = engine.catalog.by_id.get(home_id) if home_id else None
     routes = [] if home is None else list(home.routes.values())
     for route in routes:
@@ -151,7 +151,13 @@ def lane_key(engine: Engine, sender: Endpoint) -> LaneKey:
         usual = engine.catalog.find_service(home, sender.far_service)
         if usual is None or usual.database.broker_id != sender.far_broker:
             broker = sender.far_broker
-    return home.id, sender.far_service, broker
+    return LaneKey(home.id, sender.far_service, broker)
+
+
+def lane_at(engine: Engine, sender: Endpoint, place: int) -> LaneKey:
+    """The lane for the sender's message that has this place in line."""
+    key = order.lane_key(sender)
+    return key if key and order.must_wait(engine, key, place) else lane_key(engine, sender)
 
 
 def line_up(engine: Engine, sender: Endpoint) -> None:
@@ -166,9 +172,9 @@ def line_up(engine: Engine, sender: Endpoint) -> None:
     elif sender.lane is None:
         # A delayed message takes its place when it falls due, not when it was sent.
         place = engine.new_number() if head.not_before else sender.outbox.head
-        change_lane(engine, sender, lane_key(engine, sender), place)
-    elif sender.outbox.head > sender.lane_place:
-        change_lane(engine, sender, lane_key(engine, sender), sender.outbox.head)
+        change_lane(engine, sender, lane_at(engine, sender, place), place)
+    elif (place := sender.outbox.head) > sender.lane_place:
+        change_lane(engine, sender, lane_at(engine, sender, place), place)
 
 
 def change_lane(engine: Engine, sender: Endpoint, key: LaneKey, place: int) -> None:

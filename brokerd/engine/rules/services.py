@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import activation, notifications, sweeps
+from brokerd.engine.rules import activation, grants, notifications, sweeps
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.definitions import (
     alterable,
@@ -84,6 +84,7 @@ def drop_queue(engine: Engine, tx: Transaction, op: ops.DropQueue) -> None:
         if notification.queue_id == queue.id:
             notifications.drop(engine, notification)
     engine.catalog.remove(queue)
+    grants.forget_queue(engine, queue)
     retry_held(engine)
     engine.waits.wake_readers(queue)
 
@@ -130,12 +131,11 @@ def drop_service(engine: Engine, tx: Transaction, op: ops.DropService) -> None:
     refuse_if_used(service, [p for p in database.priorities.values() if p.local_service == op.name])
     for topic in database.topics.values():
         _unsubscribe(engine, topic, service.name)
-    for user in engine.users.values():  # a later service of that name may be someone else's
-        if (granted := ("send", database.id, service.name)) in user.grants:
-            user.set_grants(tuple(grant for grant in user.grants if grant != granted))
-            engine.catalog.changed(user)
     retire(engine, service)
-    sweeps.start(engine, tx, sweeps.DROP_SERVICE, service, [service])
+    grants.forget_service(engine, database, service.name)
+    sweep = sweeps.start(engine, tx, sweeps.DROP_SERVICE, service, [service])
+    if any(endpoint.service is service for endpoint in tx.overlay.touched):
+        sweeps.defer(engine, tx, sweep)
     retry_held(engine)
 
 
@@ -152,7 +152,9 @@ def create_topic(engine: Engine, tx: Transaction, op: ops.CreateTopic) -> None:
 
 
 def drop_topic(engine: Engine, tx: Transaction, op: ops.DropTopic) -> None:
-    engine.catalog.remove(alterable(tx.database.topics, op.name))
+    topic = alterable(tx.database.topics, op.name)
+    engine.catalog.remove(topic)
+    grants.forget_sending(engine, tx.database, topic.name)
 
 
 def subscribe(engine: Engine, tx: Transaction, op: ops.Subscribe) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import endpoints, flights, groups, routing
-from brokerd.engine.state.catalog import Named, Service, Sweep
-from brokerd.engine.state.dialog_states import CD
-from brokerd.engine.state.entities import ALONE, DESTROYED, NOTICE, Endpoint
+from brokerd.engine.rules import dead_letters, endpoints, flights, groups, routing
+from brokerd.engine.state.catalog import Database, Named, Service, Sweep
+from brokerd.engine.state.dialog_states import CD, DO
+from brokerd.engine.state.entities import ALONE, DESTROYED, NOTICE, POST, Endpoint
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import operations as ops
 from brokerd_protocol.errors import DialogFault
@@ -36,9 +36,34 @@ def start(
     return sweep
 
 
+def defer(engine: Engine, tx: Transaction, sweep: Sweep) -> None:
+    """Keep the sweep from starting until `tx` ends, so that what `tx` has sent comes first."""
+    engine.locks.acquire(tx, _lock_of(sweep))
+
+
+def admit_late(engine: Engine, tx: Transaction, endpoint: Endpoint) -> bool:
+    """Whether an endpoint may still open at commit, although its service has been dropped.
+
+    A post may, as it needs no sender. So may a dialog of the transaction that dropped the service,
+    which the drop then sweeps away with the others.
+    """
+    if endpoint.service.database.dropped:
+        return False
+    if endpoint.kind == POST:
+        engine.catalog.revive(endpoint.service)
+        return True
+    for sweep in engine.catalog.sweeps:
+        if endpoint.service_id in sweep.service_ids and _deferred_by(engine, sweep) is tx:
+            sweep.up_to = engine.instance.next_number + 1
+            sweep.starts_after = engine.changes.open.number
+            engine.catalog.changed(sweep)
+            return True
+    return False
+
+
 def await_sweep(engine: Engine, tx: Transaction, op: ops.AwaitSweep) -> dict[str, int] | None:
     """Wait for the transaction's sweep; if it has none, as after a lost connection, for all."""
-    running = engine.catalog.sweeps
+    running = [sweep for sweep in engine.catalog.sweeps if _deferred_by(engine, sweep) is None]
     if tx.sweep in running or (tx.sweep is None and running):
         if op.timeout == 0:
             return None
@@ -48,8 +73,10 @@ def await_sweep(engine: Engine, tx: Transaction, op: ops.AwaitSweep) -> dict[str
 
 
 def runnable(engine: Engine) -> Sweep | None:
-    sweeps = engine.catalog.sweeps
-    return sweeps[0] if sweeps and sweeps[0].starts_after <= engine.changes.folded else None
+    for sweep in engine.catalog.sweeps:
+        if _deferred_by(engine, sweep) is None:
+            return sweep if sweep.starts_after <= engine.changes.folded else None
+    return None
 
 
 def advance(engine: Engine, sweep: Sweep) -> None:
@@ -71,6 +98,8 @@ def advance(engine: Engine, sweep: Sweep) -> None:
     if any(_forget_state(engine, service) for service in dropped):
         sweep.starts_after = engine.changes.open.number
         return
+    if sweep.action == DROP_DATABASE and _forget_dead_letters(engine, sweep, dropped[0].database):
+        return
     catalog.remove(sweep)
     for service in dropped:
         endpoints.reap(engine, service)
@@ -79,6 +108,25 @@ def advance(engine: Engine, sweep: Sweep) -> None:
         catalog.changed(database)
         engine.stir_all()
     engine.waits.wake_all(Sweep)
+
+
+def _lock_of(sweep: Sweep) -> str:
+    return f"sweep {sweep.id}"
+
+
+def _deferred_by(engine: Engine, sweep: Sweep) -> Transaction | None:
+    return engine.locks.holders.get(_lock_of(sweep))
+
+
+def _forget_dead_letters(engine: Engine, sweep: Sweep, database: Database) -> bool:
+    """Delete a slice of the database's dead letters. Returns whether there may be more."""
+    page = engine.rows.dead_letters(sweep.letters_position) if database.dead_letters else []
+    for letter in page:
+        # A letter that has expired since the last fold still has its row.
+        if letter.database_id == database.id and engine.dead_letters.get(letter.id) is not None:
+            dead_letters.remove(engine, letter)
+        sweep.letters_position = letter.id
+    return bool(page)
 
 
 def _forget_state(engine: Engine, service: Service) -> bool:
@@ -103,6 +151,8 @@ def _matches(sweep: Sweep, endpoint: Endpoint) -> bool:
 
 
 def _drop(engine: Engine, sweep: Sweep, endpoint: Endpoint) -> None:
+    if sweep.action == DROP_SERVICE and endpoint.kind == POST and endpoint.state == DO:
+        return  # a post that is still on its way needs nothing more from its sender
     why = ErrorInfo(DialogFault.SERVICE_DROPPED, f"The {sweep.subject} was dropped.")
     removal = DESTROYED if sweep.action == DROP_DATABASE else ALONE
     endpoints.erase(engine, endpoint, why, tell_far_side=True, removal=removal)

@@ -23,15 +23,16 @@ class Boxes:
         """The run that holds the message `from_id`, or else the first one after it."""
         return box.seek(from_id, self._refill)
 
-    def append(self, endpoint: Endpoint, kind: int, run: Run) -> None:
-        """Give the run's messages their ids, and put them at the end of a box."""
+    def append(self, endpoint: Endpoint, kind: int, run: Run, first: int = 0) -> None:
+        """Put the run at the end of a box, with new ids or with reserved ones from `first` on."""
         box: Box = getattr(endpoint, BOXES[kind])
         if box is NO_BOX:
             box = Box(endpoint.number, kind)
             setattr(endpoint, BOXES[kind], box)
         count = len(run.bodies)
-        first = self._instance.next_number
-        self._instance.next_number = first + count
+        if not first:
+            first = self._instance.next_number
+            self._instance.next_number = first + count
         run.first, run.last = first, first + count - 1
         if not box.count:
             box.head = first

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.entities import DEFAULT_PRIORITY, Endpoint, Group
@@ -77,14 +77,26 @@ class Names(dict[str, N]):
     def __init__(self, kind: type[N]) -> None:
         self.kind = kind
 
-    def need(self, name: str) -> N:
+    def find(self, name: str, any_case: bool = False) -> N | None:
+        """The entry of that name; or, if its kind allows, the only one in another letter case."""
         found = self.get(name)
+        if found is not None or not (any_case or self.kind.folds_case):
+            return found
+        folded = name.casefold()
+        # The copy lets a query's thread look while the engine changes the names.
+        alike = [entry for key, entry in list(self.items()) if key.casefold() == folded]
+        if len(alike) > 1:
+            spellings = " and ".join(repr(entry.name) for entry in alike)
+            raise self.kind.unknown(
+                f"There is no {self.kind.noun} {quote(name)}, and it could mean {spellings}. "
+                "Give the name in its exact letter case."
+            )
+        return alike[0] if alike else None
+
+    def need(self, name: str) -> N:
+        found = self.get(name) or self.find(name)
         if found is not None:
             return found
-        if self.kind.folds_case:
-            alike = [entry for key, entry in self.items() if key.casefold() == name.casefold()]
-            if len(alike) == 1:
-                return alike[0]
         cure = did_you_mean(name, self) or " Create it first."
         raise self.kind.unknown(f"There is no {self.kind.noun} {quote(name)}.{cure}")
 
@@ -227,8 +239,15 @@ class Database(Named):
             self.routes_by_service.setdefault(route.service, []).append(route)
 
 
-#: The sender's database, the service that it sends to, and that service's broker if it matters.
-LaneKey = tuple[int, str, bytes | None]
+class LaneKey(NamedTuple):
+    """The destination that a lane's messages wait for."""
+
+    database_id: int  # the sender's
+    service: str
+    broker: bytes | None  # the service's, if it matters
+    #: Both are set in a lane that waits for an earlier prepared transaction, and in no other.
+    from_service: str | None = None
+    target_group: str | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -239,6 +258,9 @@ class Lane(Entry):
     messages: int = 0
     reason: str = field(init=False, default="")  # why it stands still; empty while it moves
     waiting: Window[Endpoint] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.key = LaneKey(*self.key)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -256,6 +278,7 @@ class Sweep(Entry):
     peer_id: int | None = None
     enables: int | None = None  # a database to enable at the end
     position: int = 0
+    letters_position: int = 0  # the id up to which a dropped database's dead letters are gone
     dialogs: int = 0
     messages: int = 0
 
@@ -287,6 +310,16 @@ class Catalog:
 
     def services(self) -> list[Service]:
         return [entry for entry in self.by_id.values() if isinstance(entry, Service)]
+
+    def services_of(self, database: Database) -> list[Service]:
+        """With the dropped services, whose posts may still be on their way."""
+        return [service for service in self.services() if service.database is database]
+
+    def revive(self, service: Service) -> None:
+        """Store a dropped service again, because a transaction that outlasted it refers to it."""
+        for entry in (service.database, service.queue, service):
+            if entry.id not in self.by_id:
+                self.add(entry)
 
     def find_service(
         self, home: Database, name: str, broker: bytes | None = None

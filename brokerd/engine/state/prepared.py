@@ -14,6 +14,11 @@ class Prepared(Entry):
     prepared_at: int
     service_ids: tuple[int, ...]  # if dropped, these are kept until it is settled
     content: bytes = field(repr=False)  # its intents and locks
+    #: Where the marker table is, and its server's facts. Only clients compare them.
+    place: str | None = None
+    server: tuple[str, ...] = ()
+    #: The first of the message ids that were set aside for its sends to target groups, or 0.
+    turn: int = 0
 
     def __post_init__(self) -> None:
         self.tx: Transaction

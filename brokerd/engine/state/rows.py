@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, Protocol
 
-from brokerd.engine.state.entities import Endpoint, Group, Run
+from brokerd.engine.state.entities import DeadLetter, Endpoint, Group, Run
 
 #: An endpoint always comes with its group.
 Member = tuple[Endpoint, Group]
@@ -45,6 +45,9 @@ class Rows(Protocol):
 
     def owner_of_message(self, message_id: int) -> bytes | None:
         """The handle of the endpoint whose inbox may hold the message."""
+
+    def dead_letters(self, after: int) -> list[DeadLetter]:
+        """The next page by id, bounded in bytes."""
 
     def record(self, ledger: str, key: Any) -> tuple[int, Any] | None: ...
 

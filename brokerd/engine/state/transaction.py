@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from brokerd.engine.state.catalog import Database, Queue, Sweep
@@ -60,6 +60,7 @@ class Send:
     endpoint: Endpoint
     run: Run
     delay_ms: int
+    turn: int = field(default=0, kw_only=True)  # the first id that a prepare reserved for it
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)
@@ -89,6 +90,7 @@ class End:
     endpoint: Endpoint
     error: ErrorInfo | None
     cleanup: bool
+    turn: int = field(default=0, kw_only=True)  # as a Send's
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)

@@ -8,7 +8,7 @@ from brokerd.engine.state.entities import Endpoint
 from brokerd.engine.state.window import COMPLETE
 
 #: Where an endpoint waits, out of the others' way, while a large body of its is validated.
-VALIDATION_LANE: LaneKey = (0, "", None)
+VALIDATION_LANE = LaneKey(0, "", None)
 
 VALIDATING = "A large message is being validated."
 OUT_OF_BUDGET = "This step has validated enough."
@@ -41,6 +41,9 @@ class Transmission:
         self._catalog = catalog
         self.lanes = catalog.lanes
         self.stirred: dict[Lane, None] = dict.fromkeys(self.lanes.values())
+        #: By the key of the lane that would wait for them: the turns of the undecided prepared
+        #: transactions that send to a target group, lowest first.
+        self.turns: dict[LaneKey, list[int]] = {}
         self.checks: dict[Hashable, Check] = {}  # by the sender's handle, or a link's own key
         self.unstarted_checks: list[Check] = []
 

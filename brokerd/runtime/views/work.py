@@ -88,6 +88,7 @@ VIEWS = {
         locks=lambda engine, entry: [
             describe_lock(engine, k) for k in entry.tx.locks[:_LOCKS_SHOWN]
         ],
+        place=lambda _, entry: entry.place,
     ),
     "dm_broker_queue_monitors": _view(
         lambda engine: engine.monitors.values(),

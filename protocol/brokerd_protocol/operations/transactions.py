@@ -5,6 +5,8 @@ from brokerd_protocol.fields import (
     Flag,
     Id,
     Map,
+    Name,
+    Server,
     Slot,
     Text,
 )
@@ -48,6 +50,8 @@ class Prepare(Operation):
     table: Id
     number: Count | None = None
     slot: Slot = 0
+    place: Name | None = None
+    server: Server | None = None
 
 
 @operation
@@ -62,6 +66,7 @@ class Settle(Query):
 class InDoubt(Query):
     table: Id
     abandon: Id | None = None
+    place: Name | None = None
 
 
 @operation

@@ -1,0 +1,51 @@
+"""Grants go with the object that they name, so that a later one of that name starts with none."""
+
+from collections.abc import Callable
+
+from brokerd.engine.core import Engine
+from brokerd.engine.state.catalog import Database, Queue
+from brokerd.engine.state.users import Grant
+
+
+def forget_database(engine: Engine, database: Database) -> None:
+    _take_from_users(engine, lambda grant: grant[1] == database.id)
+    _take_from_links(engine, database, None)
+
+
+def forget_queue(engine: Engine, queue: Queue) -> None:
+    _take_from_users(engine, lambda grant: grant[1:] == (queue.database_id, queue.id))
+
+
+def forget_service(engine: Engine, database: Database, name: str) -> None:
+    forget_sending(engine, database, name)
+    _take_from_links(engine, database, name)
+
+
+def forget_sending(engine: Engine, database: Database, name: str) -> None:
+    """One grant covers the service and the topic of a name, so it goes with the last of them."""
+    if name not in database.services and name not in database.topics:
+        _take_from_users(engine, lambda grant: grant == ("send", database.id, name))
+
+
+def _take_from_users(engine: Engine, is_void: Callable[[Grant], bool]) -> None:
+    for user in engine.users.values():
+        if any(map(is_void, user.grants)):
+            user.set_grants(tuple(grant for grant in user.grants if not is_void(grant)))
+            engine.catalog.changed(user)
+
+
+def _take_from_links(engine: Engine, database: Database, service: str | None) -> None:
+    """With no `service`, for all of the database's."""
+    for peer in engine.links.peers.values():
+        kept = tuple(
+            (database_id, name)
+            for database_id, name in peer.grants
+            if database_id != database.id or service not in (None, name)
+        )
+        if kept != peer.grants:
+            peer.grants = kept
+            engine.catalog.changed(peer)
+    for invitation in engine.links.invitations.values():
+        if invitation.home_id == database.id and service in invitation.allow:
+            invitation.allow = tuple(name for name in invitation.allow if name != service)
+            engine.catalog.changed(invitation)

@@ -1,0 +1,83 @@
+"""The order of a target group's messages when prepared transactions are settled out of order.
+
+A prepare reserves message ids for what it sends to target groups, and those ids are its turn. A
+message whose turn comes after an undecided one waits in an order lane, which belongs to its sender,
+target service and target group. Later messages wait behind it there.
+"""
+
+from collections.abc import Iterator
+
+from brokerd.engine.core import Engine
+from brokerd.engine.state.catalog import Lane, LaneKey
+from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.prepared import Prepared
+from brokerd.engine.state.transaction import End, Send
+
+BEHIND_PREPARED = (
+    "It follows a shared commit to the same target group that is not settled yet. If this lasts, "
+    "see `brokerd resolve`."
+)
+
+
+def lane_key(sender: Endpoint) -> LaneKey | None:
+    """The key of the sender's order lane, if it sends to a target group."""
+    if sender.target_group is None or not sender.is_initiator:
+        return None
+    service = sender.service
+    return LaneKey(service.database_id, sender.far_service, None, service.name, sender.target_group)
+
+
+def must_wait(engine: Engine, key: LaneKey, place: int) -> bool:
+    """Whether a message with this id follows an undecided turn, or a message that waits for one."""
+    turns = engine.transmission.turns.get(key)
+    if turns and turns[0] < place:
+        return True
+    lane = engine.transmission.lanes.get(key)
+    first = None if lane is None else engine.cache.first_in_lane(lane)
+    return first is not None and first.lane_place < place
+
+
+def is_held(engine: Engine, sender: Endpoint, turn: int) -> bool:
+    """Whether a message that commits now has to wait. One with no turn follows only held ones."""
+    key = lane_key(sender)
+    if key is None:
+        return False
+    return must_wait(engine, key, turn) if turn else key in engine.transmission.lanes
+
+
+def take_turns(engine: Engine, entry: Prepared) -> None:
+    """At a prepare, and again at each start, in the order prepared."""
+    ordered = list(_ordered(entry))
+    if ordered and not entry.turn:
+        entry.turn = engine.instance.next_number
+        engine.instance.next_number += sum(_count(intent) for _, intent in ordered)
+        engine.catalog.changed(entry)
+    turn = entry.turn
+    for _, intent in ordered:
+        intent.turn, turn = turn, turn + _count(intent)
+    for key in {key for key, _ in ordered}:
+        engine.transmission.turns.setdefault(key, []).append(entry.turn)
+
+
+def give_up_turns(engine: Engine, entry: Prepared) -> list[Lane]:
+    """The transaction is decided. Returns the order lanes that may have been waiting for it."""
+    transmission, lanes = engine.transmission, []
+    for key in dict.fromkeys(key for key, _ in _ordered(entry)):
+        turns = transmission.turns[key]
+        turns.remove(entry.turn)
+        if not turns:
+            del transmission.turns[key]
+        if (lane := transmission.lanes.get(key)) is not None:
+            transmission.stir(lane)
+            lanes.append(lane)
+    return lanes
+
+
+def _ordered(entry: Prepared) -> Iterator[tuple[LaneKey, Send | End]]:
+    for intent in entry.tx.intents:
+        if isinstance(intent, Send | End) and (key := lane_key(intent.endpoint)) is not None:
+            yield key, intent
+
+
+def _count(intent: Send | End) -> int:
+    return len(intent.run.bodies) if isinstance(intent, Send) else 1
