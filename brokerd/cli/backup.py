@@ -12,7 +12,7 @@ import click
 
 from brokerd.cli.common import broker
 from brokerd.cli.output import say
-from brokerd.cli.storage import data_option
+from brokerd.cli.storage import data_option, held, refusals
 from brokerd_client.blocking import _drive
 
 
@@ -55,12 +55,11 @@ def back_up(file: Path, force: bool) -> None:
 @click.option("--force", is_flag=True, help="Move what DIR holds aside, into DIR/replaced-TIME.")
 def restore(file: Path, data: Path, as_copy: bool, force: bool) -> None:
     """Make a data directory from a backup. Then start the daemon on it."""
-    from brokerd import daemon
     from brokerd.sqlite import syncs
     from brokerd.store import STORE_FILE, backup
 
     data = data.expanduser()
-    with _refusals(), daemon.hold(data), _workspace(data) as folder:
+    with held(data), _workspace(data) as folder:
         old = [path for path in data.iterdir() if path != folder and path.name not in _HARMLESS]
         if old and not force:
             raise click.ClickException(f"{data} is not empty. Choose another, or pass --force.")
@@ -87,23 +86,8 @@ _HARMLESS = ("daemon.lock", "lost+found")
 
 @contextmanager
 def _workspace(parent: Path) -> Iterator[Path]:
-    with _refusals(), tempfile.TemporaryDirectory(prefix=".brokerd-", dir=parent) as folder:
+    with refusals(), tempfile.TemporaryDirectory(prefix=".brokerd-", dir=parent) as folder:
         yield parent / Path(folder).name
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    from brokerd.daemon import DaemonError
-    from brokerd.store import StoreError
-
-    try:
-        yield
-    except (StoreError, DaemonError) as error:
-        raise click.ClickException(str(error)) from None
-    except OSError as error:
-        raise click.ClickException(
-            f"Cannot use {error.filename or 'the disk'}: {error.strerror}."
-        ) from None
 
 
 COMMANDS = [back_up, restore]

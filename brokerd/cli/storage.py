@@ -1,5 +1,7 @@
 """Commands that work on a data directory, not through a daemon."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -23,14 +25,12 @@ data_option = click.option(
 @json_option
 def check(data: Path, as_json: bool) -> None:
     """Verify a data directory without changing it. Its daemon may be running."""
-    from brokerd.store import STORE_FILE, StoreError
+    from brokerd.store import STORE_FILE
     from brokerd.store.check import find_faults
 
     path = data.expanduser() / STORE_FILE
-    try:
+    with refusals():
         faults = find_faults(path)
-    except StoreError as error:
-        raise click.ClickException(str(error)) from None
     if as_json:
         show_json({"ok": not faults, "faults": faults})
     else:
@@ -42,4 +42,50 @@ def check(data: Path, as_json: bool) -> None:
         click.get_current_context().exit(1)
 
 
-COMMANDS = [check]
+@click.command()
+@data_option
+@json_option
+def compact(data: Path, as_json: bool) -> None:
+    """Return a stopped daemon's free space to the disk, and let its files shrink from then on."""
+    from brokerd.store import STORE_FILE, files
+    from brokerd.store.compact import compact as compact_files
+
+    data, done = data.expanduser(), []
+    with refusals():
+        files.read_version(data / STORE_FILE)  # so that a wrong directory is not made
+    with held(data):
+        for one in compact_files(data):
+            done.append(one._asdict())
+            if not as_json:
+                say(f"{one.file}: {one.before / 1e6:,.1f} MB, now {one.after / 1e6:,.1f} MB.")
+    if as_json:
+        show_json(done)
+
+
+@contextmanager
+def held(data: Path) -> Iterator[None]:
+    """Keeps any daemon out of the directory."""
+    from brokerd import daemon
+
+    try:
+        with refusals(), daemon.hold(data):
+            yield
+    except daemon.DaemonError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    from brokerd.sqlite.faults import obstacle
+    from brokerd.store import StoreError
+
+    try:
+        yield
+    except StoreError as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        said = f"Cannot use {error.filename or 'the disk'}: {error.strerror}."
+        raise click.ClickException(f"{said} {obstacle(error) or ''}".rstrip()) from None
+
+
+COMMANDS = [check, compact]

@@ -7,6 +7,7 @@ from typing import Any
 
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.runtime import Runtime
+from brokerd.sqlite import faults
 from brokerd.store import StoreFault, backup
 from brokerd.tables.files import Files
 from brokerd_protocol import errors
@@ -39,25 +40,19 @@ class Backups:
     async def _begin(self, tx: Transaction, op: ops.Backup) -> dict[str, Any]:
         async with self._turn:
             self.discard()
-            need = sum(
-                size for name, size in backup.listing(self._directory).items() if ".db" in name
-            )
-            if self._runtime.engine.disk_is_low or need > self._runtime.engine.disk_free * 0.9:
-                raise errors.DiskFull(
-                    f"A backup first needs {need} bytes on the daemon's disk, and more than "
-                    "disk_reserve free. Free some, or stop the daemon and copy its directory."
-                )
             try:
+                self._check_room()
                 self._folder.mkdir(mode=0o700)
                 with ExitStack() as stack:
                     async with self._tables.between_commits():
                         await self._runtime.folded()
                         sources = stack.enter_context(backup.pinned(self._directory))
                     await asyncio.to_thread(backup.snapshot, self._directory, sources, self._folder)
+                self._sizes = backup.listing(self._folder)
             except (OSError, StoreFault) as error:
                 self.discard()
-                raise errors.DiskFull(f"The snapshot could not be written: {error}.") from None
-            self._id, self._sizes = self._runtime.engine.new_uuid(), backup.listing(self._folder)
+                raise _refusal("The snapshot could not be written", error) from None
+            self._id = self._runtime.engine.new_uuid()
             self._keep()
             return {"id": self._id, "files": self._sizes}
 
@@ -69,11 +64,28 @@ class Backups:
             self.discard()
             return b""
         self._keep()
-        with (self._folder / op.file).open("rb") as file:
-            file.seek(min(op.offset, self._sizes[op.file]))
-            return await asyncio.to_thread(file.read, _PIECE)
+        try:
+            with (self._folder / op.file).open("rb") as file:
+                file.seek(min(op.offset, self._sizes[op.file]))
+                return await asyncio.to_thread(file.read, _PIECE)
+        except OSError as error:
+            raise _refusal("The snapshot could not be read", error) from None
+
+    def _check_room(self) -> None:
+        space = self._runtime.store.space
+        need = sum(size for name, size in backup.listing(self._directory).items() if ".db" in name)
+        if space.is_below_reserve or need > space.free * 0.9:
+            raise errors.DiskFull(
+                f"A backup first needs {need} bytes on the daemon's disk, and more than "
+                "disk_reserve free. Free some, or stop the daemon and copy its directory."
+            )
 
     def _keep(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer = self._runtime.loop.call_later(_KEPT_UNREAD, self.discard)
+
+
+def _refusal(what: str, error: Exception) -> errors.BrokerError:
+    kind = errors.DiskFull if faults.is_full(error) else errors.InternalError
+    return kind(f"{what}: {error}. {faults.obstacle(error) or 'Run `brokerd check`.'}")

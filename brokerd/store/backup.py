@@ -42,6 +42,7 @@ def pinned(directory: Path) -> Iterator[dict[str, sqlite3.Connection]]:
 def snapshot(directory: Path, sources: dict[str, sqlite3.Connection], into: Path) -> None:
     for name, source in sources.items():
         with closing(sqlite3.connect(place(into, name))) as target:
+            target.execute("PRAGMA synchronous = OFF")  # a snapshot does not outlive the daemon
             source.backup(target)  # in one step, or each commit would restart it
     for name in SECRETS:
         if (directory / name).exists():

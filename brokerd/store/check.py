@@ -9,7 +9,9 @@ from pathlib import Path
 
 from brokerd.engine.state import catalog, ledger, peers
 from brokerd.engine.state.entities import BOXES, POST
-from brokerd.store import check_tables, codec, files, schema, wal
+from brokerd.sqlite import version
+from brokerd.sqlite.faults import obstacle
+from brokerd.store import check_tables, codec, files, wal
 from brokerd.store.files import StoreError
 from brokerd.store.reader import Reader
 
@@ -48,20 +50,25 @@ def find_faults(path: Path, largest_read: float = math.inf, counts: bool = True)
     """In the store at `path`, or else in the tables beside it. A daemon may be running.
 
     A file above `largest_read` bytes is not read through. Without `counts`, it looks only for
-    damage, and not for what a mistake of ours could also cause.
+    damage, and not for what a mistake of ours could also cause. If it cannot look, as on a
+    full disk, it raises a StoreError.
     """
+    if fault := version.find_fault():
+        raise StoreError(fault)
     try:
-        version = files.read_version(path)
+        files.read_version(path)
         faults = [fault] if (fault := wal.find_fault(path)) else []
         if not faults and path.stat().st_size <= largest_read:
-            faults = _read_through(path, version, counts)
+            faults = _read_through(path, counts)
         faults = faults or list(check_tables.find_faults(path, largest_read))
     except (sqlite3.DatabaseError, OSError, ValueError, TypeError) as error:
+        if cause := obstacle(error):
+            raise StoreError(f"{path} cannot be checked. {cause}") from error
         faults = [f"{path.name} cannot be read: {error}"]
     return [" ".join(fault.split()) for fault in faults]
 
 
-def refuse_if_damaged(path: Path, largest_read: float) -> None:
+def refuse_if_damaged(path: Path, largest_read: float = math.inf) -> None:
     if faults := find_faults(path, largest_read, counts=False):
         raise StoreError(
             f"The store in {path.parent} is damaged, and was not changed. {faults[0]}. Keep a copy "
@@ -69,13 +76,14 @@ def refuse_if_damaged(path: Path, largest_read: float) -> None:
         )
 
 
-def _read_through(path: Path, version: int, counts: bool) -> list[str]:
+def _read_through(path: Path, counts: bool) -> list[str]:
+    """These queries must suit every version, as an old store is checked before it is migrated."""
     with closing(files.connect_to_inspect(path)) as db:
         db.execute("BEGIN")
         found = [
             row[0] for row in db.execute(f"PRAGMA integrity_check({_SHOWN})") if row[0] != "ok"
         ]
-        if found or version < len(schema.MIGRATIONS):  # our rules are the present format's
+        if found:
             return [f"{path.name}: {line}" for line in found]
         damage = [*_checksums(db), *_offenders(db, _REFERENCES)]
         return damage if damage or not counts else list(_invariants(db))

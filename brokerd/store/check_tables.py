@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from brokerd.engine.state.catalog import Database, Instance
+from brokerd.sqlite import faults
 from brokerd.store import files, journal, wal
 from brokerd.tables import files as table_files
 
@@ -18,8 +19,8 @@ def find_faults(store: Path, largest_read: float) -> Iterator[str]:
     before, _ = _noted_commits(store)
     found: dict[int, table_files.LastCommit | None] = {}
     for path in table_files.paths_in(store.parent):
-        faults, found[int(path.stem)] = _read(path, largest_read)
-        yield from (f"{_name(int(path.stem))}: {fault}" for fault in faults)
+        lines, found[int(path.stem)] = _read(path, largest_read)
+        yield from (f"{_name(int(path.stem))}: {fault}" for fault in lines)
     after, next_id = _noted_commits(store)
     for database_id, last in found.items():
         if last is None:
@@ -49,9 +50,15 @@ def _read(path: Path, largest_read: float) -> tuple[list[str], table_files.LastC
         if fault := wal.find_fault(path):
             return [fault], None
         with closing(files.connect_to_inspect(path)) as db:
-            faults = table_files.find_faults(db) if path.stat().st_size <= largest_read else []
-            return faults, None if faults else table_files.last_commit(db)
+            version = table_files.read_version(db, path)
+            is_read = path.stat().st_size <= largest_read
+            found = table_files.find_faults(db, version) if is_read else []
+            return found, None if found else table_files.last_commit(db)
+    except table_files.TablesError as error:
+        raise files.StoreError(str(error)) from None
     except (sqlite3.DatabaseError, OSError, ValueError, ArithmeticError) as error:
+        if cause := faults.obstacle(error):
+            raise files.StoreError(f"{path} cannot be checked. {cause}") from error
         return [f"It cannot be read: {error}"], None
 
 

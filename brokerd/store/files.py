@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from brokerd.sqlite import pages, syncs
+from brokerd.sqlite import faults, pages, syncs
 from brokerd.store import schema
 from brokerd.tables import files as table_files
 
@@ -58,7 +58,8 @@ def read_version(path: Path) -> int:
         with path.open("rb") as file:
             header = file.read(100)
     except OSError as error:
-        raise StoreError(f"Cannot read {path}: {error.strerror}. Check --data.") from None
+        cure = faults.obstacle(error) or "Check --data."
+        raise StoreError(f"Cannot read {path}: {error.strerror}. {cure}") from None
     if not header.startswith(_SQLITE_MAGIC) or header[68:72] != schema.APPLICATION_ID.to_bytes(4):
         raise StoreError(
             f"{path} is not a brokerd store, or is damaged. Restore a backup, or choose another "

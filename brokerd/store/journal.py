@@ -1,18 +1,27 @@
-"""The journal: batches that are durable and not yet in the tables, one row each."""
+"""The journal: batches that are durable and not yet in the tables, usually one row each."""
 
 import sqlite3
 from collections.abc import Iterator
 
 from brokerd.engine.state.catalog import Entry
 from brokerd.store import codec
-from brokerd.store.statements import Statements, in_order
+from brokerd.store.statements import SQL, Statements, in_order
 
-APPEND = "INSERT INTO journal VALUES (?, ?)"
 CLEAR = "DELETE FROM journal"
 
+_APPEND = "INSERT INTO journal (content) VALUES (?)"
+_ROW_HEADER = 64
 
-def row_for(number: int, statements: Statements) -> codec.Row:
-    return number, codec.seal(statements)
+
+def append(db: sqlite3.Connection, statements: Statements) -> None:
+    """The caller commits. Many large definitions in one batch can be too much for one row."""
+    content = codec.seal(statements)
+    if len(content) + _ROW_HEADER <= db.getlimit(sqlite3.SQLITE_LIMIT_LENGTH):
+        db.execute(_APPEND, (content,))
+        return
+    for name in SQL:
+        for row in statements.get(name, ()):
+            db.execute(_APPEND, (codec.seal({name: [row]}),))
 
 
 def replay(db: sqlite3.Connection) -> None:

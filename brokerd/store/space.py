@@ -34,7 +34,7 @@ class Space:
 
     def is_low(self) -> bool:
         """Whether the store should take no more messages."""
-        self.free = free = self._measure()
+        self.free = free = self.measure()
         size = self._ballast_size
         if size and not self._has_ballast and free >= self.reserve + size:
             self._set_aside(size)
@@ -43,14 +43,15 @@ class Space:
 
     def has_room(self, size: int) -> bool:
         """Whether `size` more bytes on the disk leave the reserve. Any thread may ask."""
-        return self._measure() - size >= self.reserve
+        return self.measure() - size >= self.reserve
 
     def release(self) -> None:
         with suppress(OSError):
             self._ballast.unlink()
         self._has_ballast = False
 
-    def _measure(self) -> int:
+    def measure(self) -> int:
+        """The bytes that are free on the disk at this moment."""
         try:
             return shutil.disk_usage(self._directory).free
         except OSError:  # the open files go on working if the directory is renamed

@@ -15,7 +15,7 @@ import aiosqlite
 
 from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.changes import Batch
-from brokerd.sqlite import faults, pages, syncs
+from brokerd.sqlite import faults, pages, syncs, version
 from brokerd.sqlite.lock_wait import LockWait
 from brokerd.store import check, codec, files, journal
 from brokerd.store.files import StoreError
@@ -93,6 +93,8 @@ class Store:
             made.append(_Connection(*arguments, **options))
             return made[0]
 
+        if fault := version.find_fault():
+            raise StoreError(fault)
         db = None
         try:
             space = Space(path.parent, disk_reserve)
@@ -136,7 +138,7 @@ class Store:
                 if batch.is_fold:
                     await self._fold(statements, is_large=batch.size >= _LARGE_BATCH)
                     break
-                raw.execute(journal.APPEND, journal.row_for(batch.number, statements))
+                journal.append(raw, statements)
                 if self._sync_time.is_quick:
                     raw.commit()
                 else:

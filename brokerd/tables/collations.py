@@ -1,10 +1,11 @@
 """How values compare. Indexes are built on these, so their order must never change."""
 
 import sqlite3
-import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
+
+from brokerd.tables import folding
 
 TEXT, NUMBER, INSTANT, GUID = "folded", "number", "instant", "guid"
 #: SQLite collates only text, so binary values are compared in hexadecimal.
@@ -15,10 +16,10 @@ _LIGATURES = str.maketrans({"ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"})
 
 def _text_key(text: str) -> tuple[str, str]:
     """Without case or trailing blanks. An accented letter sorts beside its plain one."""
-    folded = text.rstrip(" ").lower()
+    folded = folding.lower(text.rstrip(" "))
     if folded.isascii():
         return folded, folded
-    apart = unicodedata.normalize("NFD", folded.translate(_LIGATURES))
+    apart = folding.decompose(folded.translate(_LIGATURES))
     return "".join(c for c in apart if not "\u0300" <= c <= "\u036f"), apart
 
 

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from brokerd.sqlite import faults, pages, syncs
 from brokerd.sqlite.lock_wait import LockWait
 from brokerd.sync_time import SyncTime
-from brokerd.tables import collations
+from brokerd.tables import collations, migration
 
 FOLDER = "tables"
 #: A log outgrows this only for a large transaction, or while a long query holds up checkpoints.
 SMALL_LOG = 5 * 1024 * 1024
 
-_VERSION = 1
+_VERSION = 2
+_SHOWN, _ALL = 5, 2**31 - 1
 _SUFFIXES = ("", "-wal", "-shm")
 _SCHEMA = f"""
     CREATE TABLE objects (id INTEGER PRIMARY KEY, definition TEXT NOT NULL);
@@ -91,9 +92,11 @@ class TableFile:
         db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
         try:
             db.executescript(f"{syncs.DURABLE} PRAGMA secure_delete = OFF")
-            if db.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
-                raise sqlite3.DatabaseError("it is not in this brokerd's format")
+            collations.install(db)
+            version = read_version(db, self.path)
             db.execute("PRAGMA journal_mode = WAL")
+            if version == 1:
+                migration.to_version_2(db, self.path)
             # A crash may have left a commit that the kernel has and the disk has not.
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             self.last_commit = last_commit(db)
@@ -188,9 +191,29 @@ def paths_in(directory: Path) -> list[Path]:
     return sorted(path for path in (directory / FOLDER).glob("*.db") if path.stem.isdigit())
 
 
-def find_faults(db: sqlite3.Connection) -> list[str]:
+def read_version(db: sqlite3.Connection, path: Path) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > _VERSION:
+        raise TablesError(
+            f"{path} has format version {version}, and this brokerd reads up to {_VERSION}. "
+            "Upgrade brokerd. The file was not changed."
+        )
+    if version < 1:
+        raise sqlite3.DatabaseError("it is not a file of brokerd's tables")
+    return version
+
+
+def find_faults(db: sqlite3.Connection, version: int) -> list[str]:
+    """What the migration will rebuild may be in another Python's order, which is no fault."""
     collations.install(db)
-    return [row[0] for row in db.execute("PRAGMA integrity_check(5)") if row[0] != "ok"]
+    if (found := _integrity_faults(db, _SHOWN)) and version == 1:
+        rebuilt = tuple(f" index {index.name}" for index in migration.doubtful_indexes(db))
+        found = [line for line in _integrity_faults(db, _ALL) if not line.endswith(rebuilt)]
+    return found[:_SHOWN]
+
+
+def _integrity_faults(db: sqlite3.Connection, limit: int) -> list[str]:
+    return [row[0] for row in db.execute(f"PRAGMA integrity_check({limit})") if row[0] != "ok"]
 
 
 def last_commit(db: sqlite3.Connection) -> LastCommit:
