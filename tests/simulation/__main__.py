@@ -9,6 +9,8 @@ from collections import Counter
 import click
 
 from brokerd.cli.common import POSITIVE
+from simulation.storm import FAULTS
+from simulation.work import FEATURES
 from simulation.world import simulate
 
 
@@ -17,9 +19,15 @@ from simulation.world import simulate
 @click.option("--first", type=int, help="The seed to start from. Default: a random one.")
 @click.option("--count", type=click.IntRange(1), help="Stop after this many seeds.")
 @click.option("--minutes", type=POSITIVE, help="Stop after this long. Default: 1, without --count.")
-def main(seed, first, count, minutes):
+@click.option(
+    "--only",
+    multiple=True,
+    type=click.Choice([*FEATURES, *FAULTS, "links"]),
+    help="A feature or fault to use; repeat it for more. Default: each seed chooses.",
+)
+def main(seed, first, count, minutes, only):
     if seed is not None:
-        trace, counts = simulate(seed)
+        trace, counts = simulate(seed, only or None)
         click.echo(f"Seed {seed} passed, with the trace {trace}: {dict(counts)}")
         return
     first = random.randrange(10**9) if first is None else first
@@ -27,7 +35,7 @@ def main(seed, first, count, minutes):
     totals, failures, done = Counter(), 0, 0
     for seed in itertools.islice(itertools.count(first), count):
         try:
-            totals += simulate(seed)[1]
+            totals += simulate(seed, only or None)[1]
         except KeyboardInterrupt:
             break
         except Exception as error:

@@ -4,96 +4,198 @@ import inspect
 import textwrap
 from contextlib import contextmanager
 from pkgutil import resolve_name
+from typing import NamedTuple
 
 RULES = "brokerd.engine.rules"
+SQL = "brokerd.sql.run"
+#: Rows without their messages, or messages without their rows.
+SPLIT = "vanished|times|said to fail|sequence"
 
-#: By name: the function, a piece of its source, what replaces that, and what the checkers say.
+
+class Bug(NamedTuple):
+    function: str
+    sound: str  # a piece of its source
+    faulty: str  # what replaces that
+    complaint: str  # a pattern for what the checkers say
+    needs: str  # the features and faults that bring it out
+
+
 BUGS = {
-    "reply before sync": (
+    "reply before sync": Bug(
         "brokerd.runtime.gate:Gate.send",
         "self._changes.newest",
         "self._changes.durable",
         "vanished|replaced state|never committed|times|sequence|CommitUnknown",
+        "aimed power",
     ),
-    "no sync": (
+    "no sync": Bug(
         "brokerd.store.store:Store.open",
         "executescript(_PRAGMAS)",
         "executescript(_PRAGMAS.replace('FULL', 'OFF'))",
         "vanished|replaced state|never committed|times|sequence|CommitUnknown|drain|cannot start",
+        "power",
     ),
-    "the journal is not replayed": (
+    "the journal is not replayed": Bug(
         "brokerd.store.journal:replay",
         "db.executemany(sql, rows)",
         "pass",
         "vanished|replaced state|never committed|times|sequence|CommitUnknown|drain",
+        "kill",
     ),
-    "no duplicate check": (
+    "no duplicate check": Bug(
         f"{RULES}.remote:retire",
         "among(peer.inflows, first, last)",
         "list(peer.inflows)",
         "times|out of sequence",
+        "links aimed cut kill",
     ),
-    "deleted before it is acknowledged": (
+    "deleted before it is acknowledged": Bug(
         f"{RULES}.remote:acknowledge",
         "senders: dict",
         "through = channel.sent\n    senders: dict",
         "vanished|out of sequence|more than was sent",
+        "links queues low_disk",
     ),
-    "state read without the lock": (
+    "state read without the lock": Bug(
         f"{RULES}.groups:_for_state",
         "hold(engine, tx, group)",
         "pass",
         "replaced state",
+        "",
     ),
-    "lock freed early": (
+    "lock freed early": Bug(
         f"{RULES}.groups:set_state",
         "check_transaction_size(engine, tx)",
         "engine.locks.release(group.id), tx.locks.remove(group.id)",
         "replaced state",
+        "",
     ),
-    "a commit's identity is not stored": (
+    "a commit's identity is not stored": Bug(
         f"{RULES}.clients:note_commit",
         "if client.saved_in != engine.changes.open.number:",
         "if False:",
         "times|said to fail|never committed",
+        "aimed kill",
     ),
-    "a savepoint's rollback keeps its sends": (
+    "a savepoint's rollback keeps its sends": Bug(
         f"{RULES}.transactions:rollback_savepoint",
         "del tx.intents[mark:]",
         "tx.intents[mark:] = [i for i in tx.intents[mark:] if type(i).__name__ == 'Send']",
         "said to fail",
+        "savepoints",
     ),
-    "an end discards unread messages": (
+    "an end discards unread messages": Bug(
         f"{RULES}.endpoints:_clear",
         "keep = box is not endpoint.retained",
         "keep = box is endpoint.outbox",
         "vanished",
+        "",
     ),
-    "a run is delivered backwards": (
+    "a run is delivered backwards": Bug(
         f"{RULES}.endpoints:enqueue",
         "run.time = engine.now",
         "run.time, run.bodies = engine.now, run.bodies[::-1]",
         "overtook",
+        "",
     ),
-    "a hold is never lifted": (
+    "a hold is never lifted": Bug(
         "brokerd.engine.state.peers:Links.mend",
         "peer.mended = self.stirred = True",
         "pass",
         "did not drain",
+        "links queues",
     ),
-    "a closed endpoint is kept": (
+    "a closed endpoint is kept": Bug(
         f"{RULES}.endpoints:tidy",
         "if far is not None and _is_spent(far):",
         "if False:",
         "did not drain|leaked",
+        "",
+    ),
+    "messages are not prepared before the tables commit": Bug(
+        f"{SQL}.work:Work._commit_both",
+        "bool(tx.intents)",
+        "False",
+        SPLIT,
+        "tsql aimed power",
+    ),
+    "the tables commit before the prepare is synced": Bug(
+        f"{SQL}.work:Work._commit_both",
+        "await runtime.gate.passed()",
+        "pass",
+        f"{SPLIT}|has commits that broker.db lacks",
+        "tsql aimed power",
+    ),
+    "the tables are not synced": Bug(
+        "brokerd.tables.workspace:Workspace._set_up_to_write",
+        "synchronous = FULL",
+        "synchronous = NORMAL",
+        "are left|cannot start again.*tables/",
+        "tsql power",
+    ),
+    "a start commits all that was prepared": Bug(
+        f"{SQL}.host:Host.recover",
+        "held.marker == last.marker",
+        "True",
+        SPLIT,
+        "tsql aimed kill",
+    ),
+    "a start rolls back all that was prepared": Bug(
+        f"{SQL}.host:Host.recover",
+        "held.marker == last.marker",
+        "False",
+        SPLIT,
+        "tsql aimed kill",
+    ),
+    "a start trusts a table commit that is not synced": Bug(
+        "brokerd.tables.files:TableFile._open",
+        "wal_checkpoint(TRUNCATE)",
+        "user_version",
+        "are left|never committed|broker.db has commits that",
+        "tsql aimed kill",
+    ),
+    "a start forgets whose commit the tables hold": Bug(
+        f"{SQL}.host:Host.recover",
+        "if last.client and",
+        "if False and",
+        "said to fail",
+        "tsql aimed kill",
+    ),
+    "a closed connection leaves its table commit undecided": Bug(
+        f"{SQL}.session:Session.end",
+        "self.work.decide_now()",
+        "pass",
+        "said to fail",
+        "tsql aimed cut",
+    ),
+    "a failed sync of the tables passes for a rollback": Bug(
+        f"{SQL}.work:Work._commit_both",
+        "failure is not None and not is_full(failure)",
+        "False",
+        SPLIT,
+        "tsql aimed sync",
+    ),
+    "messages commit when the tables are full": Bug(
+        f"{SQL}.work:Work._commit_both",
+        "marker, outcome[0],",
+        "marker, has_begun,",
+        SPLIT,
+        "tsql full_tables",
+    ),
+    "a savepoint's rollback keeps its rows": Bug(
+        f"{SQL}.work:Work.return_tables_to",
+        "if self.file is not None:",
+        "if False:",
+        "rows .* said to fail",
+        "tsql savepoints",
     ),
 }
 
 
 @contextmanager
 def planted(name):
-    """Recompiles the function with the bug in it, and yields what the checkers should say."""
-    target, old, new, complaint = BUGS[name]
+    """Recompiles the function with the bug in it, for the length of the block."""
+    target, old, new, *_ = BUGS[name]
     function = inspect.unwrap(getattr(found := resolve_name(target), "__func__", found))
     source = textwrap.dedent(inspect.getsource(function)).removeprefix("@classmethod\n")
     assert source.count(old) == 1, f"{target} has changed; plant this bug anew"
@@ -101,6 +203,6 @@ def planted(name):
     exec(f"from __future__ import annotations\n{source.replace(old, new)}", {}, scope)
     sound, function.__code__ = function.__code__, scope[function.__name__].__code__
     try:
-        yield complaint
+        yield
     finally:
         function.__code__ = sound

@@ -5,13 +5,17 @@ It is a VFS that wraps the system's, so SQLite's own logging and recovery are un
 
 import _sqlite3
 import ctypes
-import os
+import re
 import sqlite3
 from collections import defaultdict
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
 
 SECTOR = 512
+
+#: The directory and the name of the store's files, and of the table files and their drafts.
+_OURS = re.compile(r"(.*)/(broker\.db[^/]*|tables/[^/]+)")
+_DRAFT = re.compile(r"tables/\D.*")
 
 _Open = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_int, c_void_p)
 _Delete = CFUNCTYPE(c_int, c_void_p, c_char_p, c_int)
@@ -44,15 +48,19 @@ class _Methods(ctypes.Structure):
 
 
 class Disk:
-    """The files of one directory."""
+    """The SQLite files of one data directory."""
 
     def __init__(self, directory):
         _install()
         self.directory = Path(directory)
-        self.synced = {p.name: bytearray(p.read_bytes()) for p in self.directory.glob("broker.db*")}
+        found = filter(None, (_OURS.fullmatch(str(path)) for path in self._paths()))
+        self.synced = {match[2]: bytearray(Path(match[0]).read_bytes()) for match in found}
         self.unsynced = {}  # by name: (offset, data), or (size, None) for a truncation
         self.failing = None  # "write" or "sync"
         self.capacity = None
+        self.tables_are_full = False
+        #: Called with the log's name just before a commit's sync, and again just after it.
+        self.on_commit = lambda name, is_synced: None
         _disks[str(self.directory)] = self
 
     def detach(self):
@@ -61,13 +69,14 @@ class Disk:
 
     @property
     def free(self):
-        used = sum(path.stat().st_size for path in self.directory.iterdir())
-        return max(0, self.capacity - used)
+        return max(0, self.capacity - sum(path.stat().st_size for path in self._paths()))
 
     def after_power_loss(self, chance):
         """The files as they might be found: of each one's unsynced writes, some are missing."""
-        found = {}
-        for name, content in self.synced.items():
+        found, undoes_unlinks = {}, chance.random() < 0.5
+        for name, content in sorted(self.synced.items()):
+            if not (undoes_unlinks or (self.directory / name).exists()):
+                continue
             writes = self.unsynced.get(name, [])
             how = chance.choice(["none", "all", "start", "scattered"])
             # A run of its own, as the number of writes depends on the order of sets.
@@ -82,12 +91,31 @@ class Disk:
         return found
 
     def after_kill(self):
-        return {n: _apply(bytearray(c), self.unsynced.get(n, [])) for n, c in self.synced.items()}
+        return {
+            name: _apply(bytearray(content), self.unsynced.get(name, []))
+            for name, content in self.synced.items()
+            if (self.directory / name).exists()
+        }
+
+    def open(self, name):
+        """A draft is emptied and renamed without SQLite, so both are noticed only here."""
+        if _DRAFT.fullmatch(name):
+            self.delete(name)
+        elif name not in self.synced:
+            for draft in list(filter(_DRAFT.fullmatch, self.synced)):
+                if name.endswith(".db") and not (self.directory / draft).exists():
+                    self.synced[name] = self.synced.pop(draft)
+                    self.unsynced[name] = self.unsynced.pop(draft, [])
+        self.synced.setdefault(name, bytearray())
+
+    def delete(self, name):
+        self.synced.pop(name, None)
+        self.unsynced.pop(name, None)
 
     def write(self, name, offset, data):
         if self.failing == "write":
             return sqlite3.SQLITE_IOERR_WRITE
-        if (
+        if (self.tables_are_full and name.startswith("tables/")) or (
             self.capacity
             and offset + len(data) - (self.directory / name).stat().st_size > self.free
         ):
@@ -96,10 +124,20 @@ class Disk:
         return sqlite3.SQLITE_OK
 
     def sync(self, name):
+        # A log is also synced for its header alone, and before a checkpoint.
+        offset, data = (self.unsynced.get(name) or [(0, None)])[-1]
+        is_commit = name.endswith("-wal") and offset and data
+        if is_commit:
+            self.on_commit(name, False)
         if self.failing == "sync":
             return sqlite3.SQLITE_IOERR_FSYNC
         _apply(self.synced[name], self.unsynced.pop(name, []))
+        if is_commit:
+            self.on_commit(name, True)
         return sqlite3.SQLITE_OK
+
+    def _paths(self):
+        return [path for path in self.directory.rglob("*") if path.is_file()]
 
 
 def _apply(content, writes):
@@ -131,8 +169,8 @@ def _install():
 
 
 def _locate(path):
-    directory, name = os.path.split(path.decode())
-    return _disks.get(directory) if name.startswith("broker.db") else None, name
+    match = _OURS.fullmatch(path.decode())
+    return (_disks.get(match[1]), match[2]) if match else (None, "")
 
 
 @_Open
@@ -147,7 +185,7 @@ def _open(vfs, path, file, flags, flags_out):
             ours.write, ours.truncate, ours.sync = _write, _truncate, _sync
         methods.value = ctypes.addressof(_kept[methods.value])
         _open_files[file] = disk, name, system
-        disk.synced.setdefault(name, bytearray())
+        disk.open(name)
     return status
 
 
@@ -155,8 +193,7 @@ def _open(vfs, path, file, flags, flags_out):
 def _delete(vfs, path, sync_directory):
     disk, name = _locate(path)
     if disk is not None:
-        disk.synced.pop(name, None)
-        disk.unsynced.pop(name, None)
+        disk.delete(name)
     return _kept["system"].delete(vfs, path, 0 if disk else sync_directory)
 
 

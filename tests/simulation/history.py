@@ -1,6 +1,7 @@
 """What clients did and were told, and the checks of the promises against that alone."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -17,11 +18,12 @@ class Attempt:
 
     began: int
     ended: int = 0
-    committed: bool = False
+    committed: bool | None = False  # None if no one was told, and its rows must say
     sent: list = field(default_factory=list)
     received: list = field(default_factory=list)  # (time, machine, message)
     swaps: list = field(default_factory=list)  # (group, the state that it found, the one it left)
     key: tuple | None = None
+    rows: list = field(default_factory=list)  # (table, id) of each that it inserted
 
 
 @dataclass
@@ -31,6 +33,15 @@ class Sent:
     is_delayed: bool
     stream: tuple | None  # if it is in a target group, whose messages it is ordered among
     dialog: object = None
+
+
+@dataclass
+class Reading:
+    """The ids that a query found in a table, apart from its own transaction's."""
+
+    began: int
+    table: tuple
+    ids: set
 
 
 def number_of(body):
@@ -43,6 +54,8 @@ class History:
         self.may_vanish = False  # something was purged, discarded or cleaned up
         self.retried = set()
         self.moved = set()
+        self.shown = set()  # the messages that any receive returned, even if it rolled back
+        self.readings = []
         self._time = 0
 
     def tick(self):
@@ -53,7 +66,10 @@ class History:
         self.attempts.append(attempt := Attempt(self.tick()))
         return attempt
 
-    def check(self, letters):
+    def check(self, letters, rows):
+        """`rows` are those that the tables hold in the end."""
+        self._rows_follow_commits(rows)
+        self._readings_were_true(rows)
         committed = [attempt for attempt in self.attempts if attempt.committed]
         receipts = sorted(
             (receipt for attempt in committed for receipt in attempt.received),
@@ -65,6 +81,29 @@ class History:
         self._order(sent, receipts)
         self._one_holder_at_a_time(committed)
 
+    def _rows_follow_commits(self, rows):
+        """An attempt of unknown outcome gets that of its rows, and its messages must then agree."""
+        for attempt in self.attempts:
+            found = [row for row in attempt.rows if row in rows]
+            if attempt.committed is None:
+                attempt.committed, attempt.ended = bool(found), math.inf
+            if attempt.committed and found != attempt.rows:
+                raise Broken(f"of the committed rows {attempt.rows}, only {found} are left")
+        committed = {row for attempt in self.attempts if attempt.committed for row in attempt.rows}
+        if phantoms := rows - committed:
+            raise Broken(f"rows {sorted(phantoms)} came from commits that were said to fail")
+
+    def _readings_were_true(self, rows):
+        writers = [attempt for attempt in self.attempts if attempt.committed and attempt.rows]
+        for reading in self.readings:
+            seen = {(reading.table, one) for one in reading.ids}
+            if lost := seen - rows:
+                raise Broken(f"rows {sorted(lost)} were read, but never committed")
+            for attempt in writers:
+                written = {row for row in attempt.rows if row[0] == reading.table}
+                if not written <= seen and (attempt.ended < reading.began or written & seen):
+                    raise Broken(f"a query missed the committed rows {sorted(written - seen)}")
+
     def _each_message_ends_once(self, sent, receipts, letters):
         fates = Counter(number_of(message.body) for *_, message in receipts)
         unsure = Counter()
@@ -74,7 +113,7 @@ class History:
             if letter["message_type_name"] not in SYSTEM_TYPES:
                 number = number_of(letter["message_body"])
                 (unsure if "may or may not" in letter["reason"] else fates)[number] += 1
-        if phantoms := (fates.keys() | unsure.keys()) - sent.keys():
+        if phantoms := (fates.keys() | unsure.keys() | self.shown) - sent.keys():
             raise Broken(f"messages {sorted(phantoms)} came from commits that were said to fail")
         for number, (_, one) in sent.items():
             if fates[number] > one.copies:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import random
 import shutil
 import sqlite3
@@ -21,6 +22,7 @@ from brokerd_protocol import framing
 from simulation.disk import Disk
 from simulation.history import Broken
 from simulation.network import owner
+from simulation.work import SHARED_TABLE
 
 _START = 1_800_000_000.0
 SECRET = "secret"
@@ -45,14 +47,20 @@ class Machine:
     def engine(self):
         return self.life.runtime.engine
 
+    @property
+    def is_preparing_tables(self):
+        return any(entry.table != SHARED_TABLE for entry in self.engine.prepared.values())
+
     async def start(self):
         directory = self.world.new_directory()
         for name, content in self._files.items():
+            (directory / name).parent.mkdir(exist_ok=True)
             (directory / name).write_bytes(content)
         disk = Disk(directory)
         if self._synced is not None:
             disk.synced, disk.unsynced = self._synced, self._unsynced
         life = self.life = SimpleNamespace(machine=self, disk=disk, runtime=None, durable=0)
+        life.tasks, life.is_dead = {}, False
         life.started, life.stopping = asyncio.Event(), asyncio.Event()
         life.task = asyncio.create_task(self._live(life))
         await life.started.wait()
@@ -67,20 +75,34 @@ class Machine:
         elif how == "term":
             life.stopping.set()
             await life.task
-        self._files = life.disk.after_kill()
-        self._synced = {name: bytearray(content) for name, content in life.disk.synced.items()}
-        self._unsynced = {name: list(writes) for name, writes in life.disk.unsynced.items()}
+        self.die(how)
+        while tasks := list(life.tasks):
+            for task in tasks:
+                task.cancel()
+            await asyncio.sleep(0)
+            await asyncio.gather(*filter(asyncio.Task.done, tasks), return_exceptions=True)
+        life.stopping.set()
+        await asyncio.wait([life.task])
+        life.disk.detach()
+        self.life = None
+        return life.disk.directory
+
+    def die(self, how):
+        """At once, even within a sync. What it does from now on reaches no disk and no one."""
+        life, loop = self.life, self.world.loop
+        if life.is_dead:
+            return
+        life.is_dead, disk = True, life.disk
         if how == "power":
-            self._files, self._synced = life.disk.after_power_loss(loop.chance), None
+            self._files, self._synced = disk.after_power_loss(loop.chance), None
+        else:
+            self._files = disk.after_kill()
+            self._synced = {name: bytearray(disk.synced[name]) for name in self._files}
+            self._unsynced = {name: list(disk.unsynced.get(name, ())) for name in self._files}
         life.runtime.fail(Killed())
         for end in [end for end in loop.ends if end.owner is life]:
             end.swallows = end.swallows or how == "power"
             end.abort()
-        life.stopping.set()
-        await life.task
-        life.disk.detach()
-        self.life = None
-        return life.disk.directory
 
     def now(self):
         return int((_START + self.world.loop.now + self.clock_error) * 1000)
@@ -103,7 +125,7 @@ class Machine:
             self._failed(life, Broken(f"it cannot start again: {error}") if refused else error)
 
     def _failed(self, life, error):
-        if not (isinstance(error, Killed) or (life.disk.failing and isinstance(error, StoreFault))):
+        if not (life.is_dead or (life.disk.failing and isinstance(error, StoreFault))):
             self.world.fail(error)
 
 
@@ -148,14 +170,21 @@ class _InlineDatabase:
     async def execute(self, sql, row):
         self._raw.execute(sql, row)
 
+    async def execute_fetchall(self, sql):
+        return await self._on_thread(lambda: self._raw.execute(sql).fetchall())
+
     async def commit(self):
-        loop = asyncio.get_running_loop()
-        await asyncio.sleep(loop.delay())
-        self._raw.commit()
-        await asyncio.sleep(loop.delay())
+        await self._on_thread(self._raw.commit)
 
     async def close(self):
         self._raw.close()
+
+    async def _on_thread(self, job):
+        loop = asyncio.get_running_loop()
+        await asyncio.sleep(loop.delay())
+        result = job()
+        await asyncio.sleep(loop.delay())
+        return result
 
 
 class _InlineValidator:
@@ -191,6 +220,8 @@ def replacements(loop):
 
     clock = SimpleNamespace(monotonic=loop.time, time_ns=lambda: int((_START + loop.now) * 1e9))
     secrets = SimpleNamespace(token_bytes=noise.randbytes, token_urlsafe=lambda size: SECRET)
+    # Each look at the stopwatch takes time, so batches give way and queries move to the thread.
+    stopwatch = itertools.count(0.0, chance.choice([0, 0.0003, 0.003])).__next__
     stack = ExitStack()
     for target, value in {
         "aiosqlite.connect": _InlineDatabase.connect,
@@ -205,6 +236,11 @@ def replacements(loop):
         "brokerd.security.identity.generate": generate,
         "brokerd.security.tls.for_accepting": context,
         "brokerd.security.tls.for_dialling": context,
+        "brokerd.sql.run.builtins.random": noise,
+        "brokerd.sql.run.interpreter.perf_counter": stopwatch,
+        "brokerd.sql.run.reads.perf_counter": stopwatch,
+        "brokerd.sql.run.session.time": SimpleNamespace(perf_counter=stopwatch),
+        "brokerd.tables.workspace.time": SimpleNamespace(perf_counter=stopwatch),
         "brokerd.sync_time._QUICK": chance.choice([0, 0, 1000]),
         "brokerd.store.store._Connection": _WatchedConnection,
         "brokerd_client.arguments.os": SimpleNamespace(urandom=noise.randbytes),

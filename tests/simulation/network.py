@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections import deque
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from types import SimpleNamespace
 
 import msgpack
@@ -34,6 +34,14 @@ class Loop(asyncio.BaseEventLoop):
     def time(self):
         return self.now
 
+    def create_task(self, work, **options):
+        """An incarnation's tasks are noted, so that they can die with it."""
+        task = super().create_task(work, **options)
+        if (life := owner.get()) is not None:
+            life.tasks[task] = None
+            task.add_done_callback(life.tasks.pop)
+        return task
+
     def delay(self):
         return self.chance.expovariate(1 / self.slowness)
 
@@ -58,12 +66,14 @@ class Loop(asyncio.BaseEventLoop):
     async def create_connection(self, factory, host, port, ssl=None, server_hostname=None):
         await asyncio.sleep(self.delay())
         listener = self.listeners.get(port)
-        if listener is None or (ssl is None and listener.factory is None):
+        if listener is None:
             raise ConnectionRefusedError
         near, far = End(self, owner.get(), ssl), End(self, listener.owner, None)
         near.other, far.other = far, near
-        if ssl is None:
+        if ssl is None and listener.factory is not None:
             far.attach(listener.factory())
+        elif ssl is None:
+            listener.waiting.put_nowait(far)
         else:
             listener.waiting.put_nowait(far)
             try:
@@ -78,7 +88,7 @@ class Loop(asyncio.BaseEventLoop):
     async def connect_accepted_socket(self, factory, end, ssl, ssl_handshake_timeout):
         end.context = ssl
         end.other.secured.set()
-        if end.other.context.certificate not in ssl.pinned:
+        if ssl is not None and end.other.context.certificate not in ssl.pinned:
             end.close()
             raise _untrusted()
         if not end.is_closed:
@@ -95,6 +105,12 @@ class Loop(asyncio.BaseEventLoop):
 
     def _write_to_self(self):
         pass
+
+
+def _owned_by(life):
+    variables = copy_context()
+    variables.run(owner.set, life)
+    return variables
 
 
 def _untrusted():
@@ -123,6 +139,8 @@ class Listener:
     def close(self):
         if self._loop.listeners.get(self._address.port) is self:
             del self._loop.listeners[self._address.port]
+        while not self.waiting.empty():
+            self.waiting.get_nowait().close()
 
 
 class End(asyncio.Transport):
@@ -133,11 +151,12 @@ class End(asyncio.Transport):
         self.protocol, self.is_closed, self.swallows = None, False, False
         self._loop, self._on_the_way, self._size = loop, deque(), 0
         self._is_paused = self._is_full = self._is_scheduled = False
+        self._variables = _owned_by(owner)
         loop.ends[self] = None
 
     def attach(self, protocol):
         self.protocol = protocol
-        protocol.connection_made(self)
+        self._variables.copy().run(protocol.connection_made, self)
         self.other._schedule()
         return protocol
 
@@ -145,6 +164,9 @@ class End(asyncio.Transport):
         if name == "ssl_object":
             return SimpleNamespace(getpeercert=lambda _: self.other.context.certificate)
         return ("peer", 0) if name == "peername" else default
+
+    def fileno(self):
+        return 0
 
     def is_closing(self):
         return self.is_closed
@@ -177,7 +199,7 @@ class End(asyncio.Transport):
             del self._loop.ends[self]
             self.secured.set()
             if self.protocol is not None:
-                self._loop.call_soon(self.protocol.connection_lost, None)
+                self._loop.call_soon(self.protocol.connection_lost, None, context=self._variables)
             if not self.swallows:
                 self._on_the_way.append(None)
                 self._schedule()
@@ -203,7 +225,7 @@ class End(asyncio.Transport):
     def _schedule(self):
         if self._on_the_way and not self._is_scheduled:
             self._is_scheduled = True
-            self._loop.call_later(self._loop.delay(), self._deliver)
+            self._loop.call_later(self._loop.delay(), self._deliver, context=self.other._variables)
 
     def _deliver(self):
         self._is_scheduled, other = False, self.other
@@ -220,6 +242,6 @@ class End(asyncio.Transport):
             other.protocol.data_received(data)
         if self._is_full and self._size < _HIGH_WATER // 4 and not self.is_closed:
             self._is_full = False
-            self.protocol.resume_writing()
+            self._variables.copy().run(self.protocol.resume_writing)
         if not other.is_closed:
             self._schedule()

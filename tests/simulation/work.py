@@ -12,9 +12,9 @@ from simulation.history import Broken, Sent, number_of
 
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
-    "destruction retries routes relinking rotation databases topics keys sharing"
+    "destruction retries routes relinking rotation databases topics keys sharing tsql"
 ).split()
-TABLE = bytes(16)
+SHARED_TABLE = bytes(16)
 _NEVER = (client.CommitUnknown, client.InternalError, client.ProtocolError)
 
 
@@ -23,18 +23,29 @@ class Abandoned(Exception):
 
 
 def tolerate(error):
-    if isinstance(error, _NEVER):
+    is_the_disks = isinstance(error, client.InternalError) and "disk" in str(error)
+    if isinstance(error, _NEVER) and not is_the_disks:
         raise Broken(f"a client got {error!r}") from error
+
+
+async def insist(call, /, *arguments, **options):
+    while True:
+        try:
+            return await call(*arguments, **options)
+        except client.ConnectionLost:
+            continue
 
 
 async def settle_orphans(world, broker, abandoned=None):
     await asyncio.sleep(world.loop.chance.choice([0, 0.5, 2]) if abandoned else 0)
     with suppress(client.ConnectionLost):
-        asking = {"op": "in_doubt", "table": TABLE, "abandon": abandoned}
+        asking = {"op": "in_doubt", "table": SHARED_TABLE, "abandon": abandoned}
         for marker in (await _drive(broker._look(asking)))["orphans"]:
             commit = world.markers.setdefault(marker, False)
             await _drive(
-                broker._look({"op": "settle", "marker": marker, "table": TABLE, "commit": commit})
+                broker._look(
+                    {"op": "settle", "marker": marker, "table": SHARED_TABLE, "commit": commit}
+                )
             )
 
 
@@ -80,12 +91,12 @@ class Program:
     async def share(self, tx, attempt):
         """The daemon's half of a shared commit. The world's `markers` stand for the database."""
         marker, pick = self.chance.randbytes(16), self.chance.choice
-        await _drive(tx._commit(None, {"op": "prepare", "marker": marker, "table": TABLE}))
+        await _drive(tx._commit(None, {"op": "prepare", "marker": marker, "table": SHARED_TABLE}))
         await asyncio.sleep(pick([0, 0, 0.3, 2]))
         outcome = self.world.markers.setdefault(marker, pick([True, True, False]))
         attempt.ended = math.inf  # its messages take their place when it is settled
         if pick([True, True, False]):  # or else the client dies here
-            settle = {"op": "settle", "marker": marker, "table": TABLE, "commit": outcome}
+            settle = {"op": "settle", "marker": marker, "table": SHARED_TABLE, "commit": outcome}
             with suppress(client.ConnectionLost):
                 if await _drive(self.broker._look(settle | {"own": True})) != outcome:
                     raise Broken("the daemon did not follow the SQL commit")
@@ -95,21 +106,23 @@ class Program:
         if not outcome:
             raise Abandoned
 
-    async def steps(self, tx, attempt):
+    def verbs(self):
         verbs = [self.begin] * 2 + [self.send] * 4 + [self.post] * 2 + [self.receive] * 5
         verbs += [self.end, self.swap, self.swap, self.pause]
         optional = {"timers": self.timer, "moves": self.move, "savepoints": self.savepoint}
         verbs += [verb for name, verb in optional.items() if self.uses(name)]
-        verbs += [self.publish] * self.uses("topics")
+        return verbs + [self.publish] * self.uses("topics")
+
+    async def steps(self, tx, attempt):
         for _ in range(self.chance.randint(1, 4)):
-            await self.chance.choice(verbs)(tx, attempt)
+            await self.chance.choice(self.verbs())(tx, attempt)
         if self.chance.random() < 0.12:
             await tx.flush()
             raise Abandoned
 
     async def savepoint(self, tx, attempt):
         await tx.flush()  # so that an error inside is the savepoint's own
-        lists = attempt.sent, attempt.received, attempt.swaps
+        lists = attempt.sent, attempt.received, attempt.swaps, attempt.rows
         marks = list(map(len, lists))
         try:
             async with tx.savepoint():
@@ -158,6 +171,7 @@ class Program:
     async def handle(self, tx, attempt, messages):
         history = self.world.history
         attempt.received += [(history.tick(), self.machine.number, m) for m in messages]
+        history.shown.update(number_of(m.body) for m in messages if m.type not in SYSTEM_TYPES)
         for message in messages:
             is_post = self.is_post(message)
             if not (is_post or message.sequence):
@@ -312,6 +326,16 @@ class Operator:
 
     async def sharing(self, service):
         await settle_orphans(self.world, self.broker)
+
+    async def tsql(self, service):
+        """A database's table file comes and goes with it."""
+        with suppress(client.ObjectExists):
+            await self.broker.create_database("scratch")
+        async with self.broker.transaction() as tx:
+            await tx.tsql("USE scratch; IF OBJECT_ID('T') IS NULL CREATE TABLE T (N INT)")
+            await tx.tsql("INSERT T VALUES (1)")
+        if self.pick([True, False]):
+            await self.broker.drop_database("scratch")
 
     async def rotation(self, service):
         await self.broker.rotate_key()

@@ -14,12 +14,12 @@ from unittest.mock import patch
 
 import brokerd_client as client
 from brokerd.store.check import find_faults
-from simulation import machines
+from simulation import machines, tsql
 from simulation.history import Broken, History
 from simulation.network import Loop
-from simulation.work import FEATURES, Operator, Program, settle_orphans
+from simulation.storm import FAULTS, Storm
+from simulation.work import FEATURES, Operator, Program, insist, settle_orphans
 
-FAULTS = "kill power term write sync cut black_hole slow repeat clock low_disk".split()
 _PATIENCE = 3000  # virtual seconds
 
 #: Small values of these make a short run cross the borders that otherwise take millions.
@@ -38,8 +38,12 @@ _KNOBS = {
 }
 
 
-def simulate(seed):
-    """Raises if a promise is broken. Otherwise returns a digest of the run, and what it did."""
+def simulate(seed, only=None):
+    """Raises if a promise is broken. Otherwise returns a digest of the run, and what it did.
+
+    `only` names the features and faults, which the seed would otherwise choose. There is then one
+    machine, or two with "links".
+    """
     loop = Loop(random.Random(seed))
     fast = "/dev/shm" if Path("/dev/shm").is_dir() else None
     with tempfile.TemporaryDirectory(dir=fast) as root, machines.replacements(loop) as stack:
@@ -48,21 +52,29 @@ def simulate(seed):
         for knob, value in _KNOBS.items():
             if loop.chance.random() < 0.3:
                 stack.enter_context(patch(knob, value))
-        world = World(loop, Path(root).resolve())
+        world = World(loop, Path(root).resolve(), only)
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(world.run())
         return world.digest.hexdigest(), world.counts
 
 
 class World:
-    def __init__(self, loop, root):
+    def __init__(self, loop, root, only):
         self.loop, self.root, self.history = loop, root, History()
         chance = loop.chance
         self.features = [name for name in FEATURES if chance.random() < 0.4]
         self.faults = [name for name in FAULTS if chance.random() < 0.5]
-        self.machines = [self._machine(number) for number in range(chance.randint(1, 3))]
+        size = chance.randint(1, 3)
+        if only is not None:
+            size = 2 if "links" in only else 1
+            self.features = [name for name in FEATURES if name in only]
+            self.faults = [name for name in FAULTS if name in only]
+        self.machines = [self._machine(number) for number in range(size)]
         self.services = {m: [f"a{m.number}", f"b{m.number}"] for m in self.machines}
         self.targets = ["shared", *itertools.chain(*self.services.values())]
+        self.has_tsql = "tsql" in self.features
+        if self.has_tsql:
+            self.targets += [tsql.service_of(machine) for machine in self.machines] * 2
         self.dialogs = {machine: [] for machine in self.machines}
         self.subscribers, self.markers, self._spawned = {}, {}, []
         self.is_stormy = True
@@ -135,17 +147,21 @@ class World:
         admins = {machine: await machines.connect(machine) for machine in self.machines}
         await self._define(admins)
         programs, brokers = [], list(admins.values())
+        kind = tsql.SqlProgram if self.has_tsql else Program
         for machine in self.machines:
             for _ in range(2):
                 brokers.append(await machines.connect(machine))
-                programs += [Program(self, machine, brokers[-1]) for _ in range(2)]
+                programs += [kind(self, machine, brokers[-1]) for _ in range(2)]
         operators = [Operator(self, machine, admin).run() for machine, admin in admins.items()]
-        await asyncio.gather(self._work(programs), self._storm(), *operators)
+        await asyncio.gather(self._work(programs), Storm(self).run(), *operators)
         await self._calm(admins)
         await asyncio.gather(*self._spawned)
         await self._drain(admins)
         letters = [row for admin in admins.values() for row in await admin.view("dead_letters")]
-        self.history.check(letters)
+        rows = set()
+        for machine, admin in admins.items() if self.has_tsql else ():
+            rows |= await tsql.read_back(self, machine, admin)
+        self.history.check(letters, rows)
         self.counts["commits"] = sum(attempt.committed for attempt in self.history.attempts)
         self.counts["dead letters"] = len(letters)
         for broker in brokers:
@@ -154,7 +170,8 @@ class World:
             await self._inspect(machine)
 
     async def _work(self, programs):
-        await asyncio.gather(*(program.run(80 // len(programs)) for program in programs))
+        count = 48 if self.has_tsql else 80  # a script is several
+        await asyncio.gather(*(program.run(count // len(programs)) for program in programs))
         self.is_stormy = False
 
     async def _define(self, admins):
@@ -167,9 +184,11 @@ class World:
             await admin.create_topic("news")
             await admin.subscribe("news", "fixed")
             self.subscribers[machine] = len(self.machines)
+            if self.has_tsql:
+                await tsql.define(self, machine, admin)
         for host, guest in itertools.combinations(self.machines, 2):
-            token = await admins[host].invite_link(f"m{guest.number}", allow=self.services[host])
-            await admins[guest].join_link(f"m{host.number}", token, allow=self.services[guest])
+            token = await admins[host].invite_link(f"m{guest.number}", allow=self._offered(host))
+            await admins[guest].join_link(f"m{host.number}", token, allow=self._offered(guest))
             if pick([True, False]):
                 await admins[host].alter_link(
                     f"m{guest.number}", address=f"here:{guest.port + 100}"
@@ -182,32 +201,8 @@ class World:
         for machine, admin in admins.items():
             await admin.create_service("shared", queue=self.services[machine][0])
 
-    async def _storm(self):
-        loop, chance = self.loop, self.loop.chance
-        while self.is_stormy and self.faults:
-            await asyncio.sleep(chance.expovariate(4))
-            fault, machine = chance.choice(self.faults), chance.choice(self.machines)
-            end = chance.choice(list(loop.ends)) if loop.ends else None
-            self.trace(fault)
-            self.counts[fault] += 1
-            if fault in ("kill", "power", "term", "write", "sync"):
-                await machine.stop(fault)
-                await asyncio.sleep(chance.choice([0, 0.1, 1]))
-                await machine.start()
-                await asyncio.sleep(0.3)
-            elif fault == "cut" and end:
-                end.abort()
-            elif fault == "black_hole" and end:
-                end.swallows = True
-                await asyncio.sleep(1)
-            elif fault == "slow":
-                loop.slowness = chance.choice([0.0002, 0.001, 0.02])
-            elif fault == "repeat":
-                loop.repeats = chance.choice([0, 0.2])
-            elif fault == "clock":
-                machine.clock_error += chance.choice([-600, -1, 1, 150, 600])
-            elif fault == "low_disk":
-                machine.disk_is_low = chance.random() < 0.3
+    def _offered(self, machine):
+        return self.services[machine] + [tsql.service_of(machine)] * self.has_tsql
 
     async def _calm(self, admins):
         self.loop.slowness = 0.0005
@@ -217,18 +212,18 @@ class World:
         for end in [end for end in self.loop.ends if end.other.is_closed]:
             end.abort()
         for machine, admin in admins.items():
-            machine.disk_is_low = False
-            await _insist(admin.alter_database, "master", enabled=True)
+            machine.disk_is_low = machine.life.disk.tables_are_full = False
+            await insist(admin.alter_database, "master", enabled=True)
             for service in self.services[machine]:
                 with suppress(client.ObjectExists):
-                    await _insist(admin.create_service, service)
+                    await insist(admin.create_service, service)
                 options = {"enabled": True, "max_messages": None, "poison": "backoff"}
-                await _insist(admin.alter_queue, service, **options)
+                await insist(admin.alter_queue, service, **options)
             for other in self.machines:
                 if other is not machine:
                     name = f"m{other.number}"
-                    await _insist(admin.alter_link, name, allow=self.services[machine])
-                    await _insist(
+                    await insist(admin.alter_link, name, allow=self.services[machine])
+                    await insist(
                         admin.alter_route, f"shared{other.number}", address=f"link://{name}"
                     )
 
@@ -243,15 +238,17 @@ class World:
                 for queue in (*self.services[machine], "fixed"):
                     while await self._take(machine, admin, queue):
                         pass
-                rows = await _insist(admin.view, "conversation_endpoints", is_one_way=False)
+                if self.has_tsql:
+                    await tsql.await_readers(machine, admin)
+                rows = await insist(admin.view, "conversation_endpoints", is_one_way=False)
                 for row in rows[:: 2 if round < 2 else 1]:
                     with suppress(client.BrokerError):
                         async with admin.transaction() as tx:
                             await tx.end(row["conversation_handle"])
             await asyncio.sleep(1.1)
             for admin in admins.values():
-                left += await _insist(admin.view, "conversation_endpoints")
-                left += await _insist(admin.view, "transmission_summary")
+                left += await insist(admin.view, "conversation_endpoints")
+                left += await insist(admin.view, "transmission_summary")
             if not left:
                 return
         raise Broken(f"with no faults left, this did not drain: {left[-3:]}")
@@ -284,11 +281,3 @@ class World:
         rows = {name: machines.count_rows(directory, name) for name in ("endpoints", "runs")}
         if any(rows.values()):
             raise Broken(f"rows have leaked: {rows}")
-
-
-async def _insist(call, /, *arguments, **options):
-    while True:
-        try:
-            return await call(*arguments, **options)
-        except client.ConnectionLost:
-            continue

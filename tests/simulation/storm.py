@@ -1,0 +1,116 @@
+"""The faults: most strike at a random time, and one is aimed at a sync of a commit."""
+
+import asyncio
+from contextlib import suppress
+
+FAULTS = (
+    "kill power term write sync cut black_hole slow repeat clock low_disk full_tables aimed"
+).split()
+
+#: A T-SQL commit syncs the store, the table file, and the store again.
+POINTS = [
+    f"{side} the sync of {stage}"
+    for stage in ("a prepare", "the tables", "a settling")
+    for side in ("before", "after")
+]
+_OTHER_POINTS = ["before the sync of a batch", "after the sync of a batch"]
+_AIMABLE = ("kill", "kill", "power", "power", "sync", "term", "cut")
+
+
+class Storm:
+    def __init__(self, world):
+        self.world, self.loop, self.chance = world, world.loop, world.loop.chance
+
+    async def run(self):
+        world, loop, chance = self.world, self.loop, self.chance
+        faults = [fault for fault in world.faults if fault != "aimed"]
+        if "aimed" in world.faults:
+            faults += ["aimed"] * (1 + 2 * len(faults) * world.has_tsql)
+        while world.is_stormy and faults:
+            await asyncio.sleep(chance.expovariate(4))
+            fault, machine = chance.choice(faults), chance.choice(world.machines)
+            end = chance.choice(list(loop.ends)) if loop.ends else None
+            self._note(fault)
+            if fault in ("kill", "power", "term", "write", "sync"):
+                await self._restart(machine, fault)
+                await asyncio.sleep(0.3)
+            elif fault == "aimed":
+                await self._aim(machine)
+            elif fault == "cut" and end:
+                end.abort()
+            elif fault == "black_hole" and end:
+                end.swallows = True
+                await asyncio.sleep(1)
+            elif fault == "slow":
+                loop.slowness = chance.choice([0.0002, 0.001, 0.02])
+            elif fault == "repeat":
+                loop.repeats = chance.choice([0, 0.2])
+            elif fault == "clock":
+                machine.clock_error += chance.choice([-600, -1, 1, 150, 600])
+            elif fault == "low_disk":
+                machine.disk_is_low = chance.random() < 0.3
+            elif fault == "full_tables":
+                machine.life.disk.tables_are_full = True
+                await asyncio.sleep(chance.choice([0.05, 0.5]))
+                machine.life.disk.tables_are_full = False
+
+    def _note(self, fault):
+        self.world.trace(fault)
+        self.world.counts[fault] += 1
+
+    async def _restart(self, machine, how):
+        await machine.stop(how)
+        await asyncio.sleep(self.chance.choice([0, 0.1, 1]))
+        await machine.start()
+
+    async def _aim(self, machine):
+        """Strike at one point of the next commit, and perhaps again in the recovery."""
+        pick = self.chance.choice
+        point = pick(POINTS if self.world.has_tsql else _OTHER_POINTS)
+        how = pick([f for f in _AIMABLE if f in self.world.faults] or _AIMABLE)
+        if not await self._strike(machine, how, lambda reached: reached == point):
+            return
+        self._note(point)
+        if how == "cut":
+            return
+        await self._restart(machine, how)
+        # A kill before a sync leaves a commit that the start can read, and a power loss can undo.
+        is_exposed = how == "kill" and point.startswith("before")
+        if is_exposed or self.chance.random() < 0.2:
+            how, side = pick(["kill", "power"]), pick(["before", "after"])
+            if is_exposed:
+                how, side = "power", "after"
+            if await self._strike(machine, how, lambda reached: reached.startswith(side)):
+                self._note("in a recovery")
+                await self._restart(machine, how)
+
+    async def _strike(self, machine, how, is_wanted):
+        """Returns whether a wanted point came in time."""
+        life, struck, is_settling = machine.life, asyncio.Event(), False
+
+        def on_commit(name, is_synced):
+            nonlocal is_settling
+            if name.startswith("tables/"):
+                stage, is_settling = "the tables", is_synced
+            elif is_settling:
+                stage, is_settling = "a settling", not is_synced
+            else:
+                stage = "a prepare" if machine.is_preparing_tables else "a batch"
+            point = f"{'after' if is_synced else 'before'} the sync of {stage}"
+            if struck.is_set() or not is_wanted(point):
+                return
+            struck.set()
+            if how in ("kill", "power"):
+                machine.die(how)
+            elif how == "sync":
+                life.disk.failing = how
+            elif how == "cut":
+                for end in [e for e in self.loop.ends if e.owner is life and e.context is None]:
+                    end.abort()
+
+        life.disk.on_commit = on_commit
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await struck.wait()
+        life.disk.on_commit = lambda name, is_synced: None
+        return struck.is_set()
