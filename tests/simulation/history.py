@@ -1,7 +1,7 @@
 """What clients did and were told, and the checks of the promises against that alone."""
 
-import json
 import math
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -18,12 +18,20 @@ class Attempt:
 
     began: int
     ended: int = 0
+    committing: int = 0  # when it asked to commit or to prepare, if that is known
+    prepared: float = math.inf  # when it heard that it was prepared
     committed: bool | None = False  # None if no one was told, and its rows must say
     sent: list = field(default_factory=list)
     received: list = field(default_factory=list)  # (time, machine, message)
     swaps: list = field(default_factory=list)  # (group, the state that it found, the one it left)
     key: tuple | None = None
     rows: list = field(default_factory=list)  # (table, id) of each that it inserted
+
+    def precedes(self, other):
+        """Whether its messages must come first. Shared commits go in the order prepared."""
+        is_shared = other.prepared < math.inf
+        placed = min(self.ended, self.prepared) if is_shared else self.ended
+        return placed < max(other.began, other.committing)
 
 
 @dataclass
@@ -33,6 +41,8 @@ class Sent:
     is_delayed: bool
     stream: tuple | None  # if it is in a target group, whose messages it is ordered among
     dialog: object = None
+    is_invalid: bool = False
+    poster: str | None = None  # the service that posted it to another
 
 
 @dataclass
@@ -45,7 +55,7 @@ class Reading:
 
 
 def number_of(body):
-    return json.loads(body.lstrip(b"!"))[0]
+    return int(re.search(rb"\[(-?\d+)", body)[1])
 
 
 class History:
@@ -78,6 +88,7 @@ class History:
         receipts = [receipt for receipt in receipts if receipt[2].type not in SYSTEM_TYPES]
         sent = {one.number: (attempt, one) for attempt in committed for one in attempt.sent}
         self._each_message_ends_once(sent, receipts, letters)
+        self._fates_are_deserved(sent, letters)
         self._order(sent, receipts)
         self._one_holder_at_a_time(committed)
 
@@ -121,6 +132,19 @@ class History:
             if fates[number] + unsure[number] < one.copies and not self.may_vanish:
                 raise Broken(f"message {number} was committed, and has vanished")
 
+    def _fates_are_deserved(self, sent, letters):
+        if invalid := [number for number in self.shown if sent[number][1].is_invalid]:
+            raise Broken(f"the invalid messages {sorted(invalid)} were delivered")
+        for letter in letters:
+            if letter["message_type_name"] not in SYSTEM_TYPES:
+                _, one = sent[number_of(letter["message_body"])]
+                if f"service {one.poster!r} was dropped" in letter["reason"]:
+                    raise Broken(f"post {one.number} was buried with its sender")
+                # On a dialog, valid messages share the fate of an invalid one.
+                is_valid_post = one.poster is not None and not one.is_invalid
+                if is_valid_post and "validation" in letter["reason"]:
+                    raise Broken(f"the valid post {one.number} was rejected: {letter['reason']}")
+
     def _order(self, sent, receipts):
         sequences, streams = defaultdict(list), defaultdict(list)
         for _, machine, message in receipts:
@@ -140,7 +164,7 @@ class History:
         for stream in streams.values():
             for index, (attempt, one) in enumerate(stream):
                 for earlier_attempt, earlier in stream[:index]:
-                    if attempt.ended < earlier_attempt.began or (
+                    if attempt.precedes(earlier_attempt) or (
                         attempt is earlier_attempt and one.number < earlier.number
                     ):
                         raise Broken(f"message {earlier.number} overtook message {one.number}")

@@ -35,12 +35,12 @@ WAITFOR (
     FROM {service}
 ), TIMEOUT 50;
 IF @dialog IS NULL RETURN 0;
-IF @type NOT IN ('DEFAULT', 'checked')
+IF @type NOT IN ('DEFAULT', 'json', 'xml')
 BEGIN
     END CONVERSATION @dialog;
     RETURN 1;
 END
-SET @number = REPLACE(REPLACE(LEFT(@text, CHARINDEX(',', @text) - 1), '!', ''), '[', '');
+SET @number = STUFF(LEFT(@text, CHARINDEX(',', @text) - 1), 1, CHARINDEX('[', @text), '');
 INSERT Handled VALUES (@number, @entry, @dialog, @sequence, @group, @priority);
 BEGIN DIALOG @dialog FROM SERVICE {service} TO SERVICE '{target}';
 SEND ON CONVERSATION @dialog (CONCAT('[', -@number, ']'));
@@ -114,6 +114,7 @@ async def read_back(world, machine, admin):
         attempt = Attempt(0, math.inf, committed=True, sent=[Sent(-row["Number"], 1, False, None)])
         attempt.received.append((history.tick(), machine.number, message))
         history.attempts.append(attempt)
+        history.shown.add(row["Number"])
     world.counts["rows"] += len(rows)
     world.counts["messages handled by procedures"] += len(handled)
     return rows

@@ -12,9 +12,13 @@ from simulation.history import Broken, Sent, number_of
 
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
-    "destruction retries routes relinking rotation databases topics keys sharing tsql"
+    "destruction retries routes relinking rotation databases topics keys sharing streams tsql"
 ).split()
 SHARED_TABLE = bytes(16)
+SCHEMA = """
+<xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema">
+  <xs:element name="note" type="xs:string"/>
+</xs:schema>"""
 _NEVER = (client.CommitUnknown, client.InternalError, client.ProtocolError)
 
 
@@ -71,6 +75,7 @@ class Program:
         try:
             async with self.broker.transaction(key=key) as tx:
                 await self.steps(tx, attempts[0])
+                attempts[0].committing = history.tick()
                 if self.uses("sharing") and chance.random() < 0.4:
                     await self.share(tx, attempts[0])
                 elif chance.random() < 0.2:
@@ -92,6 +97,7 @@ class Program:
         """The daemon's half of a shared commit. The world's `markers` stand for the database."""
         marker, pick = self.chance.randbytes(16), self.chance.choice
         await _drive(tx._commit(None, {"op": "prepare", "marker": marker, "table": SHARED_TABLE}))
+        attempt.prepared = self.world.history.tick()
         await asyncio.sleep(pick([0, 0, 0.3, 2]))
         outcome = self.world.markers.setdefault(marker, pick([True, True, False]))
         attempt.ended = math.inf  # its messages take their place when it is settled
@@ -111,6 +117,7 @@ class Program:
         verbs += [self.end, self.swap, self.swap, self.pause]
         optional = {"timers": self.timer, "moves": self.move, "savepoints": self.savepoint}
         verbs += [verb for name, verb in optional.items() if self.uses(name)]
+        verbs += [self.post_in_order] * 6 * self.uses("streams")
         return verbs + [self.publish] * self.uses("topics")
 
     async def steps(self, tx, attempt):
@@ -151,10 +158,17 @@ class Program:
                 body = self.body(attempt, options, known[1], dialog=known[0])
                 await tx.send(known[0], body, **options)
 
-    async def post(self, tx, attempt):
-        source, target, options, stream = self.opening()
+    async def post(self, tx, attempt, opening=None):
+        source, target, options, stream = opening or self.opening()
         options |= self.envelope()
-        await tx.post(source, target, self.body(attempt, options, stream), **options)
+        body = self.body(attempt, options, stream)
+        attempt.sent[-1].poster = source if source != target else None
+        await tx.post(source, target, body, **options)
+
+    async def post_in_order(self, tx, attempt):
+        """All of a machine's programs write to one target group, so that their commits overlap."""
+        source, target = self.services[0], self.world.stream_target
+        await self.post(tx, attempt, (source, target, {"target_group": "g"}, (source, target, "g")))
 
     async def publish(self, tx, attempt):
         options, copies = self.envelope(), self.world.subscribers[self.machine]
@@ -234,16 +248,22 @@ class Program:
         pick = self.chance.choice
         return {
             "delay": pick([None] * 5 + [0.3, 100]) if self.uses("delays") else None,
-            "type": pick(["DEFAULT", "checked"]) if self.uses("validation") else "DEFAULT",
+            "type": pick(["DEFAULT", "json", "xml"]) if self.uses("validation") else "DEFAULT",
         }
 
     def body(self, attempt, options, stream, copies=1, dialog=None):
         number, luck = self.world.history.tick(), self.chance.random()
-        attempt.sent.append(Sent(number, copies, bool(options["delay"]), stream, dialog))
+        is_invalid = luck < 0.1 and options["type"] != "DEFAULT"
+        attempt.sent.append(
+            Sent(number, copies, bool(options["delay"]), stream, dialog, is_invalid)
+        )
         if dialog is None:
             options["headers"] = {"post": True}
         padding = self.chance.choice([70_000, 300_000]) if self.uses("large") and luck > 0.95 else 0
-        return b"!" * (luck < 0.1) + json.dumps([number, " " * padding]).encode()
+        content = json.dumps([number, " " * padding]).encode()
+        if options["type"] == "xml":
+            return (b"<odd>%s</odd>" if is_invalid else b"<note>%s</note>") % content
+        return b"!" * is_invalid + content
 
 
 class Operator:

@@ -16,9 +16,9 @@ import brokerd_client as client
 from brokerd.store.check import find_faults
 from simulation import machines, tsql
 from simulation.history import Broken, History
-from simulation.network import Loop
+from simulation.network import Loop, owner
 from simulation.storm import FAULTS, Storm
-from simulation.work import FEATURES, Operator, Program, insist, settle_orphans
+from simulation.work import FEATURES, SCHEMA, Operator, Program, insist, settle_orphans
 
 _PATIENCE = 3000  # virtual seconds
 
@@ -47,12 +47,15 @@ def simulate(seed, only=None):
     loop = Loop(random.Random(seed))
     fast = "/dev/shm" if Path("/dev/shm").is_dir() else None
     with tempfile.TemporaryDirectory(dir=fast) as root, machines.replacements(loop) as stack:
-        logging.disable(logging.CRITICAL)
+        logging.disable(logging.WARNING)
         stack.callback(logging.disable, logging.NOTSET)
         for knob, value in _KNOBS.items():
             if loop.chance.random() < 0.3:
                 stack.enter_context(patch(knob, value))
         world = World(loop, Path(root).resolve(), only)
+        log = logging.getLogger("brokerd")
+        log.addFilter(world.check_log)
+        stack.callback(log.removeFilter, world.check_log)
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(world.run())
         return world.digest.hexdigest(), world.counts
@@ -75,6 +78,7 @@ class World:
         self.has_tsql = "tsql" in self.features
         if self.has_tsql:
             self.targets += [tsql.service_of(machine) for machine in self.machines] * 2
+        self.stream_target = chance.choice(self.targets)
         self.dialogs = {machine: [] for machine in self.machines}
         self.subscribers, self.markers, self._spawned = {}, {}, []
         self.is_stormy = True
@@ -96,6 +100,14 @@ class World:
     def fail(self, error):
         self._failure = self._failure or error
         self._main.cancel()
+
+    def check_log(self, record):
+        """The daemon survives most of its own faults, and only its log tells of them."""
+        life = owner.get()
+        if life is None or not (life.is_dead or life.disk.failing):
+            error = record.exc_info and record.exc_info[1]
+            self.fail(error or Broken(f"the daemon logged the error {record.getMessage()!r}"))
+        return False
 
     async def run(self):
         self._main = asyncio.current_task()
@@ -179,7 +191,8 @@ class World:
         for machine, admin in admins.items():
             for service in (*self.services[machine], "fixed"):
                 await admin.create_service(service)
-            await admin.create_message_type("checked", validation="json")
+            await admin.create_message_type("json", validation="json")
+            await admin.create_message_type("xml", validation="valid_xml", schema=SCHEMA)
             await admin.create_priority("p", 5, remote_service=pick(self.targets))
             await admin.create_topic("news")
             await admin.subscribe("news", "fixed")
