@@ -1,45 +1,30 @@
-"""Rows and messages commit together or not at all."""
+"""Rows and messages commit together or not at all. test_sharing_faults.py tries each library."""
 
 import asyncio
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, nullcontext, suppress
+import threading
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-import django.conf
-import django.db
 import psycopg
 import pytest
 import sqlalchemy
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from psycopg.rows import dict_row
 from sqlalchemy.orm import Session
 
 import brokerd_client as client
-from brokerd.bench.postgres import find_programs, throwaway_postgres
-from brokerd_client import markers, sharing
+import shops
+from brokerd_client import line, markers
+from brokerd_client.shared_commit import SharedCommit
+from brokerd_client.verbs import Verbs
 from helpers import PATIENCE, begin, column, do, drain, eventually, in_thread, take, texts
+from shops import Shop, run
 
-
-@pytest.fixture(scope="module")
-def postgres():
-    if find_programs() is None:
-        assert "BROKERD_TESTS_NEED_POSTGRES" not in _ENVIRONMENT, "PostgreSQL is not installed"
-        pytest.skip("PostgreSQL is not installed, so shared commits are tested only on SQLite")
-    with throwaway_postgres() as server:
-        yield server
-
-
-_ENVIRONMENT = dict(os.environ)
-
-
-@pytest.fixture
-def dsn(postgres):
-    with psycopg.connect(postgres.dsn) as db:
-        db.execute("DROP TABLE IF EXISTS orders, brokerd_commits")
-        db.execute("CREATE TABLE orders (item text, UNIQUE (item) DEFERRABLE INITIALLY DEFERRED)")
-    return postgres.dsn
+postgres, dsn = shops.postgres, shops.dsn
 
 
 @pytest.fixture
@@ -50,100 +35,19 @@ def broker(daemon):
         yield broker
 
 
-def alchemy_url(dsn):
-    return "postgresql+psycopg:///?" + dsn.replace(" ", "&")
+@pytest.fixture
+def open_shop(request, daemon, broker):
+    with ExitStack() as stack:
+        yield lambda library: Shop(library, request, daemon, stack)
 
 
-class Shop:
-    """A connection of one library, with one way to run SQL on it."""
-
-    def __init__(self, connection, run, look):
-        self.connection, self.run, self.look = connection, run, look
-
-    def order(self, item):
-        self.run(f"INSERT INTO orders VALUES ('{item}')")
-
-    @property
-    def rows(self):
-        return self.select("SELECT item FROM orders ORDER BY item")
-
-    def select(self, query):
-        with closing(self.look()) as other:
-            return [row[0] for row in other.execute(query)]
-
-
-@pytest.fixture(params=["sqlite3", "psycopg", "alchemy", "alchemy-sqlite", "django"])
-def shop(request, tmp_path):
-    if "sqlite" in request.param:
-        look = lambda: sqlite3.connect(tmp_path / "shop.db")  # noqa: E731
-        url = f"sqlite:///{tmp_path / 'shop.db'}"
-        with closing(look()) as db:
-            db.execute("CREATE TABLE orders (item)")
-    else:
-        dsn = request.getfixturevalue("dsn")
-        look, url = lambda: psycopg.connect(dsn), alchemy_url(dsn)
-    if request.param == "django":
-        if not django.conf.settings.configured:
-            where = dict(part.split("=") for part in dsn.split())
-            default = {"ENGINE": "django.db.backends.postgresql", "NAME": where.pop("dbname")}
-            django.conf.settings.configure(DATABASES={"default": default | {"OPTIONS": where}})
-        connection = django.db.connection
-        yield Shop(connection, lambda sql: connection.cursor().execute(sql), look)
-        client.sql._identities.clear()
-    elif "alchemy" in request.param:
-        connection = Session(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool))
-        yield Shop(connection, lambda sql: connection.execute(sqlalchemy.text(sql)), look)
-    else:
-        connection = look()
-        yield Shop(connection, connection.execute, look)
-    connection.close()
-
-
-pytestmark = pytest.mark.filterwarnings("ignore:Accessing the database during app")
-
-
-def test_both_commit_or_neither(broker, shop):
-    for item, fails in [("kept", False), ("undone", True), ("later", False)]:
-        with suppress(KeyError), broker.transaction(share_with=shop.connection) as tx:
-            shop.order(item)
-            tx.post("shop", "billing", item)
-            if fails:
-                raise KeyError
-    with pytest.raises(client.UnknownService), broker.transaction(share_with=shop.connection) as tx:
-        shop.order("refused")
-        tx.post("nobody", "billing")
-    assert shop.rows == texts(drain(broker)) == ["kept", "later"]
-    assert broker.view("prepared_transactions") == []
-
-
-def test_a_savepoint_covers_both(broker, shop):
-    with broker.transaction(share_with=shop.connection) as tx:
-        for item in ("a", "b", "c"):
-            with suppress(Exception), tx.savepoint():
-                shop.order(item)
-                tx.post("shop", "billing", item)
-                if item == "b":
-                    shop.run("nonsense")
-    assert shop.rows == texts(drain(broker)) == ["a", "c"]
-
-
-def test_it_never_splits_silently(broker, shop):
-    with pytest.raises(client.SharingError), broker.transaction(share_with=shop.connection) as tx:
-        tx.post("shop", "billing", "split")
-        shop.run("ROLLBACK")
-    assert drain(broker) == []
-    outer = django.db.transaction.atomic() if hasattr(shop.connection, "alias") else nullcontext()
-    with outer:
-        shop.order("not ours")
-        with pytest.raises(client.SharingError, match="someone else would commit"):
-            broker.transaction(share_with=shop.connection)
-
-
-def test_the_markers_do_not_pile_up(broker, shop):
+@pytest.mark.parametrize("library", ["django sqlite", "alchemy postgres"])
+def test_the_markers_do_not_pile_up(broker, open_shop, library):
+    shop = open_shop(library)
     begin(broker, *map(str, range(70)))
-    with broker.transaction(share_with=shop.connection) as tx:
+    with shop.transaction() as tx:
         while messages := tx.commit_and_receive("billing", top=1):
-            shop.order(messages[0].text)
+            shop.run(f"INSERT INTO orders VALUES ('{messages[0].text}')")
     assert len(shop.rows) == 70 and len(shop.select("SELECT id FROM brokerd_commits")) <= 34
 
 
@@ -156,27 +60,203 @@ def test_a_sql_commit_that_fails_rolls_the_messages_back(broker, dsn):
     assert (take(broker)[0].attempts, take(broker, "shop")) == (2, [])
 
 
-@pytest.mark.parametrize("library", ["psycopg", "alchemy"])
-def test_async_connections(broker, daemon, dsn, library):
+def test_the_users_kind_of_row_and_schema_name_do_not_matter(broker, postgres, tmp_path):
+    schema = '"caf\u00e9 100%"'
+    run(f"{postgres.dsn} dbname=ascii", f"CREATE SCHEMA IF NOT EXISTS {schema}")
+    on_server = psycopg.connect(postgres.dsn, dbname="ascii", row_factory=dict_row, autocommit=True)
+    on_server.execute(f"SET search_path = {schema}".encode())
+    on_file = sqlite3.connect(os.fsencode(tmp_path) + b"/\xff.db")
+    on_file.text_factory, on_file.row_factory = bytes, lambda *_: None
+    for db in (on_server, on_file, sqlite3.connect(":memory:")):
+        with closing(db), broker.transaction(share_with=db) as tx:
+            tx.post("shop", "billing", "sent")
+    assert texts(drain(broker)) == ["sent"] * 3
+
+
+def test_a_psycopg_pipeline_goes_inside_the_block(broker, open_shop):
+    shop = open_shop("psycopg postgres")
+    with shop.transaction() as tx, shop.connection.pipeline():
+        shop.order(tx, "inside")
+    with shop.connection.pipeline(), pytest.raises(client.SharingError, match="pipeline"):
+        shop.commit_order("outside")
+    shop.check("inside")
+
+
+def test_a_sessions_hooks_choose_the_schema_and_join_the_commit(open_shop):
+    shop = open_shop("alchemy postgres")
+    shop.select("CREATE SCHEMA other")
+    shop.connect(options="-c default_transaction_isolation=serializable")
+    choose = sqlalchemy.text("SELECT set_config('search_path', 'other, public', true)")
+    session, listen = shop.connection, sqlalchemy.event.listen
+    listen(session, "after_begin", lambda _, __, connection: connection.execute(choose))
+    listen(session, "before_commit", lambda _: shop.order(tx, "from the hook"))
+    with shop.transaction() as tx:
+        pass
+    shop.check("from the hook")
+    assert "committed" in shop.select("SELECT outcome FROM other.brokerd_commits")
+
+
+def test_a_session_that_cannot_be_made_safe_is_refused(open_shop):
+    shop = open_shop("alchemy postgres")
+    engine = shop.connection.get_bind()
+    for shop.connection, cure in [
+        (Session(engine.execution_options(isolation_level="AUTOCOMMIT")), "AUTOCOMMIT"),
+        (Session(engine, twophase=True), "twophase"),
+        (Session(), r"Session\(engine\)"),
+    ]:
+        with pytest.raises(client.SharingError, match=cure):
+            shop.commit_order("refused")
+    with engine.connect() as connection:
+        shop.connection = Session(connection)
+        with pytest.raises(client.SharingError, match="inside the block"), shop.transaction() as tx:
+            shop.connection.commit()
+            shop.order(tx, "refused")
+        shop.commit_order("kept")
+    shop.check("kept")
+
+
+def test_a_driver_whose_commit_does_nothing_commits_no_message(open_shop):
+    class Idle(sqlite3.Connection):
+        is_idle = False
+
+        def commit(self):
+            if not Idle.is_idle:
+                super().commit()
+
+    shop = open_shop("alchemy sqlite")
+    shop.connect(factory=Idle)
+    with pytest.raises(client.BrokerError), shop.transaction() as tx:
+        shop.order(tx, "lost")
+        Idle.is_idle = True
+    Idle.is_idle = False
+    shop.commit_order("next")
+    shop.check("next")
+
+
+def test_a_table_that_was_emptied_or_dropped_is_made_again(open_shop, monkeypatch):
+    shop = open_shop("psycopg postgres")
+    monkeypatch.setattr(client.housekeeping, "_TIDY_AFTER_SECONDS", 3600)
+    shop.commit_order("a")
+    shop.select("TRUNCATE brokerd_commits")
+    shop.commit_order("b")
+    shop.select("DROP TABLE brokerd_commits")
+    with pytest.raises(client.SharingError, match="dropped"):
+        shop.commit_order("refused")
+    shop.commit_order("c")
+    shop.select("CREATE SCHEMA other; CREATE TABLE other.brokerd_commits (LIKE brokerd_commits)")
+    for attempt in (pytest.raises(client.SharingError, match="no identity"), ExitStack()):
+        with attempt, shop.transaction() as tx:
+            shop.run("SET LOCAL search_path = other, public")
+            shop.order(tx, "d")
+    shop.check(*"abcd")
+
+
+def test_a_promoted_replica_commits_what_it_has_and_waits_for_the_rest(
+    daemon, postgres, open_shop, command
+):
+    shop = open_shop("psycopg postgres")
+    shop.die("before a restart", False)
+    postgres.crash()
+    postgres.start()
+    shop.connect()
+    assert list(shop.broker.settle(shop.connection).values()) == [False]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client.housekeeping, "_settle_orphans", lambda *_, **__: settles_none())
+        shop.die("missing", False)
+        shop.die("committed", True)
+    (data,) = shop.select("SHOW data_directory")
+    postgres.crash()
+    Path(data, "standby.signal").touch()
+    postgres.start()
+    shop.select("SELECT pg_promote()")
+    shop.connect()
+    assert list(shop.broker.settle(shop.connection).values()) == [True]
+    words = ["--url", daemon.url, "resolve", "--postgres", shop.dsn, "--json"]
+    (left,) = command(*words)
+    assert left["place"].startswith("postgresql:")
+    shop.select("CREATE SCHEMA other; ALTER TABLE brokerd_commits SET SCHEMA other")
+    assert command(*words, "--moved") == []
+    assert shop.select("SELECT to_regclass('brokerd_commits')") == [None]
+    shop.check("committed")
+
+
+def settles_none():
+    yield from ()
+    return {}
+
+
+def test_a_restored_sqlite_file_waits_to_be_called_moved(daemon, open_shop, command):
+    shop = open_shop("sqlite3 sqlite")
+    shop.die("missing", False)
+    restored = shutil.copy(shop.file, shop.file.with_name("restored.db"))
+    words = ["--url", daemon.url, "resolve", "--json"]
+    assert len(command(*words, "--sqlite", restored)) == 1
+    assert "--postgres or --sqlite" in command(*words, "--moved", status=2)
+    assert command(*words, "--sqlite", restored, "--moved") == []
+    shop.check()
+
+
+def test_no_place_is_sent_unless_the_daemon_grants_the_feature(open_shop, monkeypatch):
+    monkeypatch.setattr(line, "FEATURES", ())
+    shop = open_shop("psycopg postgres")
+    shop.die("lost", False)
+    assert [row["place"] for row in shop.in_doubt] == [None]
+    shop.commit_order("next")
+    shop.check("next")
+
+
+def test_ctrl_c_in_the_commit_leaves_it_to_the_marker(open_shop, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    shop = open_shop("psycopg postgres")
+    monkeypatch.setattr(SharedCommit, "_tell", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        shop.commit_order("interrupted")
+    shop.commit_order("next")
+    shop.check("interrupted", "next")
+
+
+def test_a_workers_time_out_leaves_a_commit_alone(broker, dsn, monkeypatch):
+    """The time runs out, and the supervisor acts only when the handler has ended after all."""
+    late, committing, judged = threading.Event(), threading.Event(), threading.Event()
+    abandon, verdicts = client.lane.Lane.abandon_if_late, []
+
+    def slowly(lane, reason):
+        late.set()
+        committing.wait(PATIENCE)
+        verdicts.append(abandon(lane, reason))
+        judged.set()
+        return verdicts[-1]
+
+    monkeypatch.setattr(client.lane.Lane, "abandon_if_late", slowly)
+    before(STEPS[2], lambda: (committing.set(), judged.wait(PATIENCE)), monkeypatch.setattr)
+    worker = client.Worker("billing", timeout=0.01, share_with=lambda: psycopg.connect(dsn))
+
+    @worker.on("DEFAULT")
+    def bill(tx, message):
+        tx.connection.execute("INSERT INTO orders VALUES ('late')")
+        tx.reply(message, "late")
+        late.wait(PATIENCE)
+
+    begin(broker, "order")
+    worker.run(broker, until_idle=True)
+    assert verdicts == [False]
+    assert run(dsn, "SELECT item FROM orders") == texts(drain(broker, "shop")) == ["late"]
+
+
+def test_concurrent_calls_of_an_async_transaction_all_commit(daemon, broker, dsn):
     async def main():
-        if library == "psycopg":
-            db = await psycopg.AsyncConnection.connect(dsn)
-        else:
-            db = AsyncSession(create_async_engine(alchemy_url(dsn), poolclass=sqlalchemy.NullPool))
-        wrap = str if library == "psycopg" else sqlalchemy.text
-        async with await client.connect_async(daemon.url) as connected:
-            for item in ("kept", "undone"):
-                with suppress(KeyError):
-                    async with connected.transaction(share_with=db) as tx, tx.savepoint():
-                        await db.execute(wrap(f"INSERT INTO orders VALUES ('{item}')"))
-                        await tx.post("shop", "billing", item)
-                        {"kept": None}[item]
-        await db.close()
+        async with (
+            await client.connect_async(daemon.url) as connected,
+            await psycopg.AsyncConnection.connect(dsn) as db,
+            connected.transaction(share_with=db) as tx,
+        ):
+            await asyncio.gather(*(tx.post("shop", "billing", item) for item in "abc"))
 
     asyncio.run(main())
-    with psycopg.connect(dsn) as db:
-        assert db.execute("SELECT * FROM orders").fetchall() == [("kept",)]
-    assert texts(drain(broker)) == ["kept"]
+    assert texts(drain(broker)) == list("abc")
 
 
 STEPS = ["before the marker", "before the prepare", "before the SQL commit", "before the settle"]
@@ -186,18 +266,16 @@ def before(step, act, patch=setattr):
     """Runs `act` once, when the protocol reaches the step."""
     owner, name, applies = {
         STEPS[0]: (markers, "mark_committed", lambda *a: True),
-        STEPS[1]: (sharing.Verbs, "_commit", lambda *a: len(a) == 3 and a[2]),
-        STEPS[2]: (client.sql._Psycopg, "commit", lambda sql: sql.connection in marked),
-        STEPS[3]: (sharing.Sharing, "_tell", lambda *a: True),
+        STEPS[1]: (Verbs, "_commit", lambda *a: len(a) == 3 and a[2]),
+        STEPS[2]: (SharedCommit, "finish", lambda *a: True),
+        STEPS[3]: (SharedCommit, "_tell", lambda *a: True),
     }[step]
-    marked, acted, mark = [], [], markers.mark_committed
-    patch(markers, "mark_committed", lambda sql, *a: marked.append(sql.connection) or mark(sql, *a))
-    original = getattr(owner, name)
+    acted, original = [], getattr(owner, name)
 
-    def hooked(*arguments):
+    def hooked(*arguments, **options):
         if not acted and applies(*arguments):
             acted.append(act())
-        return original(*arguments)
+        return original(*arguments, **options)
 
     patch(owner, name, hooked)
     return acted
@@ -259,7 +337,7 @@ def test_an_operator_sees_and_resolves_a_transaction_in_doubt(
 ):
     begin(broker, "order")
     with closing(sqlite3.connect(tmp_path / "shop.db")) as db, monkeypatch.context() as patch:
-        patch.setattr(sharing.Sharing, "_tell", lambda *_: iter(()))  # as if the client had died
+        patch.setattr(SharedCommit, "_tell", lambda *_: iter(()))  # as if the client had died
         with broker.transaction(share_with=db, key="once") as tx:
             (message,) = tx.receive("billing")
             tx.reply(message, "paid", headers={"a": [1]})

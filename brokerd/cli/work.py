@@ -55,24 +55,32 @@ def kill(transaction: int) -> None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Decide from this file's markers.",
 )
+@click.option(
+    "--moved",
+    is_flag=True,
+    help="This restore or replica has replaced the original: roll back what it has no marker for.",
+)
 @json_option
 def resolve(
     transaction: UUID | None,
     commit: bool | None,
     postgres: str | None,
     sqlite: Path | None,
+    moved: bool,
     as_json: bool,
 ) -> None:
     """Settle transactions in doubt, and list those that remain."""
     ways = [way for way in (transaction, postgres, sqlite) if way is not None]
     if len(ways) > 1 or (transaction is None) != (commit is None):
         raise click.UsageError("Give --postgres, --sqlite, or an id with --commit or --rollback.")
+    if moved and postgres is None and sqlite is None:
+        raise click.UsageError("--moved needs --postgres or --sqlite.")
     connected = broker()
     if transaction is not None and commit is not None:
         connected.resolve(transaction, commit=commit)
     elif ways:
         with closing(_open(postgres, sqlite)) as connection:
-            for settled, committed in connected.settle(connection).items():
+            for settled, committed in connected.settle(connection, moved=moved).items():
                 click.echo(f"{settled} is {'committed' if committed else 'rolled back'}.", err=True)
     columns = ["id", "database", "prepared_at", "is_orphan", "locks"]
     show_rows(connected.view("prepared_transactions"), as_json, columns, "None is in doubt.")

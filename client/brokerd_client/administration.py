@@ -3,11 +3,11 @@
 from typing import Any
 from uuid import UUID
 
-from brokerd_client import markers, sql
+from brokerd_client import housekeeping
 from brokerd_client.arguments import optional_uuid, uuid_bytes, without_none
 from brokerd_client.errands import Errands
-from brokerd_client.steps import Steps, call
-from brokerd_protocol.errors import SharingError
+from brokerd_client.shared_commit import adapt_idle
+from brokerd_client.steps import Awaiting, Steps, call
 
 
 class AdminCalls(Errands):
@@ -51,13 +51,14 @@ class AdminCalls(Errands):
         yield from self._define("resolve", marker=uuid_bytes("id", id), commit=commit)
 
     @call
-    def settle(self, connection: Any) -> Steps[dict[UUID, bool]]:
-        """Settle a SQL database's transactions in doubt, and say whether each committed."""
-        adapted = sql.adapt(connection)
-        if adapted.is_busy():
-            raise SharingError("The SQL connection is in a transaction. End that first.")
-        found = yield from markers.tidy(adapted, self, (yield from markers.identify(adapted)), None)
-        return {UUID(bytes=marker): outcome for marker, outcome in found["settled"].items()}
+    def settle(self, connection: Any, *, moved: bool = False) -> Steps[dict[UUID, bool]]:
+        """Settle a SQL database's transactions in doubt, and say whether each committed.
+
+        `moved` vouches that this restore or replica has replaced the database that took them.
+        """
+        sql = adapt_idle(connection, isinstance(self, Awaiting))
+        settled = yield from housekeeping.settle_database(self, sql, moved)
+        return {UUID(bytes=marker): outcome for marker, outcome in settled.items()}
 
     @call
     def diagnose(

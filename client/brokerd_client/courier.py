@@ -38,6 +38,9 @@ class Pending:
 class Lines(Protocol):
     reconnect_timeout: float
     _warned_at: dict[str, float]
+    _owed: list[dict[str, Any]]
+
+    def _send_owed(self) -> Steps[None]: ...
 
     def _borrow(self) -> Line: ...
 
@@ -84,6 +87,8 @@ class Courier:
             self._commit = commit
             commit["number"], commit["slot"] = next(line.numbers), line.take_slot()
         try:
+            if (owed := self._lines._owed) and calls[0].op not in owed:
+                yield from self._lines._send_owed()
             answer, part = yield from self._persist(line, calls)
         finally:
             if commit is not None:

@@ -41,8 +41,8 @@ class Crew:
         raise NotImplementedError
 
     def abandon(self, lane: Lane, reason: str) -> None:
+        """Stop waiting for a lane that has lost its transaction."""
         log.error("A message of queue %r was rolled back. %s", self.worker.queue, reason)
-        lane.abandon(reason)
         del self.lanes[lane]
 
     async def finish(self) -> None:

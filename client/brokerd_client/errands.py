@@ -1,12 +1,18 @@
 """Calls that run in a transaction of their own, which the user never sees."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 from brokerd_client.arguments import Time, seconds, without_none
+from brokerd_client.housekeeping import Housekeeping
 from brokerd_client.line import Line
 from brokerd_client.steps import Steps
 from brokerd_client.verbs import Verbs
+from brokerd_protocol import errors
 from brokerd_protocol.framing import Frame
+
+log = logging.getLogger("brokerd_client")
 
 #: What is dropped is gone at once, so its caller need not sit through a long clearing.
 DROP_PATIENCE = 2.0
@@ -20,7 +26,8 @@ class Errands:
     def __init__(self, line: Line, reconnect_timeout: Time) -> None:
         self.reconnect_timeout = seconds("reconnect_timeout", reconnect_timeout) or 0.0
         self._limits: Frame = line.welcome
-        self._tables: dict[bytes, Any] = {}  # of markers, by identity
+        self._housekeeping = Housekeeping()
+        self._owed: list[dict[str, Any]] = []  # how shared commits ended, yet to be told
         self._warned_at: dict[str, float] = {}
 
     def _borrow(self) -> Line:
@@ -28,6 +35,21 @@ class Errands:
 
     def _give_back(self, line: Line) -> None:
         self._limits = line.welcome or self._limits
+
+    def _send_owed(self) -> Steps[None]:
+        """Before any other request, which might wait for those commits' groups or overtake them.
+
+        Each stays listed until it is answered, so concurrent requests repeat it and none passes it.
+        """
+        for op in self._owed.copy():
+            try:
+                yield from self._look(op)
+            except (errors.ConnectionLost, errors.TooManyConnections):
+                raise
+            except errors.BrokerError as error:
+                log.warning("The daemon refused to hear how a shared commit ended: %s", error)
+            with suppress(ValueError):  # a concurrent request has sent it too
+                self._owed.remove(op)
 
     def _define(self, op: str, /, **fields: Any) -> Steps[None]:
         errand = Errand(self)

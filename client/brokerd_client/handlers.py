@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from brokerd_client import markers, sharing, sql
 from brokerd_client.message import Message
-from brokerd_client.steps import Await, Steps
+from brokerd_client.shared_commit import Sharer, adapt_idle
+from brokerd_client.steps import Await, Awaiting, Steps
 from brokerd_protocol import errors, system
 
 Handler = Callable[[Any, Message], Any]
@@ -90,10 +90,10 @@ class Database:
             self._connection = (yield Await(made)) if inspect.isawaitable(made) else made
         return self._connection
 
-    def settle_orphans(self, broker: Any) -> Steps[None]:
+    def settle_orphans(self, broker: Sharer) -> Steps[None]:
         """They may hold the very groups that an idle worker waits for."""
-        adapted = sql.adapt((yield from self.connection()))
-        yield from sharing.tidy_if_due(broker, adapted, (yield from markers.identify(adapted)))
+        sql = adapt_idle((yield from self.connection()), isinstance(broker, Awaiting))
+        yield from broker._housekeeping.attend(broker, sql)
 
     def sever(self) -> None:
         """From another thread, where the library allows it: free a hung handler's row locks."""

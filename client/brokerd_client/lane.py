@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from asyncio import CancelledError
 from collections.abc import Callable
@@ -43,6 +44,7 @@ class Lane:
         if worker.batch > 1:
             self._receive["groups"] = worker.batch
         self._has_worked = False
+        self._timing = threading.Lock()  # handlers either end in time or are abandoned, never both
 
     def run(self) -> Steps[None]:
         worker, pause = self._worker, _FIRST_PAUSE
@@ -52,9 +54,10 @@ class Lane:
                 yield from self._work(tx)
                 pause = _FIRST_PAUSE
             except Exception as error:
-                was_busy, self.deadline = self.is_busy, math.inf
+                was_busy = self.is_busy
                 if handlers.is_no_fault_of_the_message(error):
                     tx._end(cancel=True)
+                yield from tx._drop_sql()
                 yield from tx._rollback(handlers.explain(error))
                 if self._database:
                     yield from self._database.close()
@@ -78,12 +81,16 @@ class Lane:
         if self._database:
             yield from self._database.close()
 
-    def abandon(self, reason: str) -> None:
-        """From any thread."""
-        self.is_abandoned = True
-        self.tx._forfeit(reason)
-        if self._database:
-            self._database.sever()
+    def abandon_if_late(self, reason: str) -> bool:
+        """From any thread. Once its handlers have ended, the lane is left to commit."""
+        with self._timing:
+            if self.deadline >= time.monotonic():
+                return False
+            self.is_abandoned = True
+            self.tx._forfeit(reason)
+            if self._database:
+                self._database.sever()
+        return True
 
     def _check_hope(self, error: Exception) -> None:
         is_misused = isinstance(error, errors.SharingError) and error.__cause__ is None
@@ -102,8 +109,11 @@ class Lane:
             if database:
                 yield from self._share(tx, database)
             self.deadline = time.monotonic() + worker.timeout
-            yield from handlers.handle(tx, messages, worker.handlers, self._call)
-            self.deadline = math.inf
+            try:
+                yield from handlers.handle(tx, messages, worker.handlers, self._call)
+            finally:
+                with self._timing:
+                    self.deadline = math.inf
             if database or worker.is_stopping or tx._is_over:
                 break
             asked_at, tx._ended = time.monotonic(), None

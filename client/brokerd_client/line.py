@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from brokerd_client import address
 from brokerd_client.channel import BEATS_OF_SILENCE, Channel
-from brokerd_protocol import VERSION, errors, framing
+from brokerd_protocol import FEATURES, VERSION, errors, framing
 from brokerd_protocol.framing import Frame
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Line:
         return {
             "t": "hello",
             "versions": [VERSION],
+            "features": FEATURES,
             "user": target.user,
             "secret": target.secret,
             "database": self._database or target.database,

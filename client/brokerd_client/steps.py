@@ -1,7 +1,8 @@
 """How the logic is written once: as generators that yield the I/O they need.
 
 `@call` marks such a generator as a public method, and `@deferred` a plain function. A class
-that inherits `Blocking` or `Awaiting` gets each of them as an ordinary method of that kind.
+that inherits `Blocking` or `Awaiting` gets each of them as an ordinary method of that kind. A
+deferred call does no I/O, except in a shared transaction, whose SQL side counts it.
 """
 
 import functools
@@ -109,17 +110,27 @@ class Blocking(_Shell):
     @staticmethod
     def _wrap(function: Callable[..., Any], yields: bool) -> Callable[..., Any]:
         def method(self: Any, /, *arguments: Any, **options: Any) -> Any:
-            result = function(self, *arguments, **options)
-            return self._drive(result) if yields else result
+            return self._drive(function(self, *arguments, **options))
 
-        return method
+        def deferred_method(self: Any, /, *arguments: Any, **options: Any) -> Any:
+            if self._shared is None:
+                return function(self, *arguments, **options)
+            change = functools.partial(function, self, *arguments, **options)
+            return self._drive(self._counted(change))
+
+        return method if yields else deferred_method
 
 
 class Awaiting(_Shell):
     @staticmethod
     def _wrap(function: Callable[..., Any], yields: bool) -> Callable[..., Any]:
         async def method(self: Any, /, *arguments: Any, **options: Any) -> Any:
-            result = function(self, *arguments, **options)
-            return await self._drive(result) if yields else result
+            return await self._drive(function(self, *arguments, **options))
 
-        return method
+        async def deferred_method(self: Any, /, *arguments: Any, **options: Any) -> Any:
+            if self._shared is None:
+                return function(self, *arguments, **options)
+            change = functools.partial(function, self, *arguments, **options)
+            return await self._drive(self._counted(change))
+
+        return method if yields else deferred_method

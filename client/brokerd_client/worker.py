@@ -101,6 +101,7 @@ class Worker:
 
     async def _supervise(self, crew: Crew, until_idle: bool) -> None:
         idle_exit = 0 if until_idle else float(os.environ.get("BROKERD_IDLE_EXIT") or "inf")
+        too_long = f"The handler was still running after {self.timeout:g} s."
         for _ in range(self.concurrency):
             crew.add(until_idle)
         while crew.lanes:
@@ -110,8 +111,8 @@ class Worker:
                 if running.done():
                     del crew.lanes[lane]
                     running.result()
-                elif lane.deadline < now:
-                    crew.abandon(lane, f"The handler was still running after {self.timeout:g} s.")
+                elif lane.deadline < now and lane.abandon_if_late(too_long):
+                    crew.abandon(lane, too_long)
                     self.note_activity(failed=True)
                     crew.add(until_idle)
             quiet_from = max(self._active_at + idle_exit, self._failed_at + _IDLE_AFTER_FAILURE)

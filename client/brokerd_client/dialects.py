@@ -1,0 +1,197 @@
+"""The SQL of a shared commit that differs between databases.
+
+Every value in it is hex, a constant or the database's own words, so it needs no library's style of
+parameter.
+"""
+
+import os
+from dataclasses import dataclass
+
+from brokerd_client.sql import Sql
+from brokerd_client.sql.base import sqlstate
+from brokerd_client.steps import Steps
+from brokerd_protocol.errors import SharingError
+
+TABLE = "brokerd_commits"
+NO_PRIVILEGE = "42501"
+
+_IN_FAILED_TRANSACTION, _NO_TABLE = "25P02", "42P01"
+_LONGEST_PATH = 900  # the daemon takes a place of 1,024 characters
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where a marker table is. A copy has the original's identity, but not its location."""
+
+    name: str = TABLE
+    place: str | None = None
+    #: The server's start time, timeline, address and port.
+    server: tuple[str, ...] = ()
+
+    def is_same_as(self, place: str, server: tuple[str, ...]) -> bool:
+        """Whether this is the table that was there, on the same server or on it restarted."""
+        here = self.server
+        return self.place == place and (here[:1] == server[:1] or here[1:] == server[1:])
+
+
+@dataclass(frozen=True, slots=True)
+class Marked:
+    """What the database says as it takes a marker."""
+
+    calls: int  # the counted broker calls that no SQL savepoint has undone
+    location: Location | None = None  # None if it can only be the table that the block began with
+    unsafe_setting: str | None = None  # one that lets a commit be lost
+    is_pooled: bool = False
+
+
+class Dialect:
+    """Standard SQL, which can neither count calls nor tell a copy."""
+
+    #: Adds one to a counter that rolls back with a savepoint.
+    count: str | None = None
+    #: These precede a write of housekeeping, which must not wait long and may be lost.
+    before_housekeeping: tuple[str, ...] = ()
+
+    def open(self, sql: Sql, will_write: bool) -> Steps[None]:
+        """Leave something in the new transaction that is gone if the user ends it."""
+        yield from sql.run("SAVEPOINT brokerd_guard")
+
+    def mark(self, sql: Sql, insert: str) -> Steps[Marked]:
+        """Check that the transaction is still the one opened, and insert its marker."""
+        try:
+            yield from sql.run("RELEASE SAVEPOINT brokerd_guard")
+        except Exception as error:
+            raise _broken(error) from error
+        yield from sql.run(insert)
+        return Marked(0)
+
+    def locate(self, name: str) -> str:
+        """A query for the table's identity, followed by the columns for `read_location`."""
+        return f"SELECT outcome FROM {name} WHERE id = 'table'"
+
+    def read_location(self, columns: list[str]) -> Location:
+        return Location()
+
+    def is_at(self, location: Location) -> str:
+        """A condition on the table's rows. A pool may lead each statement to another server."""
+        return "1 = 1"
+
+    def list_tables(self, sql: Sql) -> Steps[list[str]]:
+        """The names of the database's marker tables."""
+        yield from ()
+        return [TABLE]
+
+
+class _Sqlite(Dialect):
+    count = "UPDATE temp.brokerd_calls SET calls = calls + 1"
+
+    def open(self, sql: Sql, will_write: bool) -> Steps[None]:
+        if will_write:  # SQLite waits for its write lock only in a transaction that has not read
+            yield from sql.run(f"DELETE FROM {TABLE} WHERE 0")
+        yield from sql.run(
+            "CREATE TEMP TABLE IF NOT EXISTS brokerd_calls (id PRIMARY KEY, calls) WITHOUT ROWID"
+        )
+        yield from sql.run("REPLACE INTO temp.brokerd_calls VALUES (1, 0)")
+        yield from super().open(sql, will_write)
+
+    def mark(self, sql: Sql, insert: str) -> Steps[Marked]:
+        yield from super().mark(sql, insert)
+        ((calls,),) = yield from sql.run("SELECT calls FROM temp.brokerd_calls")
+        is_off = (yield from sql.run("PRAGMA synchronous")) == [["0"]]
+        return Marked(int(calls), unsafe_setting="PRAGMA synchronous=OFF" if is_off else None)
+
+    def locate(self, name: str) -> str:
+        # In hex, as sqlite3 cannot read a file's name that is not UTF-8.
+        file = "SELECT hex(file) FROM pragma_database_list WHERE name = 'main'"
+        encoding = "SELECT encoding FROM pragma_encoding"
+        return f"SELECT outcome, ({file}), ({encoding}) FROM {name} WHERE id = 'table'"
+
+    def read_location(self, columns: list[str]) -> Location:
+        file, encoding = columns
+        if not file:  # it is in memory
+            return Location()
+        path = os.path.realpath(bytes.fromhex(file).decode(encoding, "surrogateescape"))
+        text = path.encode(errors="backslashreplace").decode()[-_LONGEST_PATH:]
+        return Location(TABLE, f"sqlite:{os.stat(path).st_ino}:{text}")
+
+    def list_tables(self, sql: Sql) -> Steps[list[str]]:
+        found = yield from sql.alone(f"PRAGMA table_info({TABLE})")
+        return [TABLE] if found else []
+
+
+class _Postgres(Dialect):
+    _CALLS = "current_setting('brokerd.calls', true)"  # empty once the transaction has ended
+    _PLACE = (
+        "concat('postgresql:', (pg_control_system()).system_identifier, '/', "
+        "(SELECT oid FROM pg_database WHERE datname = current_database()), '/', tableoid)"
+    )
+    _STARTED = "extract(epoch FROM pg_postmaster_start_time())::text"
+    # The control file has a promoted replica's new timeline only after its next checkpoint.
+    _TIMELINE = "left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+    _LOCATION = (
+        f"(pg_identify_object('pg_class'::regclass, tableoid, 0)).identity, {_PLACE}, "
+        f"{_STARTED}, {_TIMELINE}, host(inet_server_addr()), current_setting('port')"
+    )
+
+    count = f"SELECT set_config('brokerd.calls', (nullif({_CALLS}, '')::int + 1)::text, true)"
+    before_housekeeping = ("SET LOCAL lock_timeout = '1s'", "SET LOCAL synchronous_commit = off")
+
+    def open(self, sql: Sql, will_write: bool) -> Steps[None]:
+        yield from sql.run("SET LOCAL brokerd.calls = 0")
+
+    def mark(self, sql: Sql, insert: str) -> Steps[Marked]:
+        facts = f"{self._CALLS}, current_setting('synchronous_commit'), pg_backend_pid()"
+        try:
+            (row,) = yield from sql.run(f"{insert} RETURNING {facts}, {self._LOCATION}")
+        except Exception as error:
+            if (code := sqlstate(error)) in (None, _IN_FAILED_TRANSACTION):
+                raise _broken(error) from error
+            if code == _NO_TABLE:
+                raise SharingError(
+                    f"The table {TABLE} was dropped, or has left the search_path, so nothing was "
+                    "committed. Set the search_path before the block, and run the work again."
+                ) from error
+            if code == NO_PRIVILEGE:
+                raise SharingError(
+                    f"The marker was refused, so nothing was committed. GRANT SELECT, INSERT, "
+                    f"DELETE ON {TABLE} to this SQL user. ({error})"
+                ) from error
+            raise
+        calls, synchronous, backend, *location = row
+        if not calls:
+            raise _broken(None)
+        unsafe = "synchronous_commit=off" if synchronous == "off" else None
+        return Marked(int(calls), self.read_location(location), unsafe, sql.is_pooled(int(backend)))
+
+    def locate(self, name: str) -> str:
+        return f"SELECT outcome, {self._LOCATION} FROM {name} WHERE id = 'table'"
+
+    def read_location(self, columns: list[str]) -> Location:
+        name, place, *server = columns
+        return Location(name, place, tuple(server))
+
+    def is_at(self, location: Location) -> str:
+        return f"{self._PLACE} = '{location.place}' AND {self._STARTED} = '{location.server[0]}'"
+
+    def list_tables(self, sql: Sql) -> Steps[list[str]]:
+        rows = yield from sql.alone(
+            "SELECT (pg_identify_object('pg_class'::regclass, oid, 0)).identity FROM pg_class "
+            f"WHERE relname = '{TABLE}' AND relkind IN ('r', 'p') AND relpersistence <> 't' "
+            "ORDER BY oid"
+        )
+        return [name for (name,) in rows]
+
+
+_STANDARD = Dialect()
+_DIALECTS = {"sqlite": _Sqlite(), "postgresql": _Postgres()}
+
+
+def dialect_of(sql: Sql) -> Dialect:
+    return _DIALECTS.get(sql.dialect, _STANDARD)
+
+
+def _broken(error: Exception | None) -> SharingError:
+    return SharingError(
+        "The SQL transaction failed, or was committed or rolled back, inside the block, so the "
+        "messages were rolled back. Leave its end to the block." + (f" ({error})" if error else "")
+    )

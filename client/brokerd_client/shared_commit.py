@@ -1,0 +1,214 @@
+"""The SQL side of one shared transaction, from its beginning to its outcome."""
+
+import logging
+import os
+from contextlib import suppress
+from typing import Any, Protocol
+
+from brokerd_client import housekeeping, markers
+from brokerd_client.dialects import TABLE, dialect_of
+from brokerd_client.housekeeping import Asker, Housekeeping, Upkeep
+from brokerd_client.sql import Sql, adapt
+from brokerd_client.steps import Steps
+from brokerd_protocol import errors
+
+log = logging.getLogger("brokerd_client")
+
+
+class Sharer(Asker, Protocol):
+    _housekeeping: Housekeeping
+    _owed: list[dict[str, Any]]
+
+
+def adapt_idle(connection: object, is_async: bool) -> Sql:
+    sql = adapt(connection)
+    if sql.is_async and not is_async:
+        raise errors.SharingError("An async SQL connection needs the async client.")
+    if sql.is_busy():
+        raise errors.SharingError(
+            "The SQL connection is in a transaction that someone else would commit. End that "
+            "first, or put this transaction around it. If you can do neither, use an outbox: "
+            "insert the message into a table in that transaction, and post it from there."
+        )
+    return sql
+
+
+class SharedCommit:
+    def __init__(self, broker: Sharer, sql: Sql, upkeep: Upkeep) -> None:
+        self.sql = sql
+        #: The broker calls that the SQL counter must show. A savepoint that undid one leaves less.
+        self.calls = 0
+        self._broker, self._upkeep, self._table = broker, upkeep, upkeep.table
+        self._dialect = dialect_of(sql)
+        self._marker = os.urandom(16)
+        self._is_pooled = False
+        self._count_failure: Exception | None = None
+
+    def begin(self, will_write: bool) -> Steps[None]:
+        try:
+            yield from self.sql.begin()
+            yield from self._dialect.open(self.sql, will_write)
+        except errors.SharingError:
+            raise
+        except Exception as error:
+            raise errors.SharingError(f"No SQL transaction could be begun: {error}") from error
+
+    def roll_back(self) -> Steps[None]:
+        with suppress(Exception):  # a connection that has gone has rolled back
+            yield from self.sql.rollback()
+
+    def counter(self) -> str | None:
+        """Before a broker call: the statement that counts it, if it can be counted."""
+        if self._dialect.count is not None and not self.sql.is_streaming():
+            return self._dialect.count
+        if self.sql.is_in_native_savepoint():
+            why = "during COPY or streaming" if self._dialect.count else f"on {self.sql.dialect}"
+            raise errors.SharingError(
+                f"A broker call {why} cannot be made inside the SQL library's savepoint, whose "
+                "rollback would go unnoticed. Use tx.savepoint(), which covers both sides."
+            )
+        return None
+
+    def count(self, counter: str | None) -> Steps[None]:
+        if counter is not None:
+            self.calls += 1
+            try:
+                yield from self.sql.run(counter)
+            except Exception as error:  # the commit is refused, unless tx.savepoint() undoes this
+                self._count_failure = error
+
+    def mark(self) -> Steps[dict[str, Any]]:
+        """Insert the marker, and return the operation that prepares the daemon's side."""
+        sql, tables = self.sql, self._broker._housekeeping
+        if not sql.can_end():
+            raise errors.SharingError(
+                "The transaction cannot commit inside the SQL library's own nested block, COPY or "
+                "stream, so it was rolled back. Leave that first."
+            )
+        yield from sql.before_commit()
+        try:
+            marked = yield from markers.mark_committed(sql, self._marker, self._upkeep.daemon)
+        except Exception:
+            tables.forget(sql)
+            raise
+        self._check_count(marked.calls)
+        if marked.location is not None and marked.location != self._table.location:
+            upkeep = yield from tables.follow(sql, self._upkeep, marked.location)
+            if upkeep is None:
+                yield from self.roll_back()
+                yield from markers.find_or_create(sql, marked.location.name)
+                raise errors.SharingError(
+                    f"The search_path led to a {TABLE} that had no identity yet, so nothing was "
+                    "committed. It has one now. Run the work again."
+                )
+            self._upkeep = upkeep
+            self._table = markers.Table(upkeep.table.identity, marked.location)
+        if marked.unsafe_setting is not None:
+            self._upkeep.warn_once(
+                f"The SQL database runs with {marked.unsafe_setting}, so a crash can lose rows "
+                "whose messages have been delivered. Turn it on for shared commits."
+            )
+        self._is_pooled = marked.is_pooled
+        self._upkeep.commits += 1
+        prepare, location = self._op("prepare"), self._table.location
+        if location.place is not None and housekeeping.has_places(self._broker):
+            prepare |= {"place": location.place, "server": list(location.server)}
+        return prepare
+
+    def cancel(self) -> None:
+        """The SQL side will never commit, and the daemon's side may have been prepared."""
+        self._broker._owed.append(self._settle(False))
+
+    def finish(self) -> Steps[None]:
+        """Commit the SQL side, settle the daemon's as the marker says, and run the hooks."""
+        try:
+            yield from self._commit_and_settle()
+        except BaseException as error:
+            if not isinstance(error, Exception):  # such as Ctrl-C, at any step
+                self._upkeep.make_due()
+                self._broker._owed.append(self._abandon())
+                yield from self.roll_back()
+            raise
+        try:
+            yield from self.sql.after_commit()
+        except Exception:
+            log.exception("The shared commit succeeded, but a commit hook or the library raised.")
+
+    def _commit_and_settle(self) -> Steps[None]:
+        proof, failure = markers.outcome_query(self._table, self._marker), None
+        try:
+            if markers.read_outcome((yield from self.sql.commit(proof, self._is_pooled))):
+                yield from self._tell(self._settle(True))
+                return
+        except Exception as error:
+            failure = error
+            yield from self.roll_back()
+        if failure is None:
+            yield from self._settle_without_marker()
+        else:
+            yield from self._settle_after(failure)
+
+    def _settle_without_marker(self) -> Steps[None]:
+        """The library reported a commit, but no committed marker is there."""
+        doubt = yield from self._tell({"op": "in_doubt", "table": self._table.identity}, owe=False)
+        # Another client may have deleted the marker as spent. Then either that client settled it,
+        # and the daemon remembers how, or the daemon's side was empty and so never prepared.
+        is_spent = doubt is not None and self._marker not in doubt["prepared"]
+        if is_spent and (yield from self._tell(self._settle(True), owe=False)):
+            return
+        yield from self.roll_back()
+        yield from self._settle_after(
+            errors.SharingError(
+                "The SQL library reported a commit that did not happen, so the messages were "
+                "rolled back. Run the work again."
+            )
+        )
+
+    def _settle_after(self, failure: Exception) -> Steps[None]:
+        outcome = yield from housekeeping.decide(
+            self.sql, self._table, self._marker, self._upkeep.daemon
+        )
+        if outcome is None:
+            self._upkeep.make_due()
+            yield from self._tell(self._abandon())
+            raise errors.CommitUnknown(
+                f"The SQL commit was interrupted ({failure}). The messages will follow whatever "
+                "it did, once a client shares that database again."
+            ) from failure
+        settled = yield from self._tell(self._settle(outcome))
+        if settled is None and not outcome:
+            # Someone else may have settled it, and deleted its marker, before we looked.
+            raise errors.CommitUnknown(f"The SQL commit failed ({failure}).") from failure
+        if not (outcome or settled):
+            raise failure
+        log.error("The shared commit succeeded, but the SQL library raised.", exc_info=failure)
+
+    def _check_count(self, counted: int) -> None:
+        if counted == self.calls:
+            return
+        failure = self._count_failure
+        raise errors.SharingError(
+            "A SQL savepoint was rolled back around a broker call, which it cannot undo, so "
+            "nothing was committed. Use tx.savepoint(), which covers both sides."
+            + (f" (Counting a call failed: {failure})" if failure else "")
+        ) from failure
+
+    def _op(self, name: str) -> dict[str, Any]:
+        return {"op": name, "marker": self._marker, "table": self._table.identity}
+
+    def _settle(self, commit: bool) -> dict[str, Any]:
+        return self._op("settle") | {"commit": commit, "own": True}
+
+    def _abandon(self) -> dict[str, Any]:
+        return {"op": "in_doubt", "table": self._table.identity, "abandon": self._marker}
+
+    def _tell(self, op: dict[str, Any], owe: bool = True) -> Steps[Any]:
+        """None if the daemon could not be told."""
+        try:
+            return (yield from self._broker._look(op))
+        except errors.BrokerError as error:
+            self._upkeep.make_due()
+            if owe:
+                self._broker._owed.append(op)
+                log.warning("The daemon has yet to hear how a shared commit ended: %s", error)
+        return None

@@ -1,0 +1,177 @@
+"""A SQLAlchemy Session or AsyncSession.
+
+`Session.commit()` is taken apart. Its first half (`before_commit` hooks, flush) runs before the
+marker, and the driver's commit decides. The rest (`after_commit` hooks, expiry, giving the
+connection back) runs once the daemon has been told.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from brokerd_client.sql import sqlite
+from brokerd_client.sql.base import (
+    COMMIT_AND_CHAIN,
+    Rows,
+    Sql,
+    as_text,
+    closed,
+    refuse_autocommit,
+    sqlstate,
+)
+from brokerd_client.sql.psycopg import Psycopg
+from brokerd_client.steps import Await, Steps
+from brokerd_protocol.errors import SharingError
+
+R = TypeVar("R")
+
+_TOO_LATE_FOR_ISOLATION = "25001"  # an `after_begin` hook has run a query
+
+
+class Alchemy(Sql):
+    def __init__(self, session: Any) -> None:
+        from sqlalchemy.exc import UnboundExecutionError
+
+        self.is_async = inspect.iscoroutinefunction(session.commit)
+        self._given = session
+        self._session = session.sync_session if self.is_async else session
+        try:
+            self.key = self._bind = session.get_bind()
+        except UnboundExecutionError:
+            raise SharingError(
+                "The session has no default bind, so it is not clear which database shares the "
+                "commit. Make it with Session(engine)."
+            ) from None
+        self.dialect = self._bind.dialect.name
+        self._is_bound_to_connection = hasattr(self._bind, "in_transaction")
+        self._transaction: Any = None
+        self._connection: Any = None
+        self._driver: Any = None
+        self._psycopg: Psycopg | None = None
+        self._savepoints: list[Any] = []
+
+    def is_busy(self) -> bool:
+        is_outer_open = self._is_bound_to_connection and self._bind.in_transaction()
+        return bool(self._session.in_transaction() or is_outer_open)
+
+    def is_streaming(self) -> bool:
+        return self._psycopg is not None and self._psycopg.is_streaming()
+
+    def is_in_native_savepoint(self) -> bool:
+        transaction = self._session.get_nested_transaction()
+        while transaction is not None:
+            if transaction.nested and transaction not in self._savepoints:
+                return True
+            transaction = transaction.parent
+        return False
+
+    def can_end(self) -> bool:
+        return not self.is_streaming()
+
+    def is_pooled(self, backend: int) -> bool:
+        return self._psycopg is not None and self._psycopg.is_pooled(backend)
+
+    def run(self, statement: str) -> Steps[Rows]:
+        def work() -> Rows:
+            if self._session.in_nested_transaction():
+                self._session.connection()  # until which the session keeps its SAVEPOINT back
+            return _execute(self._connection, statement)
+
+        return self._call(work)
+
+    def alone(self, *statements: str) -> Steps[Rows]:
+        """Through the session, whose `after_begin` hooks may choose the schema or the role."""
+        try:
+            return (yield from self._call(lambda: self._alone(*self._isolation(), *statements)))
+        except Exception as error:
+            if sqlstate(error) != _TOO_LATE_FOR_ISOLATION:
+                raise
+        return (yield from self._call(lambda: self._alone(*statements)))
+
+    def begin(self) -> Steps[None]:
+        if self._session.twophase:
+            raise SharingError("A session with twophase=True cannot share a commit. Turn it off.")
+        self._connection = yield from self._call(self._session.connection)
+        self._transaction = self._session.get_transaction()
+        pooled = self._connection.connection
+        refuse_autocommit(pooled.dbapi_connection)
+        self._driver = pooled.driver_connection
+        self._psycopg = Psycopg.of(self._driver)
+        if self.dialect == "sqlite":
+            self._driver = getattr(self._driver, "_conn", self._driver)  # inside aiosqlite's
+            yield from self._refuse_sqlite_autocommit()
+            if not self._driver.in_transaction:  # sqlite3 begins only before a write
+                yield from self.run("BEGIN")
+
+    def enter_savepoint(self) -> Steps[None]:
+        self._savepoints.append((yield from self._call(self._session.begin_nested)))
+
+    def leave_savepoint(self, undo: bool) -> Steps[None]:
+        savepoint = self._savepoints.pop()
+        return self._call(savepoint.rollback if undo else savepoint.commit)
+
+    def flush(self) -> Steps[None]:
+        return self._call(self._session.flush)
+
+    def before_commit(self) -> Steps[None]:
+        if self._session.get_transaction() is not self._transaction:
+            raise SharingError(
+                "The session was committed, rolled back or closed inside the block, so the "
+                "messages were rolled back. Leave its end to the block."
+            )
+        yield from self._call(self._transaction._prepare_impl)
+        if any(used[0] is not self._connection for used in self._transaction._connections.values()):
+            raise SharingError(
+                "The session has used a second connection, whose commit could fail by itself, so "
+                "nothing was committed. Give the other database a session of its own."
+            )
+
+    def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
+        if self._connection.closed:
+            raise closed()
+        if is_pooled:
+            yield from self.run(COMMIT_AND_CHAIN)
+        else:
+            yield from self._call(self._connection._commit_impl)
+            if self._psycopg is not None:
+                return (yield from self._psycopg.alone(query))
+            if self.dialect == "sqlite" and not self.is_async:
+                sqlite.check_ended(self._driver)
+        return (yield from self._run_all(*self._isolation(), query))
+
+    def after_commit(self) -> Steps[None]:
+        if self._session.get_transaction() is self._transaction:  # unless the commit raised
+            try:
+                yield from self._call(self._session.commit)
+            except Exception:  # a hook that raises leaves the session unusable
+                yield from self._call(self._transaction.close)
+                raise
+
+    def rollback(self) -> Steps[None]:
+        return self._call(self._session.rollback)
+
+    def _alone(self, *statements: str) -> Rows:
+        try:
+            connection = self._session.connection()
+            rows = [_execute(connection, statement) for statement in statements]
+            connection.commit()
+            return rows[-1]
+        finally:
+            if (transaction := self._session.get_transaction()) is not None:
+                transaction.close()
+
+    def _refuse_sqlite_autocommit(self) -> Steps[None]:
+        if self.is_async:  # aiosqlite's connection may be asked only on its own thread
+            wrapper = self._connection.connection.driver_connection
+            yield Await(wrapper._execute(refuse_autocommit, self._driver))
+
+    def _call(self, work: Callable[[], R]) -> Steps[R]:
+        if not self.is_async:
+            return work()
+        result: R = yield Await(self._given.run_sync(lambda _: work()))
+        return result
+
+
+def _execute(connection: Any, statement: str) -> Rows:
+    result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+    return as_text(result) if result.returns_rows else []

@@ -1,0 +1,147 @@
+"""What a shared commit needs of a SQL library.
+
+Each method is steps, so one adapter serves a library's blocking and async connections alike.
+"""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from brokerd_client.steps import Await, Steps
+from brokerd_protocol.errors import SharingError
+
+Rows = list[list[str]]
+
+#: At SERIALIZABLE, a read of the markers would conflict with every transaction that adds one.
+READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+#: It keeps the server's connection, which a pooler would hand to the next in line after COMMIT.
+COMMIT_AND_CHAIN = "COMMIT AND CHAIN"
+
+
+class Undo(Exception):
+    """Given to a library's block, to make it roll back."""
+
+
+class Sql(ABC):
+    """One connection, for the length of one shared transaction."""
+
+    #: "postgresql", "sqlite", or the library's name for another database.
+    dialect: str
+    is_async = False
+    #: A weak key that outlives this adapter, if the connection has one.
+    key: object = None
+
+    @abstractmethod
+    def is_busy(self) -> bool:
+        """Whether someone else has a transaction open on it."""
+
+    def is_streaming(self) -> bool:
+        """Whether COPY or a streamed result has the connection, so that nothing else can run."""
+        return False
+
+    def is_in_native_savepoint(self) -> bool:
+        """Whether the user has a savepoint open through the library."""
+        return False
+
+    def can_end(self) -> bool:
+        """False inside a block of the user's that the library must leave before ours."""
+        return True
+
+    def is_pooled(self, backend: int) -> bool:
+        """Whether a pooler stands between it and the server's process with this id."""
+        return False
+
+    @abstractmethod
+    def run(self, statement: str) -> Steps[Rows]:
+        """In the shared transaction."""
+
+    @abstractmethod
+    def alone(self, *statements: str) -> Steps[Rows]:
+        """In a transaction of their own, which runs no commit hook. Returns the last one's rows."""
+
+    @abstractmethod
+    def begin(self) -> Steps[None]: ...
+
+    @abstractmethod
+    def enter_savepoint(self) -> Steps[None]: ...
+
+    @abstractmethod
+    def leave_savepoint(self, undo: bool) -> Steps[None]: ...
+
+    def flush(self) -> Steps[None]:
+        """Send what an ORM has kept back."""
+        yield from ()
+
+    def before_commit(self) -> Steps[None]:
+        """Do all that the library does before a commit, so that only the commit itself is left."""
+        yield from ()
+
+    @abstractmethod
+    def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
+        """Commit, holding the hooks back, and run the query in a new transaction.
+
+        The query must not wait for a pool: transactions that wait for our groups may fill it.
+        """
+
+    def after_commit(self) -> Steps[None]:
+        """Run the hooks that were held back."""
+        yield from ()
+
+    @abstractmethod
+    def rollback(self) -> Steps[None]: ...
+
+    def _run_all(self, *statements: str) -> Steps[Rows]:
+        rows: Rows = []
+        for statement in statements:
+            rows = yield from self.run(statement)
+        return rows
+
+    def _isolation(self) -> list[str]:
+        return [READ_COMMITTED] if self.dialect == "postgresql" else []
+
+
+def done(result: Any) -> Steps[Any]:
+    return (yield Await(result)) if inspect.isawaitable(result) else result
+
+
+def as_text(rows: Iterable[Sequence[object]]) -> Rows:
+    """Text comes as bytes from a SQL_ASCII database, and under sqlite3's `text_factory=bytes`."""
+    return [[_as_text(value) for value in row] for row in rows]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="surrogateescape")
+    return "" if value is None else str(value)
+
+
+def libraries_of(connection: object) -> frozenset[str]:
+    kind: type = type(connection)
+    return _libraries_of(kind)
+
+
+@lru_cache(64)
+def _libraries_of(kind: type) -> frozenset[str]:
+    return frozenset(base.__module__.partition(".")[0] for base in kind.__mro__)
+
+
+def sqlstate(error: BaseException) -> str | None:
+    """PostgreSQL's code for the error. Django and SQLAlchemy give the driver's as the cause."""
+    for one in (error, error.__cause__):
+        if code := getattr(one, "sqlstate", None) or getattr(one, "pgcode", None):
+            return str(code)
+    return None
+
+
+def refuse_autocommit(driver: object) -> None:
+    if getattr(driver, "autocommit", None) is True:
+        raise SharingError(
+            "The SQL driver is in autocommit mode, where its commit() does nothing. Connect "
+            'without autocommit=True and without isolation_level="AUTOCOMMIT".'
+        )
+
+
+def closed() -> SharingError:
+    return SharingError("The SQL connection was closed before its commit.")

@@ -1,0 +1,114 @@
+"""Django's database connection."""
+
+from typing import Any
+
+from brokerd_client.sql import sqlite
+from brokerd_client.sql.base import (
+    COMMIT_AND_CHAIN,
+    READ_COMMITTED,
+    Rows,
+    Sql,
+    Undo,
+    as_text,
+    closed,
+    refuse_autocommit,
+)
+from brokerd_client.sql.psycopg import Psycopg
+from brokerd_client.steps import Steps
+
+
+class Django(Sql):
+    def __init__(self, connection: Any) -> None:
+        from django.db import connections
+
+        self.key = self._connection = connections[connection.alias]
+        self.dialect = connection.vendor
+        self._blocks: list[Any] = []  # our atomic blocks: the transaction, then its savepoints
+        self._hooks: list[object] = []
+
+    def is_busy(self) -> bool:
+        return bool(self._connection.in_atomic_block or not self._connection.get_autocommit())
+
+    def is_streaming(self) -> bool:
+        return (driver := self._psycopg()) is not None and driver.is_streaming()
+
+    def is_in_native_savepoint(self) -> bool:
+        return sum(map(bool, self._connection.savepoint_ids)) >= len(self._blocks)
+
+    def can_end(self) -> bool:
+        is_nested = len(self._connection.savepoint_ids) >= len(self._blocks) > 0
+        return not (is_nested or self.is_streaming())
+
+    def is_pooled(self, backend: int) -> bool:
+        return (driver := self._psycopg()) is not None and driver.is_pooled(backend)
+
+    def run(self, statement: str) -> Steps[Rows]:
+        yield from ()
+        with self._connection.cursor() as cursor:
+            cursor.execute(statement)
+            return as_text(cursor.fetchall()) if cursor.description else []
+
+    def alone(self, *statements: str) -> Steps[Rows]:
+        from django.db.transaction import atomic
+
+        connection = self._connection
+        if getattr(connection.connection, "closed", False):
+            connection.close()  # or Django would not connect again
+        connection.ensure_connection()
+        if (driver := self._psycopg()) is not None:
+            with connection.wrap_database_errors:
+                return (yield from driver.alone(*statements))
+        if self.dialect == "sqlite":
+            with connection.wrap_database_errors:
+                return (yield from sqlite.Sqlite(connection.connection).alone(*statements))
+        with atomic(connection.alias):
+            return (yield from self._run_all(*self._isolation(), *statements))
+
+    def begin(self) -> Steps[None]:
+        if self.dialect == "sqlite":
+            refuse_autocommit(self._connection.connection)
+        yield from self.enter_savepoint()
+
+    def enter_savepoint(self) -> Steps[None]:
+        from django.db.transaction import atomic
+
+        yield from ()
+        (block := atomic(self._connection.alias)).__enter__()
+        self._blocks.append(block)
+
+    def leave_savepoint(self, undo: bool) -> Steps[None]:
+        yield from ()
+        error = Undo() if undo else None
+        self._blocks.pop().__exit__(error and Undo, error, None)
+
+    def before_commit(self) -> Steps[None]:
+        while len(self._blocks) > 1:
+            yield from self.leave_savepoint(undo=False)
+
+    def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
+        connection = self._connection
+        if connection.closed_in_transaction:  # Django would leave its block without a word
+            raise closed()
+        self._hooks, connection.run_on_commit = connection.run_on_commit, []
+        if is_pooled:
+            rows = yield from self._run_all(COMMIT_AND_CHAIN, READ_COMMITTED, query)
+            yield from self.leave_savepoint(undo=False)
+            return rows
+        yield from self.leave_savepoint(undo=False)
+        if self.dialect == "sqlite":
+            sqlite.check_ended(connection.connection)
+        return (yield from self.alone(query))
+
+    def after_commit(self) -> Steps[None]:
+        yield from ()
+        self._connection.run_on_commit, self._hooks = self._hooks, []
+        self._connection.run_and_clear_commit_hooks()
+
+    def rollback(self) -> Steps[None]:
+        while self._blocks:
+            yield from self.leave_savepoint(undo=True)
+        if self.dialect == "sqlite" and self._connection.connection is not None:
+            self._connection.connection.rollback()  # after a commit that left it open
+
+    def _psycopg(self) -> Psycopg | None:
+        return Psycopg.of(self._connection.connection)

@@ -1,0 +1,130 @@
+"""psycopg 3, by itself or as the driver under Django or SQLAlchemy."""
+
+import inspect
+from contextlib import suppress
+from typing import Any
+
+from brokerd_client.sql.base import (
+    COMMIT_AND_CHAIN,
+    READ_COMMITTED,
+    Rows,
+    Sql,
+    Undo,
+    as_text,
+    closed,
+    done,
+    libraries_of,
+)
+from brokerd_client.steps import Steps
+from brokerd_protocol.errors import SharingError
+
+_ACTIVE, _IN_TRANSACTION, _IN_ERROR = 1, 2, 3  # libpq's PGTransactionStatusType
+
+
+class Psycopg(Sql):
+    dialect = "postgresql"
+
+    def __init__(self, connection: Any) -> None:
+        self.key = self._connection = connection
+        self.is_async = inspect.iscoroutinefunction(connection.commit)
+        self._block: Any = None
+
+    @classmethod
+    def of(cls, driver: object) -> "Psycopg | None":
+        """Another library's driver, if that is psycopg."""
+        return cls(driver) if "psycopg" in libraries_of(driver) else None
+
+    def is_busy(self) -> bool:
+        self._refuse_pipeline()
+        return self._connection.pgconn.transaction_status in (_ACTIVE, _IN_TRANSACTION, _IN_ERROR)
+
+    def is_streaming(self) -> bool:
+        pgconn = self._connection.pgconn
+        return bool(self._connection.lock.locked()) or (
+            pgconn.transaction_status == _ACTIVE and not pgconn.pipeline_status
+        )
+
+    def is_in_native_savepoint(self) -> bool:
+        return bool(self._connection._num_transactions > (self._block is not None))
+
+    def can_end(self) -> bool:
+        return not (self.is_in_native_savepoint() or self.is_streaming())
+
+    def is_pooled(self, backend: int) -> bool:
+        return bool(self._connection.pgconn.backend_pid != backend)  # a pooler makes one up
+
+    def run(self, statement: str) -> Steps[Rows]:
+        connection = self._connection
+        cursor = connection.cursor(row_factory=_tuples)
+        # psycopg would refuse a schema's name that is not ASCII to a SQL_ASCII database.
+        is_raw = not statement.isascii() and connection.info.encoding == "ascii"
+        query = statement.encode(errors="surrogateescape") if is_raw else statement
+        yield from done(cursor.execute(query, prepare=False))
+        while cursor.nextset():
+            pass
+        has_rows = cursor.pgresult is not None and cursor.pgresult.nfields
+        return as_text((yield from done(cursor.fetchall()))) if has_rows else []
+
+    def alone(self, *statements: str) -> Steps[Rows]:
+        """One round trip: statements that are sent together are one transaction."""
+        was_on = self._connection.autocommit
+        yield from self._set_autocommit(True)  # which psycopg refuses within a transaction
+        try:
+            return (yield from self.run("; ".join([READ_COMMITTED, *statements])))
+        finally:
+            with suppress(Exception):  # the connection has gone
+                yield from self._set_autocommit(was_on)
+
+    def begin(self) -> Steps[None]:
+        block = self._connection.transaction()  # inside which psycopg refuses a commit()
+        yield from done(block.__aenter__() if self.is_async else block.__enter__())
+        self._block = block
+
+    def enter_savepoint(self) -> Steps[None]:
+        yield from self.run("SAVEPOINT brokerd")
+
+    def leave_savepoint(self, undo: bool) -> Steps[None]:
+        if undo:
+            yield from self.run("ROLLBACK TO SAVEPOINT brokerd")
+        yield from self.run("RELEASE SAVEPOINT brokerd")
+
+    def before_commit(self) -> Steps[None]:
+        yield from ()
+        self._refuse_pipeline()
+
+    def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
+        if self._connection.closed:  # psycopg would leave its block without a word
+            raise closed()
+        if is_pooled:
+            rows = yield from self.run(f"{COMMIT_AND_CHAIN}; {READ_COMMITTED}; {query}")
+            yield from self._leave(None)
+            return rows
+        yield from self._leave(None)
+        return (yield from self.alone(query))
+
+    def rollback(self) -> Steps[None]:
+        yield from self._leave(Undo())
+
+    def _leave(self, error: BaseException | None) -> Steps[None]:
+        block, self._block = self._block, None
+        if block is not None:
+            leave = block.__aexit__ if self.is_async else block.__exit__
+            yield from done(leave(error and type(error), error, None))
+
+    def _set_autocommit(self, is_on: bool) -> Steps[None]:
+        if self.is_async:
+            yield from done(self._connection.set_autocommit(is_on))
+        else:
+            self._connection.autocommit = is_on
+
+    def _refuse_pipeline(self) -> None:
+        if not self._connection.closed and self._connection.pgconn.pipeline_status:
+            raise SharingError(
+                "A shared transaction cannot begin or commit in psycopg's pipeline mode. Put the "
+                "pipeline inside it."
+            )
+
+
+def _tuples(cursor: object) -> type[tuple[object, ...]]:
+    """A row factory, in place of whichever the user has chosen."""
+    return tuple
