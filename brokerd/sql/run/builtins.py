@@ -17,6 +17,8 @@ from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.compile.binder import check_count
 from brokerd.sql.compile.expr import CONTEXTUAL, HEAVY, VOLATILE
 from brokerd.sql.errors import SqlError, unsupported
+from brokerd.sql.run import queues
+from brokerd.sql.run.catalog import DBO
 from brokerd.sql.run.views import descriptions, inventory
 from brokerd.sql.run.views.broker import transmission_status
 from brokerd.sql.syntax.reader import Reader
@@ -91,8 +93,9 @@ def _of_error(kind: Type, field: str) -> _Builtin:
 
 def _database(frame: Frame, name: str | None) -> Database | None:
     session = frame.session
-    found = session.database if name is None else session.host.database_named(name, creates=False)
-    return found if found and access.may_connect(session.settings.user, found) else None
+    if name is not None:
+        return session.database_named(name)
+    return session.database if access.may_connect(session.settings.user, session.database) else None
 
 
 def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
@@ -101,12 +104,12 @@ def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
         table = frame.session.temporary_table(name.name)
         return -1 - frame.session.temporary.index(table) if table else None
     database = name and _database(frame, name.database)
-    for one in inventory.objects(frame.session, database) if name and database else ():
-        assert name is not None
-        if (one.schema.lower(), one.name.lower()) == (
-            (name.schema or "dbo").lower(),
-            name.name.lower(),
-        ):
+    if not name or not database:
+        return None
+    queue, wanted = queues.find(database, name), ((name.schema or DBO).lower(), name.name.lower())
+    for one in inventory.objects(frame.session, database):
+        is_named = (one.schema.lower(), one.name.lower()) == wanted
+        if (queue is not None and one.id == queue.id) if one.type == "SQ" else is_named:
             return one.id if kind is None or kind.strip().upper() == one.type else None
     return None
 

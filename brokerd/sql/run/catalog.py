@@ -33,7 +33,7 @@ class Stored:
     created_at: int = 0
     text: str = ""  # a module's source, a collection's schema, or a user's login
     layout: Layout = field(default=Layout(()))
-    runs_as: int | None = None
+    runs_as: int | None = None  # a module's user; for a user, the login that was made for it
     table_id: int = 0  # a trigger's
     is_enabled: bool = True
     grants: tuple[tuple[str, int], ...] = ()

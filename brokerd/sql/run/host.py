@@ -94,9 +94,7 @@ class Host:
     def database_named(self, name: str, creates: bool = True) -> Database | None:
         engine, folded = self.runtime.engine, name.lower()
         known = engine.catalog.databases
-        found = known.get(name) or next(
-            (d for d in list(known.values()) if d.name.lower() == folded), None
-        )
+        found = known.find(name)
         if found is None and creates and folded in _SYSTEM_DATABASES:
             entry.check_stack()  # a view within many others may be what names it
             tx = Transaction(self.master)

@@ -14,6 +14,7 @@ from brokerd.sql.run.catalog import COLLECTION
 from brokerd.sql.run.environment import Names
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.interpreter import compiles
+from brokerd.sql.run.session import Session
 from brokerd.sql.run.views import inventory
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
@@ -62,11 +63,7 @@ def _existing(frame: Frame, database: Database, kind: str, name: Name) -> Named 
         return frame.session.host.database_named(name.name or frame.session.database.name)
     if kind == "QUEUE":
         return queues.find(database, name)
-    known = getattr(database, _KINDS[kind][1])
-    folded = [one for one in known.values() if one.name.lower() == name.name.lower()]
-    found: Named | None = known.get(name.name) or (
-        next(iter(folded), None) if known.kind.folds_case else None
-    )
+    found: Named | None = getattr(database, _KINDS[kind][1]).find(name.name)
     return found
 
 
@@ -96,8 +93,8 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
         raise SqlError(
             number, f"Cannot {verb.lower()} the {kind.lower()} '{name}': it does not exist."
         )
-    if verb == "DROP" and old is session.database:
-        raise SqlError(3702, f'Cannot drop database "{name}" because it is currently in use.')
+    if verb == "DROP" and isinstance(old, Database):
+        _refuse_if_in_use(session, old)
     if kind == "QUEUE" and (name.schema or "dbo").lower() not in map(
         str.lower, inventory.schemas(session, database)
     ):
@@ -127,6 +124,17 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
     session.tx.sweep = None
     if kind in ("QUEUE", "DATABASE"):
         session.host.generation += 1
+
+
+def _refuse_if_in_use(session: Session, database: Database) -> None:
+    """The drop cannot be undone, so it must not leave its own transaction unable to commit."""
+    is_home = session.is_guest and database is session.tx.database
+    if is_home or database is session.database:
+        said = f'Cannot drop database "{database.name}" because it is currently in use.'
+        raise SqlError(3702, said)
+    if session.work.file is not None and session.work.file.database_id == database.id:
+        said = f"This transaction has changed the tables of {database}. End it before the DROP."
+        raise SqlError(574, said)
 
 
 def _translate(
@@ -177,7 +185,9 @@ def _activation(
     if "procedure" in options:
         wanted = options["procedure"]
         stored = frame.session.catalog(database).find(wanted)
-        is_elsewhere = wanted.database and wanted.database.lower() != database.name.lower()
+        is_elsewhere = wanted.database and (
+            frame.session.host.database_named(wanted.database, creates=False) is not database
+        )
         if stored is None or stored.kind != "PROCEDURE" or is_elsewhere:
             raise SqlError(15151, f"Cannot find the procedure '{wanted}' in the queue's database.")
         if any(parameter.default is None for parameter in stored.module.parameters):

@@ -9,8 +9,10 @@ import secrets
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from brokerd.engine.rules import access
+from brokerd.engine.core import Engine
+from brokerd.engine.rules import access, users
 from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.run import entry, interpreter, queues, schema
@@ -72,10 +74,7 @@ def to_run_as(frame: Frame, database: Database, who: str, owner: int) -> int:
 
 
 def _login(session: Session, name: str) -> User | None:
-    users = session.engine.users
-    return users.get(name) or next(
-        (u for u in users.values() if u.name.lower() == name.lower()), None
-    )
+    return session.engine.users.find(name, any_case=True)
 
 
 async def _errand(session: Session, op: ops.Operation) -> None:
@@ -93,36 +92,78 @@ async def define(frame: Frame, statement: st.Define) -> None:
     if statement.verb == "CREATE":
         if alias or (login and not is_user):
             raise SqlError(15023, f"The {statement.kind.lower()} '{name}' already exists.")
-        if login is None and ("password" in options or "has_no_login" in options):
-            password = options.get("password") or secrets.token_urlsafe(32)
-            await _errand(session, ops.CreateUser(name=name, password=password))
-            login = _login(session, name)
-        if login is None:
+        if login is None and not ("password" in options or "has_no_login" in options):
             raise SqlError(15007, f"'{options.get('login', name)}' is not a valid login.")
         if is_user:
-            await session.perform(ops.Grant(permission="connect", to=login.name))
-            await interpreter.atomically(frame, lambda: _set_alias(frame, name, login))
-    elif login is None or (is_user and alias is None and statement.verb == "DROP"):
+            await interpreter.atomically(frame, lambda: _create_user(frame, statement, login))
+        else:
+            await _create_login(session, statement)
+    elif alias and statement.verb == "DROP":
+        await interpreter.atomically(frame, lambda: _drop_user(frame, name))
+    elif login is None or (is_user and statement.verb == "DROP"):
         if not statement.if_exists:
             raise SqlError(15151, f"Cannot find the {statement.kind.lower()} '{name}'.")
     elif statement.verb == "ALTER":
         if "password" not in options:
             raise unsupported(f"ALTER {statement.kind}, except to set a password")
         await _errand(session, ops.AlterUser(name=login.name, password=options["password"]))
-    elif is_user:
-        await session.perform(ops.Revoke(permission="connect", to=login.name))
-        await interpreter.atomically(frame, lambda: _set_alias(frame, name, None))
     else:
         await session.perform(ops.DropUser(name=login.name))
 
 
-async def _set_alias(frame: Frame, name: str, login: User | None) -> None:
+async def _create_login(session: Session, statement: st.Define) -> User:
+    name, password = statement.name.name, statement.options.get("password")
+    await _errand(
+        session, ops.CreateUser(name=name, password=password or secrets.token_urlsafe(32))
+    )
+    return session.engine.users.need(name)
+
+
+async def _create_user(frame: Frame, statement: st.Define, login: User | None) -> None:
+    """The tables' side goes first, since only that can be undone if the other is refused."""
+    session, name = frame.session, Name(statement.name.name)
+    database, _ = await schema.open_catalog(frame, name)
+    text = login.name if login else name.name
+    alias = schema.new_object(frame, database, "USER", name, text=text)
+    session.work.define(database, alias.id, alias)
+    if login is None:
+        login = await _create_login(session, statement)
+        session.work.define(database, alias.id, replace(alias, runs_as=login.id))
+    await session.perform(ops.Grant(permission="connect", to=login.name))
+
+
+async def _drop_user(frame: Frame, name: str) -> None:
+    """What its login may do in the database goes too, unless another user here names that login."""
+    session = frame.session
     database, catalog = await schema.open_catalog(frame, Name(name))
-    if login is not None:
-        stored = schema.new_object(frame, database, "USER", Name(name), text=login.name)
-        frame.session.work.define(database, stored.id, stored)
-    elif old := catalog.find(Name(name), "USER"):
-        frame.session.work.define(database, old.id, None)
+    if (alias := catalog.find(Name(name), "USER")) is None:  # dropped while this waited
+        return
+    login = session.engine.users.get(alias.text)
+    access.authorize(
+        session.engine, session.caller(database), ops.Revoke(permission="connect", to=alias.text)
+    )
+    session.work.define(database, alias.id, None)
+    if login is None or any(
+        u.text == login.name for u in catalog.of_kind("USER") if u is not alias
+    ):
+        return
+    for holder in catalog.by_id.values():
+        kept = tuple(grant for grant in holder.grants if grant[1] != login.id)
+        if kept != holder.grants:
+            session.work.define(database, holder.id, replace(holder, grants=kept))
+    is_used_elsewhere = any(where not in (0, database.id) for _, where, _ in login.grants)
+    if alias.runs_as == login.id and not is_used_elsewhere:
+        await session.perform(ops.DropUser(name=login.name))
+    else:
+        await session.perform(ops.Revoke(permission="connect", to=login.name), rule=_revoke_all)
+
+
+def _revoke_all(engine: Engine, tx: Transaction, op: ops.Revoke) -> None:
+    """Every grant in the transaction's database, in one step."""
+    access.authorize(engine, tx, op)
+    user = engine.users.need(op.to)
+    engine.catalog.changed(user)
+    users.cut_off(engine, user, tuple(g for g in user.grants if g[1] != tx.database.id), tx)
 
 
 @compiles(st.Impersonate)

@@ -45,9 +45,7 @@ def broker_name(name: Name) -> str:
 
 
 def find(database: Database, name: Name) -> Queue | None:
-    wanted = broker_name(name)
-    alike = (q for q in list(database.queues.values()) if q.name.lower() == wanted.lower())
-    return database.queues.get(wanted) or next(alike, None)
+    return database.queues.find(broker_name(name))
 
 
 def nearby(database: Database, name: Name, module: Stored | None) -> Name:

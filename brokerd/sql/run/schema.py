@@ -326,8 +326,15 @@ async def _create_schema(frame: Frame, statement: st.CreateSchema) -> None:
         raise SqlError(
             2714, f"There is already an object named '{statement.name}' in the database."
         )
+    _drop_grants_on_schema(frame, database, statement.name)  # an older file may have a namesake's
     stored = new_object(frame, database, "SCHEMA", Name(statement.name))
     frame.session.work.define(database, stored.id, stored)
+
+
+def _drop_grants_on_schema(frame: Frame, database: Database, schema: str) -> None:
+    """Every other object holds its own grants."""
+    if holder := frame.session.catalog(database).find(Name("", schema), "GRANTS"):
+        frame.session.work.define(database, holder.id, None)
 
 
 @defines(st.CreateSchemaCollection)
@@ -366,6 +373,7 @@ async def _drop(frame: Frame, statement: st.Drop) -> None:
             for member in inventory.objects(session, database):
                 if member.schema.lower() == stored.name.lower():
                     raise SqlError(3729, f"Cannot drop schema '{name}': '{member.name}' is in it.")
+            _drop_grants_on_schema(frame, database, stored.name)
         else:
             _check_owner(frame, stored)
         session.work.define(database, stored.id, None)

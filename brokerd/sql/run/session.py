@@ -118,14 +118,24 @@ class Session:
             if self.database.dropped:
                 raise SqlError(911, f"Database '{self.database.name}' was dropped. USE another.")
             return self.database
-        # A function may be on a query's thread, which cannot create a database.
-        found = self.host.database_named(name, creates=not self.in_function)
-        user = self.settings.user
-        if user is not None and not (user.is_admin or (found and access.may_connect(user, found))):
+        found, user = self.database_named(name, creates=True), self.settings.user
+        if user is not None and not (user.is_admin or found):
             raise SqlError(916, f"The {user} cannot access the database '{name}'.", severity=14)
         if found is None:
             raise SqlError(911, f"Database '{name}' does not exist.")
         return found
+
+    def database_named(self, name: str, creates: bool = False) -> Database | None:
+        """None also if the user may not know of it."""
+        user = self.settings.user
+        try:
+            # A function may be on a query's thread, which cannot create a database.
+            found = self.host.database_named(name, creates and not self.in_function)
+        except errors.BrokerError:
+            if user is None or user.is_admin:
+                raise
+            return None  # the error would name databases
+        return found if found and access.may_connect(user, found) else None
 
     def temporary_table(self, name: str) -> MemoryTable | None:
         return next((t for t in reversed(self.temporary) if t.name.lower() == name.lower()), None)
