@@ -8,13 +8,14 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
 import aiosqlite
 
+from brokerd.sqlite import faults
 from brokerd.tables import collations
 from brokerd.tables.files import SMALL_LOG, TableFile
 
@@ -25,7 +26,7 @@ Failure, Duplicate = sqlite3.Error, sqlite3.IntegrityError
 MAX_RESULT = 256 * 1024 * 1024
 
 _MOMENT = 0.004
-_SLICE = 256
+_SLICE, _SLICE_SIZE = 256, 1024 * 1024  # rows and bytes
 _MAX_ATTACHED = 10
 _LARGE_VALUE = 32 * 1024  # no row has enough smaller ones to pass MAX_RESULT
 # These versions' automatic indexes can miss rows that only a collation makes equal.
@@ -59,11 +60,30 @@ def check_width(row: Row) -> int:
     return weight
 
 
+def stored_size(row: Row) -> int:
+    """About what a row takes in a file, where a character may be several bytes."""
+    texts = (value for value in row if type(value) is str and not value.isascii())
+    return weigh(row) + 2 * sum(map(len, texts))
+
+
+def slices(rows: Sequence[Row]) -> Iterator[tuple[Sequence[Row], int]]:
+    """Parts that are quick to write, each with its stored size."""
+    start = size = 0
+    for stop, row in enumerate(rows, 1):
+        if (more := stored_size(row)) > MAX_RESULT:
+            check_width(row)
+        size += more
+        if size >= _SLICE_SIZE or stop - start == _SLICE or stop == len(rows):
+            yield rows[start:stop], size
+            start, size = stop, 0
+
+
 def cannot_open(error: BaseException) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CANTOPEN
 
 
 def is_full(error: BaseException) -> bool:
+    """Unlike other failures for lack of space, this leaves a commit known not to have happened."""
     return getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
 
 
@@ -99,6 +119,9 @@ class Workspace:
         #: What each scratch table holds, in its owner's terms. A rollback makes that unknown.
         self.scratch: dict[str, object] = {}
         self.is_stopped = False
+        #: Called during long work, which it may stop by raising.
+        self.watch: Callable[[], None] = lambda: None
+        self._is_watched = False
         self.depth = 0  # of queries; a function may run one within another
         self._deadline: float | None = None  # None on the thread
         self._functions: Functions = ()
@@ -115,6 +138,7 @@ class Workspace:
         raw.set_progress_handler(self._should_stop, 2000)
         raw.execute(f"PRAGMA automatic_index = {not _MISJUDGES_COLLATIONS}")
         raw.executescript("PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF")
+        raw.execute("PRAGMA temp.auto_vacuum = FULL")  # or scratch tables would keep their space
 
     @classmethod
     async def open(cls) -> Self:
@@ -170,7 +194,7 @@ class Workspace:
             self.execute(f"SAVEPOINT {savepoint}")
         except BaseException as error:
             self.roll_back()
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+            if not faults.is_locked(error):
                 raise
         return self.in_transaction
 
@@ -191,17 +215,38 @@ class Workspace:
             self.depth = depth
 
     async def execute_slowly(self, sql: str) -> None:
-        await self._db.execute_fetchall(sql)
+        """If `watch` stops it, the transaction is lost."""
+        self._is_watched = True
+        try:
+            await self._db.execute_fetchall(sql)
+        except sqlite3.Error as failure:
+            error, self._error = self._error, None
+            raise error or failure from None
+        finally:
+            self._is_watched = False
 
-    async def write(self, sql: str, rows: Sequence[Row]) -> None:
-        for start in range(0, len(rows), _SLICE):
-            if start and not self.depth:
+    async def write(
+        self, sql: str, rows: Sequence[Row], admit: Callable[[int], None] | None = None
+    ) -> None:
+        """`admit` is told the size of each part before it is written, and may refuse it."""
+        for number, (part, size) in enumerate(slices(rows)):
+            if number and not self.depth:
                 await asyncio.sleep(0)
+            if admit is not None:
+                admit(size)
+            elif number or size >= _SLICE_SIZE:
+                self.watch()
             depth, self.depth = self.depth, 0
             try:
-                self._raw.executemany(sql, rows[start : start + _SLICE])
+                self._raw.executemany(sql, part)
             finally:
                 self.depth = depth
+
+    def free_size(self, file: TableFile) -> int:
+        """The bytes of the file's free pages, with those that this transaction has freed."""
+        ((number,),) = self.execute(f"PRAGMA {file.alias}.freelist_count")
+        ((size,),) = self.execute(f"PRAGMA {file.alias}.page_size")
+        return int(number * size)
 
     def roll_back(self, savepoint: str | None = None) -> None:
         if self._raw.in_transaction:
@@ -241,7 +286,9 @@ class Workspace:
         """For long work within a function."""
         if self.is_stopped:
             raise Stopped
-        if self._deadline is not None and time.perf_counter() > self._deadline:
+        if self._deadline is None:
+            self.watch()
+        elif time.perf_counter() > self._deadline:
             raise NeedsThread
 
     def hold(self, row: Row) -> int:
@@ -279,7 +326,7 @@ class Workspace:
                     self.check()
                     rows.append(row)
             return rows
-        except sqlite3.Error:
+        except (sqlite3.Error, MemoryError):
             error, self._error = self._error, None
             if error is None:
                 raise
@@ -312,9 +359,14 @@ class Workspace:
 
     def _should_stop(self) -> bool:
         try:
-            return bool(self.depth and self._guard(bool))
-        except (Stopped, NeedsThread):
+            if self.depth:
+                self._guard(bool)
+            elif self._is_watched:
+                self.watch()
+        except Exception as error:
+            self._error = self._error or error
             return True
+        return False
 
 
 class _Gatherer:

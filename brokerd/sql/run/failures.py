@@ -4,6 +4,7 @@ import errno
 
 from brokerd.sql import errors
 from brokerd.sql.errors import Ends, SqlError
+from brokerd.sqlite import faults
 from brokerd.tables import workspace
 from brokerd.tables.files import TablesError
 from brokerd_protocol.errors import BrokerError, DaemonBusy, DiskFull, InternalError
@@ -42,7 +43,7 @@ def as_sql_error(failure: BaseException) -> SqlError:
 def _as_shortage(failure: BaseException) -> BrokerError | None:
     cause = failure.__cause__ or failure if isinstance(failure, TablesError) else failure
     number = cause.errno if isinstance(cause, OSError) else None
-    if workspace.is_full(cause) or number in (errno.ENOSPC, errno.EDQUOT):
+    if faults.is_full(cause):
         return DiskFull(
             "The daemon's disk, or the one with its temporary files, is full. Free some space."
         )

@@ -16,7 +16,7 @@ from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.runtime import Runtime
 from brokerd.sql.run import entry
 from brokerd.sql.run.catalog import Catalog, Stored
-from brokerd.tables.files import Files, TableFile
+from brokerd.tables.files import SMALL_LOG, Files, TableFile
 from brokerd.tables.workspace import Failure, Workspace
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
@@ -52,6 +52,7 @@ class Host:
         self._workspaces: set[Workspace] = set()
         self._idle: list[Workspace] = []
         self._leaving: set[TableFile] = set()
+        self._trimming: set[TableFile] = set()
         self._spids = count(51)
 
     @property
@@ -121,6 +122,17 @@ class Host:
     async def _discard(self, workspace: Workspace) -> None:
         self._workspaces.remove(workspace)
         await workspace.close()
+
+    def trim_log(self, file: TableFile) -> None:
+        """A large transaction leaves a large log, even if it rolls back."""
+        if file.log_size > SMALL_LOG and file not in self._trimming:
+            self._trimming.add(file)
+            self.spawn(self._trim_log(file))
+
+    async def _trim_log(self, file: TableFile) -> None:
+        with suppress(Failure, RuntimeError):  # the next transaction tries again
+            await file.shrink(0)
+        self._trimming.discard(file)
 
     def note_commits(self, file: TableFile) -> None:
         """A step: by this, a start knows a file that is missing or from another moment."""

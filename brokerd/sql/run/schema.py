@@ -157,7 +157,7 @@ async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
     table = FileTable(database, stored)
     target.Target(Names(frame), table)  # which compiles its defaults and checks
     table.create(session.open_workspace)
-    await table.index(session.open_workspace)
+    await table.index(session)
     _restart_identity(frame, stored)
 
 
@@ -200,7 +200,13 @@ def _altered(layout: st.Layout, change: st.AlterTable) -> st.Layout:
 
 @defines(st.AlterTable)
 async def _alter_table(frame: Frame, change: st.AlterTable) -> None:
-    """Unless it only gains an index, the table is filled anew, which checks every row."""
+    adds = change.added.columns or change.added.constraints or change.altered
+    with frame.session.room.removing(not adds):
+        await _change_table(frame, change)
+
+
+async def _change_table(frame: Frame, change: st.AlterTable) -> None:
+    """Unless only indexes come or constraints go, it is filled anew, which checks every row."""
     session, name = frame.session, change.name
     _note_padding(frame, [*change.added.columns, *filter(None, [change.altered])])
     table: FileTable | MemoryTable
@@ -233,12 +239,22 @@ async def _alter_table(frame: Frame, change: st.AlterTable) -> None:
             and layout.columns == old.columns
             and layout.constraints[:kept] == old.constraints
         ):
-            await table.index(workspace, kept)
+            await table.index(session, kept)
+            return
+        if (
+            change.dropped_constraints
+            and layout.columns == old.columns
+            and not (change.added.constraints or change.switched is not None)
+        ):
+            pairs = zip(old.constraints, layout.constraints, strict=False)
+            first = next((n for n, (a, b) in enumerate(pairs) if a != b), len(layout.constraints))
+            before.drop_indexes(workspace, first)  # an index is named after its constraint's place
+            await table.index(session, first)
             return
         rows = [row[1:] for row in await workspace.query(f"SELECT * FROM {before.sql}", (), None)]
         before.drop(workspace)
         table.create(workspace)
-        await table.index(workspace)
+        await table.index(session)
         filling = target.Target(Names(frame), table)
     given: list[dict[int, Any]] = [{} for _ in rows]
     for place, column in enumerate(table.layout.columns):

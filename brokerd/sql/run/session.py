@@ -21,6 +21,7 @@ from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.run import entry
 from brokerd.sql.run.catalog import Catalog
 from brokerd.sql.run.frame import Frame
+from brokerd.sql.run.room import Room
 from brokerd.sql.run.work import Work
 from brokerd.sql.values.types import Type
 from brokerd.tables.workspace import Failure, NeedsThread, Row, Workspace
@@ -69,6 +70,7 @@ class Session:
         self.login = tx.user
         self.application = self.host_name = ""
         self.settings = Settings(tx.database, tx.user)
+        self.room = Room(self.runtime.store.space)
         self.work = Work(self)
         self.frames: list[Frame] = []
         self.temporary: list[MemoryTable] = []
@@ -162,6 +164,7 @@ class Session:
     async def workspace(self) -> Workspace:
         if self._workspace is None:
             self._workspace = await self.host.lend_workspace()
+            self._workspace.watch = self.room.watch
             self.check()
         return self._workspace
 
@@ -170,6 +173,8 @@ class Session:
     ) -> list[Any]:
         """`held` receives the nodes and rows that the result refers to."""
         workspace = await self.workspace()
+        if self.work.file is None and not self.in_function:
+            self.room.reset()
         for prepare in unit.preparations:
             await prepare(frame)
         outer, frame.held = frame.held, list(frame.held) if held is None else held
@@ -304,7 +309,8 @@ class Session:
         self.is_interrupted, self.tries = self.is_ended, 0
         if self._workspace is not None:
             self._workspace.is_stopped = self.is_ended
-            if len(self._workspace.scratch) > _MAX_SCRATCH:
+            if len(self._workspace.scratch) > _MAX_SCRATCH or self.room.was_short:
+                self.room.was_short = False
                 with suppress(Failure):  # they are dropped again when the session closes
                     self._workspace.drop_scratch()
 

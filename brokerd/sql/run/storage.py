@@ -19,12 +19,14 @@ from brokerd.sql.syntax.statements import Constraint, Layout
 from brokerd.sql.values import casts
 from brokerd.sql.values.types import Type
 from brokerd.tables import collations
-from brokerd.tables.workspace import MAX_RESULT, Duplicate, Row, Workspace, check_width, weigh
+from brokerd.tables.workspace import MAX_RESULT, Duplicate, Row, Workspace, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.run.session import Session
 
 Rows = dict[int, Row]  # by row id
+
+_INDEXED = (*st.KEYS, st.INDEX, st.FOREIGN_KEY)
 
 
 def duplicate(table: str, layout: Layout, key: Constraint, row: Row) -> SqlError:
@@ -145,11 +147,12 @@ class FileTable:
         if removed:
             await workspace.write(f"DELETE FROM {self.sql} WHERE id = ?", [(n,) for n in removed])
         sql, rows = _insert(self.sql, len(self.layout.columns)), [(n, *row) for n, row in added]
-        for row in rows:
-            check_width(row)
+        grows = bool(added) and (
+            not removed or sum(weigh(row) for _, row in added) > sum(map(weigh, removed.values()))
+        )
         before = workspace.changes
         try:
-            await workspace.write(sql, rows)
+            await workspace.write(sql, rows, session.work.need_room if grows else None)
         except Duplicate as error:
             key = self.layout.constraints[int(str(error).rpartition("_")[2].strip("'"))]
             culprit = added[min(workspace.changes - before, len(added) - 1)][1]
@@ -165,10 +168,22 @@ class FileTable:
     def drop(self, workspace: Workspace) -> None:
         workspace.execute(f"DROP TABLE {self.sql}")
 
-    async def index(self, workspace: Workspace, first: int = 0) -> None:
+    def drop_indexes(self, workspace: Workspace, first: int) -> None:
+        for number in range(first, len(self.layout.constraints)):
+            workspace.execute(f"DROP INDEX IF EXISTS {self.sql}_{number}")
+            workspace.execute(f"DROP INDEX IF EXISTS {self.sql}_key_{number}")
+
+    async def index(self, session: Session, first: int = 0) -> None:
         """Build the indexes of the constraints from `first` on."""
+        workspace, file = session.open_workspace, session.work.file
+        assert file is not None
+        if any(rule.kind in _INDEXED for rule in self.layout.constraints[first:]):
+            with session.room.growing(file, workspace):
+                await self._index(workspace, first)
+
+    async def _index(self, workspace: Workspace, first: int) -> None:
         for number, constraint in list(enumerate(self.layout.constraints))[first:]:
-            if constraint.kind not in (*st.KEYS, st.INDEX, st.FOREIGN_KEY):
+            if constraint.kind not in _INDEXED:
                 continue
             keys = self._keys(constraint.columns)
             terms = [key + collate_clause(kind) for key, kind in keys]

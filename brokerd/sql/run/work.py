@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 _COMMIT = ops.Commit()
 _START = "start"
-_LOCK_PATIENCE, _LOCK_RETRY = 5.0, 0.02  # seconds, for a file that another process has locked
+_LOCK_PATIENCE = 5.0  # seconds, for a file that another process has locked
 _PAUSE_AFTER_SHORTAGE = 0.5
 
 
@@ -85,24 +84,26 @@ class Work:
         except BaseException:
             file.turn.release()
             raise
+        finally:
+            file.lock_wait.end()
+        session.room.reset()
         self.file = file
         return workspace
 
     async def _begin(self, workspace: Workspace, database: Database, file: TableFile) -> None:
         """Waits for another process here, as SQLite's own wait would stall the loop."""
-        deadline = time.monotonic() + _LOCK_PATIENCE
         while True:
             self._session.check()
             if database.dropped:  # its file may be gone, and SQLite would make an empty one
                 raise errors.UnknownDatabase(f"The {database} was dropped.")
             if workspace.begin(file, _START):
                 return
-            if time.monotonic() > deadline:
+            if file.lock_wait.seconds > _LOCK_PATIENCE:
                 raise errors.DaemonBusy(
                     f"Another process holds the write lock of the tables of {database} "
                     f"({FOLDER}/{file.path.name}). End it or its transaction, and try again."
                 )
-            await self._session.sleep(_LOCK_RETRY)
+            await file.lock_wait.pause()
 
     async def pause_after_shortage(self) -> None:
         """A reader that catches the error would otherwise take the same message again at once."""
@@ -111,6 +112,10 @@ class Work:
             self._session.check()
             await self._session.sleep(_PAUSE_AFTER_SHORTAGE)
 
+    def need_room(self, size: int) -> None:
+        assert self.file is not None
+        self._session.room.need(size, self.file, self._session.open_workspace)
+
     def define(self, database: Database, object_id: int, stored: Stored | None) -> None:
         """Store an object, or with None remove it."""
         assert self.file is not None
@@ -118,6 +123,9 @@ class Work:
         if stored is None:
             workspace.execute(f"DELETE FROM {alias}.objects WHERE id = ?", (object_id,))
         else:
+            old = self._session.catalog(database).by_id.get(object_id)
+            if old is None or old.text != stored.text:
+                self.need_room(len(stored.dump()))
             workspace.execute(
                 f"REPLACE INTO {alias}.objects VALUES (?, ?)", (object_id, stored.dump())
             )
@@ -253,6 +261,7 @@ class Work:
     def _leave(self) -> None:
         if self.file is not None:
             self.file.turn.release()
+            self._session.host.trim_log(self.file)
             self.file = None
         self._reset()
 
