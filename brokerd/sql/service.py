@@ -37,6 +37,7 @@ def parse(text: str, variables: tuple[tuple[str, Type], ...] = ()) -> Program:
 def start(runtime: Runtime, directory: Path) -> Host:
     """Settles what a crash left in doubt. Call the host's `stop` before the runtime's."""
     host = Host(runtime, Files(directory), lru_cache(maxsize=256)(parse), Names)
+    runtime.disk.tables = host.files
     runtime.step(host.recover)
     runtime.attendants.append(host.notice_drops)
     runtime.stir()

@@ -101,7 +101,9 @@ class Unit:
         """Its SQL, for comparing as `kind`."""
         kind = kind or expr.type
         types.check_comparable(kind)
-        return f"({self.sql(comparable(expr))}){collate_clause(kind, ordering)}"
+        # Before 3.38, SQLite drops one COLLATE of an expression that it takes from an index.
+        clause = collate_clause(kind, ordering) * (2 if kind.family == "binary" else 1)
+        return f"({self.sql(comparable(expr))}){clause}"
 
 
 def collate_clause(kind: Type, ordering: bool = False) -> str:

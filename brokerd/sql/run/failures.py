@@ -4,7 +4,7 @@ import errno
 
 from brokerd.sql import errors
 from brokerd.sql.errors import Ends, SqlError
-from brokerd.sqlite import faults
+from brokerd.sqlite import faults, version
 from brokerd.tables import workspace
 from brokerd.tables.files import TablesError
 from brokerd_protocol.errors import BrokerError, DaemonBusy, DiskFull, InternalError
@@ -32,6 +32,8 @@ def as_sql_error(failure: BaseException) -> SqlError:
         return errors.from_broker(known)
     if isinstance(failure, workspace.ResultTooLarge):
         return errors.too_large("What the query holds in memory", workspace.MAX_RESULT)
+    if said := version.explain(failure):
+        return errors.invalid(errors.UNSUPPORTED, said)
     if isinstance(failure, RecursionError) or any(words in str(failure) for words in _TOO_DEEP):
         return errors.too_deep()
     if str(failure).startswith(_MISPLACED):

@@ -59,6 +59,11 @@ class Room:
                 "files. Work on fewer rows in one transaction, use TRUNCATE, or free some space."
             )
 
+    def after_shortage(self) -> None:
+        """On a disk that something else has filled, only the ballast leaves room for a removal."""
+        if self._space.measure() < SMALL_LOG:
+            self._space.release()
+
     @contextmanager
     def growing(self, file: TableFile, workspace: Workspace) -> Iterator[None]:
         """For a statement of SQLite's that adds an unknown amount to the file."""

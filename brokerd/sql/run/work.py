@@ -253,7 +253,10 @@ class Work:
         if outcome != [True]:
             if not has_begun:
                 raise Interrupted
-            raise errors.DiskFull("The tables could not be written, so nothing was committed.")
+            self.met_shortage = True
+            raise errors.DiskFull(
+                "The daemon's disk is full, so nothing was committed. Free some space."
+            )
         self._leave()
         if is_prepared:  # so that this settling shares a sync with the next preparing
             self._session.begin_turn()
@@ -262,6 +265,8 @@ class Work:
         if self.file is not None:
             self.file.turn.release()
             self._session.host.trim_log(self.file)
+            if self.met_shortage:
+                self._session.room.after_shortage()
             self.file = None
         self._reset()
 
