@@ -137,7 +137,10 @@ class Alchemy(Sql):
                 return (yield from self._psycopg.alone(query))
             if self.dialect == "sqlite" and not self.is_async:
                 sqlite.check_ended(self._driver)
-        return (yield from self._run_all(*self._isolation(), query))
+        rows = yield from self._run_all(*self._isolation(), query)
+        if self.dialect == "sqlite":  # with autocommit=False, the read's lock would stop writers
+            yield from self._call(self._connection.connection.commit)
+        return rows
 
     def after_commit(self) -> Steps[None]:
         if self._session.get_transaction() is self._transaction:  # unless the commit raised
