@@ -4,7 +4,7 @@ import json
 import os
 import tracemalloc
 from contextlib import suppress
-from xml.sax.saxutils import escape
+from xml.sax.saxutils import escape, quoteattr
 
 import msgpack
 import pytest
@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from brokerd.engine.rules.validation import find_fault
 from brokerd.links.token import Token
+from brokerd_client import InvalidArgument, connect
 from brokerd_protocol import errors, frames, framing, links, operations, system
-from helpers import begin, take, texts
+from helpers import begin, column, dead, drain, take, texts
 from rogue import Rogue, parcel
 from wire import Wire
 
@@ -166,6 +167,9 @@ def test_any_requests_get_one_answer_each(open_site):
                     and ops[-1]["op"] in ("commit", "prepare", "rollback")
                 )
                 tx = None if is_over else answer["tx"]
+                if any(op["op"] == "prepare" for op in ops):  # or its locks would hold up the next
+                    for marker in column(broker, "prepared_transactions", "id"):
+                        broker.resolve(marker, commit=True)
             wire.write({"t": "bye"})
             assert wire.read() is None
 
@@ -198,3 +202,73 @@ def test_any_link_frames_are_answered_or_close_only_that_link(open_site):
     with rogue:
         begin(site.broker, "served", target="other")
         assert texts(take(site.broker, "other")) == ["served"]
+
+
+patterns = st.recursive(
+    st.sampled_from(["a", "[a-z]", " ?", ".", r"\w", r"\p{L}", "[^-]", "(", "{"]),
+    lambda inner: (
+        st.builds("{}{}".format, inner, inner)
+        | st.builds("({}|{})".format, inner, inner)
+        | st.builds("({}){}".format, inner, st.sampled_from(["*", "+", "{1,30}", "{0,9999}"]))
+    ),
+    max_leaves=6,
+)
+facets = st.builds(
+    "<xs:{} value={}/>".format, st.just("pattern"), patterns.map(quoteattr)
+) | st.builds(
+    '<xs:{} value="{}"/>'.format,
+    st.sampled_from(["maxLength", "minInclusive", "totalDigits", "enumeration"]),
+    st.sampled_from(["0", "3", "-1", "9" * 30, "x"]),
+)
+leaves = st.builds(
+    '<xs:simpleType><xs:restriction base="xs:{}">{}</xs:restriction></xs:simpleType>'.format,
+    st.sampled_from(["string", "string", "string", "decimal", "date", "QName", "nothing"]),
+    facets,
+)
+contents = st.recursive(
+    leaves,
+    lambda inner: st.builds(
+        (
+            '<xs:complexType><xs:{0} maxOccurs="{1}"><xs:element name="e" minOccurs="0" '
+            'maxOccurs="{1}">{2}</xs:element></xs:{0}></xs:complexType>'
+        ).format,
+        st.sampled_from(["sequence", "choice"]),
+        st.sampled_from(["1", "9999", "unbounded"]),
+        inner,
+    ),
+    max_leaves=3,
+)
+documents = st.recursive(
+    st.sampled_from(["", "a", "12", "2020-02-30", "a" * 60 + "-", "ab " * 30 + "-", "é<"]),
+    lambda inner: st.lists(inner, max_size=3).map(lambda parts: f"<e>{'</e><e>'.join(parts)}</e>"),
+    max_leaves=5,
+).map("<e>{}</e>".format)
+
+
+def test_under_any_schema_a_body_is_delivered_or_is_a_dead_letter(start_daemon):
+    with connect(start_daemon(validation_timeout="0.05s").url) as broker:
+        broker.create_service("shop")
+        broker.create_service("billing")
+        broker.create_message_type("doc")
+        sent, received = [], []
+
+        @searching
+        @given(contents, st.lists(documents, min_size=1, max_size=3))
+        def send(content, bodies):
+            schema = (
+                '<xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema">'
+                f'<xs:element name="e">{content}</xs:element></xs:schema>'
+            )
+            try:
+                broker.alter_message_type("doc", validation="valid_xml", schema=schema)
+            except InvalidArgument as error:
+                assert "not a usable XML schema" in str(error)
+                return
+            with broker.transaction() as tx:
+                for body in bodies:
+                    tx.post("shop", "billing", body, type="doc")
+            sent.extend(bodies)
+            received.extend(texts(drain(broker)))
+
+        send()
+        assert received and sorted(received + dead(broker)) == sorted(sent)

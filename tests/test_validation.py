@@ -5,7 +5,8 @@ import socket
 import pytest
 
 import brokerd_client as client
-from helpers import begin, converse, dead, do, drain, take, texts
+from helpers import begin, column, converse, dead, do, drain, eventually, in_thread, take, texts
+from sites import collect
 
 SCHEMA = """<?xml version="1.0" encoding="utf-8"?>
 <xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema">%s
@@ -136,3 +137,72 @@ def test_bad_xml_is_described_in_its_own_terms(broker, body, words):
     broker.create_message_type("doc", validation="well_formed_xml")
     begin(broker, body, type="doc")
     assert words in take(broker, "shop")[0].error.description
+
+
+def titles(pattern):
+    restriction = (
+        f'<xs:restriction base="xs:string"><xs:pattern value="{pattern}"/></xs:restriction>'
+    )
+    return (
+        SCHEMA % f'<xs:element name="t"><xs:simpleType>{restriction}</xs:simpleType></xs:element>'
+    )
+
+
+BACKTRACKING = titles("([A-Za-z]{1,30} ?)+")
+SLOW_TITLE = "<t>Wonderfully Unpronounceable Extraordinarily Longwinded Title-Page</t>"
+
+
+@pytest.mark.parametrize(
+    ("timeout", "words"), [("0.05s", "validation_timeout"), ("1h", "simplify the pattern")]
+)
+def test_a_body_that_defeats_a_pattern_is_rejected_while_others_are_served(
+    start_daemon, timeout, words
+):
+    daemon = start_daemon(validation_timeout=timeout)
+    with client.connect(daemon.url) as broker, client.connect(daemon.url) as other:
+        broker.create_service("shop")
+        broker.create_service("billing")
+        broker.create_message_type("t", validation="valid_xml", schema=BACKTRACKING)
+        slow = in_thread(begin, broker, "<t>First</t>", SLOW_TITLE, "<t>Third</t>", type="t")
+        begin(other, "<t>Other</t>", type="t")
+        slow.result(60)
+        assert sorted(texts(drain(broker))) == ["<t>First</t>", "<t>Other</t>", "ERROR -9615"]
+        assert dead(broker) == [SLOW_TITLE, "<t>Third</t>"]
+        assert words in column(broker, "dead_letters", "reason")[0]
+
+
+@pytest.mark.settings(validation_timeout="0.05s")
+def test_messages_that_waited_through_a_restart_are_checked_at_their_delivery(daemon, broker):
+    broker.create_message_type("t", validation="valid_xml", schema=BACKTRACKING)
+    for body in ("<t>First</t>", SLOW_TITLE, "<t>Third</t>"):
+        do(broker, "post", "shop", "billing", body, type="t", delay=60, target_group="g")
+    daemon.restart()
+    daemon.advance(61)
+    assert texts(collect(broker, 2)) == ["<t>First</t>", "<t>Third</t>"]
+    assert dead(broker) == [SLOW_TITLE]
+
+
+@pytest.mark.settings(validation_timeout="0.05s")
+def test_a_linked_daemon_checks_against_its_own_schema(sites):
+    sites.office.create_message_type("t", validation="valid_xml", schema=BACKTRACKING)
+    good = [f"<t>{'a' * length}</t>" for length in range(1, 20)]
+    with sites.shop.transaction() as tx:
+        for body in (*good[:9], SLOW_TITLE, *good[9:]):
+            tx.post("shop", "billing", body, type="t", target_group="g")
+    assert texts(collect(sites.office, len(good))) == good
+    assert eventually(lambda: dead(sites.shop)) == [SLOW_TITLE]
+
+
+def test_more_bodies_than_a_send_checks_early_all_arrive_in_order(broker):
+    broker.create_message_type("t", validation="valid_xml", schema=SCHEMA % "")
+    bodies = [f"<qty>{number}</qty>" for number in range(1, 6000)]
+    begin(broker, *bodies, "<qty>0</qty>", type="t")
+    assert texts(collect(broker, 6000)) == [*bodies, "ERROR -9615"]
+
+
+@pytest.mark.settings(validation_timeout="0.01s")
+def test_a_schema_that_compiles_too_slowly_is_refused(broker):
+    fields = "".join(f'<xs:element name="e{n}" minOccurs="0"/>' for n in range(3000))
+    wide = f'<xs:complexType name="w"><xs:sequence>{fields}</xs:sequence></xs:complexType>'
+    with pytest.raises(client.InvalidArgument, match="validation_timeout"):
+        broker.create_message_type("t", validation="valid_xml", schema=SCHEMA % wide)

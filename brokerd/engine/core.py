@@ -12,11 +12,13 @@ from brokerd.engine.state.ledger import Ledger
 from brokerd.engine.state.limits import Limits
 from brokerd.engine.state.monitors import Monitor
 from brokerd.engine.state.peers import Links, Peer
+from brokerd.engine.state.poison import Poison
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.ready import ReadyIndex
 from brokerd.engine.state.rows import Rows
 from brokerd.engine.state.transmission import Transmission
 from brokerd.engine.state.users import User
+from brokerd.engine.state.verdicts import Verdicts
 from brokerd.engine.state.waits import Locks, Waits
 
 _EPOCHS_KEPT = 1000
@@ -56,6 +58,8 @@ class Engine:
         self.cache = Cache(rows, changes, self.catalog, self.boxes, self.locks)
         self.ready = ReadyIndex(self.cache, changes, self.locks, self.waits)
         self.transmission = Transmission(self.catalog)
+        self.verdicts = Verdicts()
+        self.poison = Poison()
         self.links = Links(self.catalog, changes)
         self.users = self.catalog.names_of(User)
         self.prepared = {entry.marker: entry for entry in entries if isinstance(entry, Prepared)}
@@ -93,8 +97,7 @@ class Engine:
     @property
     def has_errands(self) -> bool:
         """Whether a step has left the runtime something to do besides writing."""
-        transmission = self.transmission
-        return bool(self.links.stirred or transmission.stirred or transmission.unstarted_checks)
+        return bool(self.links.stirred or self.transmission.stirred)
 
     def stir_all(self) -> None:
         """Have everything that is held tried again."""

@@ -105,6 +105,7 @@ class Receiver:
             raise ProtocolError("it sent more than its window")
         else:
             intake.waiting_size += weigh(parcel.bodies, 0)
+            remote.check_ahead(self._engine, self._peer, parcel)
 
     def _work(self, intake: _Intake) -> None:
         engine = self._engine

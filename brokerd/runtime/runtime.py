@@ -6,11 +6,12 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar, TypeVarTuple
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import chores, databases, delivery, prepared, receiving
+from brokerd.engine.rules import chores, databases, prepared, receiving, schemas
 from brokerd.engine.state.transaction import Transaction
-from brokerd.engine.state.transmission import Check
+from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
+from brokerd.runtime.poison import PoisonFile
 from brokerd.runtime.validator import Validator
 from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
 from brokerd_protocol.errors import BrokerError, InternalError
@@ -49,7 +50,9 @@ class Runtime:
         self.tls_expires_at = 0  # of the certificate that clients are shown
         self.now = clock
         self._max_unwritten = max_unwritten
-        self._validator = Validator()
+        self._validator = Validator(engine.limits.validation_timeout)
+        self._poison_file = PoisonFile(store.path.parent)
+        engine.poison.marks = self._poison_file.read()
         self._tasks: set[asyncio.Task[None]] = set()
         self._idle: asyncio.Future[None] | None = None  # what the writer sleeps on
         self._stopping = False
@@ -82,6 +85,8 @@ class Runtime:
         except Exception as error:
             self.fail(error)
             return
+        while engine.transmission.unstarted_checks and not self._stopping:
+            self.spawn(self._validate(engine.transmission.unstarted_checks.pop(0)))
         if self._idle is not None and (engine.changes.open or engine.has_errands):
             self.wake_writer()
 
@@ -148,6 +153,8 @@ class Runtime:
         await self._validator.stop()
         self.wake_writer()
         await self._writer
+        if self.engine.poison.marks and not self.failure.done():
+            self._poison_file.clear()
         self.gate.release()
 
     def wake_writer(self) -> None:
@@ -205,8 +212,6 @@ class Runtime:
             return
         while engine.notices:
             log.warning("%s", engine.notices.pop(0))
-        while engine.transmission.unstarted_checks:
-            self.spawn(self._validate(engine.transmission.unstarted_checks.pop(0)))
         now = self.now()
         self.disk.attend(now)
         at = min(chores.next_due(engine), now + _LONGEST_SLEEP_MS)
@@ -228,16 +233,18 @@ class Runtime:
             self._attend()
 
     async def _validate(self, check: Check) -> None:
-        fault = await self._validator.find_fault(check)
-        self.step(self._finish_check, check, fault)
+        self.step(self._finish_check, check, await self._validator.run(check))
 
-    def _finish_check(self, check: Check, fault: str | None) -> None:
-        delivery.finish_check(self.engine, check, fault)
-        self._attend()
+    def _finish_check(self, check: Check, verdicts: list[Verdict]) -> None:
+        schemas.finish(self.engine, check, verdicts)
+        if self.engine.transmission.stirred:
+            self._attend()
 
     def fail(self, error: BaseException) -> None:
         self.gate.shut()
         if is_damage(error):
             self.store.note_damage()
         if not self.failure.done():
+            if self.engine.poison.fresh is not None and not isinstance(error, StoreFault):
+                self._poison_file.add(self.engine.poison.fresh)
             self.failure.set_result(error)

@@ -1,77 +1,143 @@
-"""Validates large bodies in a child process, since a parser in a thread would hold the GIL.
+"""Runs checks in child processes: a thread would hold the GIL, and could not be stopped.
 
 Run as a module, this is the child. It ends when its input does, so it never outlives the daemon.
 """
 
 import asyncio
 import logging
+import signal
 import sys
+from contextlib import AsyncExitStack, suppress
 
 import msgpack
 
 from brokerd.engine.rules import validation
-from brokerd.engine.state.transmission import Check
+from brokerd.engine.rules.arguments import RUN_SIZE
+from brokerd.engine.state.verdicts import Check, Verdict
 
 log = logging.getLogger("brokerd")
 
+_CHILDREN = 4  # so that a slow check leaves room for others
 _TRIES = 3
+_SIZE_PER_TIMEOUT = 4 * 1024 * 1024
+_START_AGAIN_AFTER = 1.0
 
 
 class Validator:
-    def __init__(self) -> None:
-        self._child: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
+    """`timeout` is in seconds of CPU, so that a busy machine changes no verdict."""
 
-    async def find_fault(self, check: Check) -> str | None:
-        async with self._turn:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._children: set[asyncio.subprocess.Process] = set()
+        self._idle: list[asyncio.subprocess.Process] = []
+        self._room = asyncio.Semaphore(_CHILDREN)
+        self._large_turn = asyncio.Lock()  # a large body's tree takes many times its size
+
+    async def run(self, check: Check) -> list[Verdict]:
+        """The verdicts on the check's bodies, as far as the first fault."""
+        async with AsyncExitStack() as turns:
+            if check.bodies and len(check.bodies[0]) > RUN_SIZE:
+                await turns.enter_async_context(self._large_turn)
+            await turns.enter_async_context(self._room)
             for _ in range(_TRIES):
-                try:
-                    return await self._ask(check)
-                except (OSError, RuntimeError, asyncio.IncompleteReadError) as error:
-                    log.warning("The validating process failed: %r", error)
-                    await self.stop()
-        return f"the validating process failed {_TRIES} times on it, perhaps for lack of memory"
+                verdicts: list[Verdict] = []
+                child = await self._take_child()
+                if await self._ask(child, check, verdicts):
+                    self._idle.append(child)
+                    return verdicts
+                status = await self._end(child)
+                if status == -signal.SIGPROF:
+                    return [*verdicts, _too_slow(self._timeout)]
+                log.warning("A validating process ended with status %s.", status)
+        failed = f"the validating process failed {_TRIES} times on it, perhaps for lack of memory"
+        return [*verdicts, failed]
 
     async def stop(self) -> None:
-        child, self._child = self._child, None
-        if child is not None and child.returncode is None:
-            child.kill()
-            await child.wait()
+        for child in list(self._children):
+            with suppress(ProcessLookupError):
+                child.kill()
+            await self._end(child)
 
-    async def _ask(self, check: Check) -> str | None:
-        if self._child is None:
-            pipe = asyncio.subprocess.PIPE
-            self._child = await asyncio.create_subprocess_exec(
-                sys.executable,
-                "-P",
-                "-m",
-                __name__,
-                stdin=pipe,
-                stdout=pipe,
-                start_new_session=True,
-            )
-        assert self._child.stdin is not None and self._child.stdout is not None
-        rule = msgpack.packb((check.validation, check.schema, check.encoding))
-        for part in (rule, check.body):
-            self._child.stdin.write(len(part).to_bytes(4))
-            self._child.stdin.write(part)
-        await self._child.stdin.drain()
-        length = int.from_bytes(await self._child.stdout.readexactly(4))
-        fault: str | None = msgpack.unpackb(await self._child.stdout.readexactly(length))
-        return fault
+    async def _take_child(self) -> asyncio.subprocess.Process:
+        """Waits for as long as no process can start, since that is no fault of a message's."""
+        while self._idle:
+            if (child := self._idle.pop()).returncode is None:
+                return child
+            await self._end(child)
+        pipe, has_warned = asyncio.subprocess.PIPE, False
+        while True:
+            try:
+                child = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", __name__, str(self._timeout)),
+                    stdin=pipe,
+                    stdout=pipe,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                if not has_warned:
+                    log.warning("Validation waits, because no process can start: %s", error)
+                has_warned = True
+                await asyncio.sleep(_START_AGAIN_AFTER)
+            else:
+                self._children.add(child)
+                return child
+
+    async def _ask(
+        self, child: asyncio.subprocess.Process, check: Check, verdicts: list[Verdict]
+    ) -> bool:
+        """Adds the child's answers to `verdicts`, and returns whether it lived to give them all."""
+        assert child.stdin is not None and child.stdout is not None
+        sizes = [len(body) for body in check.bodies]
+        rule = msgpack.packb((check.validation, check.schema, check.encoding, sizes))
+        answers = msgpack.Unpacker()
+        with suppress(OSError, RuntimeError):  # uvloop raises the latter for a closed pipe
+            child.stdin.writelines([len(rule).to_bytes(4), rule, *check.bodies])
+            await child.stdin.drain()
+        while data := await child.stdout.read(RUN_SIZE):
+            answers.feed(data)
+            verdicts.extend(answers)
+            if verdicts and (verdicts[-1] is not None or len(verdicts) >= len(sizes)):
+                return True
+        return False
+
+    async def _end(self, child: asyncio.subprocess.Process) -> int:
+        assert child.stdin is not None
+        child.stdin.close()
+        status = await child.wait()
+        self._children.discard(child)
+        return status
 
 
-def _read_part() -> bytes:
-    return sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4)))
+def _too_slow(timeout: float) -> str:
+    return (
+        f"checking it took longer than validation_timeout ({timeout:g} s) allows. Simplify the "
+        "schema's patterns, or raise that setting"
+    )
 
 
-def _serve() -> None:
-    while rule := _read_part():
-        kind, schema, encoding = msgpack.unpackb(rule)
-        answer = msgpack.packb(validation.find_fault(kind, schema, _read_part(), encoding))
-        sys.stdout.buffer.write(len(answer).to_bytes(4) + answer)
-        sys.stdout.buffer.flush()
+def _serve(timeout: float) -> None:
+    """The timer's signal kills this process, which is the only way to interrupt libxml2."""
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    read, output = sys.stdin.buffer.read, sys.stdout.buffer
+    validation.parse_fragment("")  # so that no check pays for importing the parser
+    while rule := read(int.from_bytes(read(4))):
+        kind, schema, encoding, sizes = msgpack.unpackb(rule)
+        bodies = [read(size) for size in sizes]
+        if schema is not None:
+            signal.setitimer(signal.ITIMER_PROF, timeout)
+            validation.find_schema_fault(schema)
+        verdicts = validation.verdicts(kind, schema, bodies, encoding)
+        for size in sizes or [0]:
+            if schema is not None:  # the other validations take time in proportion to the size
+                signal.setitimer(signal.ITIMER_PROF, timeout * (1 + size / _SIZE_PER_TIMEOUT))
+            verdict = next(verdicts)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            output.write(msgpack.packb(verdict))
+            output.flush()
+            if verdict is not None:
+                break
+        del bodies, verdicts
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(float(sys.argv[1]))

@@ -57,6 +57,7 @@ class DialogFault(IntEnum):
     POISON_MESSAGE = -60101, "A message failed `max_attempts` times at the far side."
     ABANDONED = -60102, "The far side was idle for longer than its service's `idle_limit`."
     LINK_REMOVED = -60103, "The link that the dialog crossed was removed or reset."
+    UNDELIVERABLE = -60104, "Delivering a message met a fault in the daemon."
 
 
 class UnknownObject(BrokerError, number=208):

@@ -188,9 +188,14 @@ class _InlineDatabase:
 
 
 class _InlineValidator:
-    async def find_fault(self, check):
+    def __init__(self, timeout):
+        pass
+
+    async def run(self, check):
         await asyncio.sleep(20 * asyncio.get_running_loop().delay())
-        return validation.find_fault(check.validation, check.schema, check.body, check.encoding)
+        return list(
+            validation.verdicts(check.validation, check.schema, check.bodies, check.encoding)
+        )
 
     async def stop(self):
         pass

@@ -1,6 +1,6 @@
 """The one way into a queue, for messages from this daemon and from linked ones alike."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules import endpoints, groups, validation
@@ -8,7 +8,8 @@ from brokerd.engine.rules.arguments import RUN_SIZE
 from brokerd.engine.state.catalog import MessageType, Service
 from brokerd.engine.state.dialog_states import DO, END_ARRIVES, MESSAGE_ARRIVES, OPEN, SI
 from brokerd.engine.state.entities import POST, Endpoint, Run
-from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATING, Check, Held
+from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATING, Held
+from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.system import ErrorInfo
@@ -19,6 +20,16 @@ FAR_SIDE_ENDED = "The far side had ended the dialog."
 def gone(service_name: str) -> ErrorInfo:
     text = f"The dialog's far side, at service {service_name!r}, is gone."
     return ErrorInfo(DialogFault.FAR_SIDE_GONE, text)
+
+
+def poisoned(engine: Engine, conversation: bytes, to_service: str, run: Run) -> ErrorInfo | None:
+    """The Error for a run whose delivery has ended the daemon before."""
+    fault = engine.poison.fault_of(conversation, to_service, run)
+    if fault is None:
+        return None
+    text = f"Delivering a message to service {to_service!r} met a fault in the daemon: {fault}"
+    engine.notices.append(f"{text}. The message becomes a dead letter.")
+    return ErrorInfo(DialogFault.UNDELIVERABLE, text)
 
 
 def new_target(
@@ -66,7 +77,7 @@ def admit(
 ) -> tuple[int, ErrorInfo | None]:
     """Enqueue messages from `start` on. Returns how many, and the Error if the next is rejected.
 
-    `source` is the key under which the caller keeps the Check of a large body.
+    `source` is the key under which the caller keeps a Check that the delivery waits for.
     """
     service = to.service
     if reason := obstacle(service):
@@ -145,33 +156,42 @@ def _validate(
     engine: Engine, source: Hashable, message_type: MessageType, run: Run, start: int, stop: int
 ) -> tuple[int, ErrorInfo | None]:
     """How far the run is known to be good, and what is wrong with the message after that."""
-    kind, schema = message_type.validation, message_type.schema
-    fault = None
-    if len(run.bodies[start]) > RUN_SIZE and kind != "empty":  # such a body has a run to itself
-        check = engine.transmission.checks.get(source)
-        if check is None or (check.sequence, check.validation, check.schema) != (
-            run.sequence,
-            kind,
-            schema,
-        ):
-            check = Check(run.sequence, kind, schema, run.bodies[start], run.encoding)
-        if not check.done:
-            raise Held(VALIDATING, check=check)
-        fault = check.fault
-        good = stop if fault is None else start
-    else:
+    kind = message_type.validation
+    verdicts = _judge(engine, source, message_type, run, start, stop)[: stop - start]
+    if (fault := verdicts[-1]) is None:
+        return start + len(verdicts), None
+    good = start + len(verdicts) - 1
+    code = DialogFault.BAD_XML if kind in validation.XML_VALIDATIONS else DialogFault.BAD_BODY
+    return good, ErrorInfo(code, f"A message of {message_type} failed {kind} validation: {fault}")
+
+
+def _judge(
+    engine: Engine, source: Hashable, message_type: MessageType, run: Run, start: int, stop: int
+) -> Sequence[Verdict]:
+    """The verdicts on one or more messages from `start` on. Raises Held if none is at hand."""
+    kind, schema, bodies = message_type.validation, message_type.schema, run.bodies[start:stop]
+    is_large = len(bodies[0]) > RUN_SIZE and kind != "empty"  # such a body has a run to itself
+    if schema is None and not is_large:
         if engine.validation_budget <= 0:
             raise Held(OUT_OF_BUDGET)
         engine.validation_budget -= run.size
-        good = start
-        while good < stop and not (
-            fault := validation.find_fault(kind, schema, run.bodies[good], run.encoding)
-        ):
-            good += 1
-    if fault is None:
-        return good, None
-    code = DialogFault.BAD_XML if kind in validation.XML_VALIDATIONS else DialogFault.BAD_BODY
-    return good, ErrorInfo(code, f"A message of {message_type} failed {kind} validation: {fault}")
+        return list(validation.verdicts(kind, None, bodies, run.encoding))
+    check, sequence = engine.transmission.checks.get(source), run.sequence + start
+    if check is None or (check.sequence, check.validation, check.schema) != (
+        sequence,
+        kind,
+        schema,
+    ):
+        check = Check(kind, schema, bodies, run.encoding, sequence)
+    if check.verdicts:
+        return check.verdicts
+    if (
+        schema
+        and not is_large
+        and (known := engine.verdicts.on_bodies(schema, run.encoding, bodies))
+    ):
+        return known
+    raise Held(VALIDATING, check=check)
 
 
 def _reject(engine: Engine, to: Endpoint, error: ErrorInfo) -> ErrorInfo:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import sweeps, validation
+from brokerd.engine.rules import schemas, sweeps
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.definitions import (
     alterable,
@@ -21,19 +21,18 @@ from brokerd_protocol import operations as ops
 
 _CRITERIA = ("contract", "local_service", "remote_service")
 _ANY = "ANY"
-_MAX_SCHEMA = 1024 * 1024
 
 
 def create_message_type(engine: Engine, tx: Transaction, op: ops.CreateMessageType) -> None:
     wanted = passed(op, "validation", "schema")
     if not exists(engine, tx.database.message_types, op.name, wanted):
-        _check_schema(op.validation, op.schema)
+        _check_schema(engine, tx, op.validation, op.schema)
         define(engine, tx.database, MessageType(name=op.name, **wanted))
 
 
 def alter_message_type(engine: Engine, tx: Transaction, op: ops.AlterMessageType) -> None:
     message_type = alterable(tx.database.message_types, op.name)
-    _check_schema(op.validation, op.schema)
+    _check_schema(engine, tx, op.validation, op.schema)
     update(engine, message_type, {"validation": op.validation, "schema": op.schema})
     retry_held(engine)
 
@@ -91,13 +90,11 @@ def drop_priority(engine: Engine, tx: Transaction, op: ops.DropPriority) -> None
     engine.catalog.remove(alterable(tx.database.priorities, op.name))
 
 
-def _check_schema(kind: str | None, schema: str | None) -> None:
+def _check_schema(engine: Engine, tx: Transaction, kind: str | None, schema: str | None) -> None:
     if (kind == "valid_xml") != (schema is not None):
         raise errors.InvalidArgument("'schema' goes with validation 'valid_xml', and only with it.")
     if schema is not None:
-        if len(schema) > _MAX_SCHEMA:
-            raise errors.InvalidArgument(f"'schema' is longer than {_MAX_SCHEMA} characters.")
-        validation.compile_schema(schema)
+        schemas.require_usable(engine, tx, schema)
 
 
 def _priority_settings(engine: Engine, tx: Transaction, op: ops.PriorityOptions) -> dict[str, Any]:

@@ -5,13 +5,7 @@ from brokerd.engine.rules import arrival, dead_letters, endpoints, flights, orde
 from brokerd.engine.state.catalog import Lane, Service
 from brokerd.engine.state.dialog_states import DO, END, OPEN
 from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Run
-from brokerd.engine.state.transmission import (
-    OUT_OF_BUDGET,
-    VALIDATING,
-    VALIDATION_LANE,
-    Check,
-    Held,
-)
+from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATION_LANE, Held
 from brokerd_protocol import system
 from brokerd_protocol.system import ErrorInfo
 
@@ -79,14 +73,6 @@ def drain(engine: Engine, lane: Lane, runs: int) -> None:
         endpoints.tidy(engine, sender)
 
 
-def finish_check(engine: Engine, check: Check, fault: str | None) -> None:
-    check.done, check.fault, check.body = True, fault, b""
-    for lane in engine.transmission.lanes.values():
-        if lane.reason == VALIDATING:
-            engine.transmission.stir(lane)
-    engine.links.stirred = True
-
-
 def would_wait(engine: Engine, sender: Endpoint) -> bool:
     """Whether a message sent now would stay in the transmission queue."""
     if sender.peer_id or sender.outbox.count or not sender.service.database.enabled:
@@ -144,6 +130,29 @@ def _deliver(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
 
     A rejected message fails the sender's dialog, and stays with it to become a dead letter.
     """
+    if why := engine.poison.marks and arrival.poisoned(
+        engine, sender.conversation, sender.far_service, run
+    ):
+        _fail_both_sides(engine, sender, why)
+        return 0
+    try:
+        return _hand_over(engine, sender, run, start)
+    except Held:
+        raise
+    except Exception as error:
+        engine.poison.blame(sender.conversation, sender.far_service, run, error)
+        raise
+
+
+def _fail_both_sides(engine: Engine, sender: Endpoint, why: ErrorInfo) -> None:
+    far = routing.far_side(engine, sender)
+    endpoints.tell_linked_side(engine, sender, why)
+    endpoints.fault(engine, sender, why)
+    if far is not None:
+        endpoints.fail(engine, far, why)
+
+
+def _hand_over(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
     if not sender.service.database.enabled:
         raise Held(sender.service.database.why_disabled)
     if sender.peer_id:

@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import delivery, endpoints, groups
+from brokerd.engine.rules import delivery, endpoints, groups, routing, schemas
 from brokerd.engine.rules.arguments import (
     check_label,
     check_name,
@@ -112,18 +112,25 @@ def send(engine: Engine, tx: Transaction, op: ops.Send) -> None:
             )
         _check_type(engine, tx, endpoint, op.type)
         groups.hold(engine, tx, endpoint.group)
+        if op.type != system.DEFAULT and not endpoint.peer_id:
+            _await_check(engine, tx, _likely_target(engine, endpoint), op, op.bodies)
         senders.append(endpoint)
     for endpoint in senders:
         _intend_send(engine, tx, endpoint, op, op.bodies)
 
 
 def post(engine: Engine, tx: Transaction, op: ops.Post) -> None:
+    if op.type != system.DEFAULT:
+        target = engine.catalog.find_service(tx.database, op.to_service, op.broker_instance)
+        _await_check(engine, tx, target, op, [op.body])
     _post(engine, tx, op, op.to_service)
 
 
 def publish(engine: Engine, tx: Transaction, op: ops.Publish) -> None:
     tx.database.services.need(op.from_service)
     topic = tx.database.topics.need(op.topic)
+    if topic.subscribers:  # they are all in one database, and so have one schema
+        _await_check(engine, tx, tx.database.services[topic.subscribers[0]], op, [op.body])
     for subscriber in topic.subscribers:
         _post(engine, tx, op, subscriber)
     for link, subscriber in topic.linked:
@@ -227,6 +234,25 @@ def _post(
         endpoint.peer_id, endpoint.link = peer.id, peer.name
     _check_type(engine, tx, endpoint, op.type)
     _intend_send(engine, tx, endpoint, op, [op.body])
+
+
+def _likely_target(engine: Engine, sender: Endpoint) -> Service | None:
+    if (far := routing.far_side(engine, sender)) is not None:
+        return far.service
+    home = sender.service.database
+    return engine.catalog.find_service(home, sender.far_service, sender.broker_instance)
+
+
+def _await_check(
+    engine: Engine,
+    tx: Transaction,
+    target: Service | None,
+    op: ops.Send | ops.OneWay,
+    bodies: list[bytes],
+) -> None:
+    """Wait for the verdict of the target's schema. Only the delivery acts on it."""
+    if (check := schemas.start_early(engine, target, op.type, op.encoding, bodies)) is not None:
+        raise engine.waits.watch(tx, check)
 
 
 def _intend_send(

@@ -4,11 +4,12 @@ Only the peer that a dialog is pinned to can reach it.
 """
 
 from collections.abc import Collection, Hashable
+from contextlib import suppress
 from hashlib import blake2b
 from uuid import UUID
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import arrival, dead_letters, endpoints, flights
+from brokerd.engine.rules import arrival, dead_letters, endpoints, flights, schemas
 from brokerd.engine.rules.arguments import RUN_SIZE
 from brokerd.engine.state.catalog import Service
 from brokerd.engine.state.dialog_states import DO, OPEN
@@ -94,13 +95,27 @@ def accept(engine: Engine, peer: Peer, parcel: Parcel, source: Hashable) -> None
     """Store the parcel's messages that are new, or send them back. May raise Held part way."""
     run = _read(parcel)
     while (start := max(0, stored_through(peer, parcel.channel) + 1 - parcel.id)) < len(run.bodies):
-        done = _arrive(engine, peer, parcel, run, start, source)
+        try:
+            done = _arrive(engine, peer, parcel, run, start, source)
+        except (Held, ProtocolError):
+            raise
+        except Exception as error:
+            engine.poison.blame(parcel.conversation, parcel.to_service, run, error)
+            raise
         if parcel.channel not in peer.inflows:
             number = engine.new_transient_id()
             engine.links.add(Inflow(id=number, peer_id=peer.id, channel=parcel.channel))
         inflow = peer.inflows[parcel.channel]
         inflow.through = parcel.id + start + done - 1
         engine.catalog.changed(inflow)
+
+
+def check_ahead(engine: Engine, peer: Peer, parcel: Parcel) -> None:
+    """Start the schema check of a parcel that waits behind another's, so that checks overlap."""
+    to = _find(engine, peer, parcel)
+    with suppress(Held):
+        target = _granted(engine, peer, parcel) if to is None else to.service
+        schemas.start_early(engine, target, parcel.type, parcel.encoding, parcel.bodies)
 
 
 def _read(parcel: Parcel) -> Run:
@@ -130,6 +145,14 @@ def _arrive(
         _take_back(engine, peer, parcel, run, start)
         return rest
     to = _find(engine, peer, parcel)
+    if engine.poison.marks and (
+        poison := arrival.poisoned(engine, parcel.conversation, parcel.to_service, run)
+    ):
+        if to is not None:
+            endpoints.fail(engine, to, poison)
+        if not is_last_word:
+            _send_back(engine, peer, parcel, run, start, poison, tell=True)
+        return rest
     if is_last_word and (to is None or to.state not in OPEN or run.sequence < 0):
         if to is not None:
             arrival.close(engine, to, run)

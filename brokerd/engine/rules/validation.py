@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -19,10 +20,22 @@ _MAX_DETAIL = 500
 _WRAPPER = "brokerd-body"
 
 
+def verdicts(
+    validation: str, schema: str | None, bodies: list[bytes], encoding: str | None
+) -> Iterator[str | None]:
+    """What is wrong with each body, up to the first fault; or, with none, with the schema."""
+    if schema is not None and not bodies:
+        yield find_schema_fault(schema)
+    for body in bodies:
+        yield (fault := find_fault(validation, schema, body, encoding))
+        if fault is not None:
+            return
+
+
 def find_fault(
     validation: str, schema: str | None, body: bytes, encoding: str | None
 ) -> str | None:
-    """What is wrong with the body, or None."""
+    """What is wrong with the body, or None. A body that makes a parser raise is invalid."""
     if validation == "empty":
         return "the body must be empty" if body else None
     try:
@@ -32,28 +45,42 @@ def find_fault(
             json.loads(text, parse_int=len, parse_float=len, parse_constant=_refuse_constant)
             return None
         fragment = parse_fragment(text)
-    except RecursionError:
+        return None if schema is None else _schema_fault(_compile(schema), fragment)
+    except Exception as error:
+        return _describe(error)
+
+
+def find_schema_fault(text: str) -> str | None:
+    try:
+        _compile(text)
+    except Exception as error:
+        return _describe(error)
+    return None
+
+
+def compile_schema(text: str) -> None:
+    if fault := find_schema_fault(text):
+        raise InvalidArgument(f"'schema' is not a usable XML schema: {fault}")
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    except (ValueError, SyntaxError, LookupError) as error:
-        return str(error)[:_MAX_DETAIL]
-    return None if schema is None else _schema_fault(compile_schema(schema), fragment)
+    text = str(error) or type(error).__name__
+    return text[:_MAX_DETAIL].encode(errors="replace").decode()
 
 
 @lru_cache(maxsize=256)
-def compile_schema(text: str) -> Any:
+def _compile(text: str) -> Any:
     from lxml import etree
 
-    try:
-        roots = _elements(parse_fragment(text.removeprefix("\ufeff")))
-        if len(roots) != 1:
-            raise ValueError("it must be one xs:schema element")
-        for reference in roots[0].iter(_XSD + "*"):
-            if reference.get("schemaLocation") is not None:
-                raise ValueError("it names another file in schemaLocation; paste that one in")
-        return etree.XMLSchema(etree.fromstring(etree.tostring(roots[0], with_tail=False)))
-    except (ValueError, etree.LxmlError) as error:
-        detail = str(error)[:_MAX_DETAIL]
-        raise InvalidArgument(f"'schema' is not a usable XML schema: {detail}") from None
+    roots = _elements(parse_fragment(text.removeprefix("\ufeff")))
+    if len(roots) != 1:
+        raise ValueError("it must be one xs:schema element")
+    for reference in roots[0].iter(_XSD + "*"):
+        if reference.get("schemaLocation") is not None:
+            raise ValueError("it names another file in schemaLocation; paste that one in")
+    return etree.XMLSchema(etree.fromstring(etree.tostring(roots[0], with_tail=False)))
 
 
 def parse_fragment(text: str) -> Any:
@@ -80,14 +107,20 @@ def _elements(fragment: Any) -> list[Any]:
 
 
 def _schema_fault(schema: Any, fragment: Any) -> str | None:
+    from lxml import etree
+
     loose_text = [fragment.text, *(child.tail for child in fragment)]
     roots = _elements(fragment)
     if not roots or any(text and text.strip() for text in loose_text):
         return "it must be XML elements, with no text outside them"
-    for root in roots:
-        if not schema.validate(root):
-            return str(schema.error_log[0].message)[:_MAX_DETAIL]
-    return None
+    try:
+        is_valid = all(map(schema.validate, roots))
+    except etree.XMLSchemaValidateError as error:
+        return (
+            f"the schema could not be applied to it ({error}). This happens when a pattern nests "
+            "one repetition in another, so simplify the pattern"
+        )
+    return None if is_valid else str(schema.error_log[0].message)[:_MAX_DETAIL]
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -1,30 +1,17 @@
 """The transmission queue's order: each endpoint with something to send waits in one lane."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from brokerd.engine.state.catalog import Catalog, Lane, LaneKey, Service
 from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.verdicts import Check
 from brokerd.engine.state.window import COMPLETE
 
-#: Where an endpoint waits, out of the others' way, while a large body of its is validated.
+#: Where an endpoint waits, out of the others' way, while one of its messages is validated.
 VALIDATION_LANE = LaneKey(0, "", None)
 
-VALIDATING = "A large message is being validated."
+VALIDATING = "A message is being validated."
 OUT_OF_BUDGET = "This step has validated enough."
-
-
-@dataclass(slots=True, eq=False)
-class Check:
-    """A validation too long for the engine's thread. The runtime brings back the verdict."""
-
-    sequence: int
-    validation: str
-    schema: str | None
-    body: bytes
-    encoding: str | None
-    done: bool = False
-    fault: str | None = None
 
 
 class Held(Exception):
