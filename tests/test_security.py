@@ -1,7 +1,9 @@
 """Users, permissions and TLS for clients."""
 
 import logging
+import shutil
 import stat
+import subprocess
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
@@ -225,6 +227,43 @@ def test_tls_with_the_operators_certificate(start_daemon, tmp_path):
         assert [finding["kind"] for finding in broker.diagnose()] == ["certificate"]
     with pytest.raises(client.LoginFailed, match="mismatch"):
         client.connect(url)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+def test_tls_with_an_authority_made_by_plain_openssl(start_daemon, tmp_path):
+    def openssl(line):
+        subprocess.run(["openssl", *line.split()], cwd=tmp_path, check=True, capture_output=True)
+
+    def issue(name, by, extension):
+        openssl(f"req {new_key} {name}.key -subj /CN={name} -out {name}.csr")
+        (tmp_path / "extension").write_text(extension)
+        signer = f"-CA {by}.pem -CAkey {by}.key -CAcreateserial -extfile extension"
+        openssl(f"x509 -req -in {name}.csr {signer} -out {name}.pem")
+
+    def serve(name):
+        files = {"tls_cert": tmp_path / f"{name}.pem", "tls_key": tmp_path / f"{name}.key"}
+        url = start_daemon(name, **files).url.partition("?")[0]
+        return lambda ca: client.connect(f"{url}?ca={tmp_path / ca}").close()
+
+    new_key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout"
+    for name in ("root", "other"):
+        openssl(f"req -x509 {new_key} {name}.key -subj /CN={name} -out {name}.pem")
+    here = "subjectAltName = IP:127.0.0.1"
+    issue("direct", "root", here)
+    issue("middle", "root", "basicConstraints = CA:TRUE")
+    issue("indirect", "middle", here)
+    issue("misused", "root", f"{here}\nextendedKeyUsage = clientAuth")
+    direct, indirect, misused = map(serve, ("direct", "indirect", "misused"))
+    direct("root.pem")
+    indirect("middle.pem")
+    with pytest.raises(client.LoginFailed, match=r"No authority in .*other\.pem signed it"):
+        direct("other.pem")
+    with pytest.raises(client.LoginFailed, match="missing intermediate"):
+        indirect("root.pem")
+    with pytest.raises(client.LoginFailed, match=r"purpose.*issued anew"):
+        misused("root.pem")
+    with pytest.raises(client.InvalidArgument, match="ca file cannot be used"):
+        direct("root.key")
 
 
 def test_a_restricted_export_does_not_claim_that_there_is_no_local_route(daemon, user, command):
