@@ -1,5 +1,6 @@
 """The files in deploy/ agree with the product, as far as that can be seen without deploying."""
 
+import configparser
 import json
 import os
 import re
@@ -52,6 +53,13 @@ def test_systemd_accepts_the_unit(tmp_path):
     unit.write_text(text.replace("=/opt/brokerd/bin/brokerd", f"={BROKERD}"))
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert done.returncode == 0 and unit.name not in done.stderr, done.stderr
+
+
+def test_the_unit_outlives_its_readers_and_always_comes_back():
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(DEPLOY / "brokerd.service")
+    assert (unit["Service"]["OOMPolicy"], unit["Service"]["Restart"]) == ("continue", "always")
+    assert unit["Unit"]["StartLimitIntervalSec"] == "0"
 
 
 def test_the_configuration_files_examples_are_valid(tmp_path):
