@@ -2,6 +2,9 @@
 
 import json
 import logging
+import os
+import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 
@@ -32,8 +35,27 @@ class _Json(logging.Formatter):
         return json.dumps(entry)
 
 
+class _StandardError(logging.Handler):
+    """Drops a line that cannot be written, as to a closed terminal or pipe, or a full disk.
+
+    `sys.stderr` would keep it in its buffer, and fail the process's exit on it.
+    """
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            line = f"{self.format(record)}\n".encode(
+                sys.getfilesystemencoding(), "backslashreplace"
+            )
+        except Exception:
+            self.handleError(record)
+            return
+        with suppress(OSError):
+            while line:
+                line = line[os.write(2, line) :]
+
+
 def start(log_format: str) -> None:
-    handler = logging.StreamHandler()
+    handler = _StandardError()
     handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.INFO)
     logging.captureWarnings(True)

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import socket
 import sqlite3
 import stat
@@ -43,6 +44,37 @@ def test_serve_says_where_it_is_and_stops_cleanly(child):
         assert [(m.text, m.attempts) for m in take(broker, "shop")] == [("kept", 1)]
     assert url_file.read_text() == url
     assert {stat.S_IMODE(path.stat().st_mode) for path in child.data.iterdir()} == {0o600}
+
+
+def test_stray_signals_are_logged_and_end_nothing(child):
+    with connect(child.url, reconnect_timeout=0) as broker:
+        for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
+            child.process.send_signal(number)
+            eventually(lambda name=number.name: f"Ignored {name}" in child.log.read_text())
+        assert broker.status()["healthy"]
+    assert child.stop() == 0
+
+
+@pytest.mark.parametrize("loss", ["terminal", "pipe", "closed streams"])
+def test_the_daemon_outlives_its_log(tmp_path, loss):
+    ours, its = os.openpty() if loss == "terminal" else os.pipe()
+    # A session's leader gets SIGHUP when the first terminal that it opened is closed.
+    redirection = {"terminal": f"<>{os.ttyname(its)}" if os.isatty(its) else "", "pipe": ""}
+    script = f'exec "$@" {redirection.get(loss, "<&- 2>&-")}'
+    command = ["sh", "-c", script, "sh", *SERVE, "--data", tmp_path, "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=its, stderr=its, start_new_session=True) as process:
+        try:
+            os.close(its)
+            eventually((tmp_path / "admin.url").exists)
+            os.close(ours)
+            url = (tmp_path / "admin.url").read_text().strip()
+            with Wire(url) as wire:
+                assert wire.hello(versions=[9])["t"] == "error"  # which is logged
+            with connect(url) as broker:
+                assert broker.status()["healthy"]
+        finally:
+            process.terminate()
+    assert process.returncode == 0
 
 
 def test_a_held_directory_or_port_is_refused(child, tmp_path):

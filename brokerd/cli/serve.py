@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from brokerd.cli.common import Parsed, given, options
 
 log = logging.getLogger("brokerd")
 
+_IGNORED = ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")  # by name, as Windows lacks them
 _PATHS = {"directory": "dir", "file": "file"}
 _METAVARS = {
     "directory": "DIR",
@@ -52,6 +54,15 @@ def _flag(name: str) -> Callable[[Any], Any]:
     )
 
 
+def _outlive_the_terminal() -> None:
+    for name in _IGNORED:  # with a handler, because activated readers would inherit SIG_IGN
+        signal.signal(signal.Signals[name], lambda *_: None)
+    # A socket or a file must not take the number of a standard stream that was closed.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 @click.command()
 @click.option(
     "--config",
@@ -67,6 +78,7 @@ def serve(config: Path | None, **flags: Any) -> None:
     Each option is also a variable (BROKERD_MAX_BODY) and a key in the file (max_body). A flag
     beats a variable, and a variable beats the file.
     """
+    _outlive_the_terminal()
     import resource
 
     import uvloop
@@ -80,6 +92,11 @@ def serve(config: Path | None, **flags: Any) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        for name in _IGNORED:
+            said = "Ignored %s. Settings are read at start, and SIGTERM stops the daemon."
+            asyncio.get_running_loop().add_signal_handler(
+                signal.Signals[name], log.info, said, name
+            )
         await daemon.serve(chosen, stop)
 
     with suppress(ValueError, OSError):  # each connection is a file
