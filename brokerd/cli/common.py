@@ -35,7 +35,7 @@ def clean_up_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
 
 
-class Parsed(click.ParamType[Any]):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # older clicks cannot subscript it
     def __init__(self, name: str, parse: Callable[[Any], Any], completes: str = "") -> None:
         self.name = name
         self._completes = completes  # "file" or "dir", for the shell to list

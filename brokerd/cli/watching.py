@@ -1,14 +1,11 @@
 """`status`, and `top`, which shows the same figures live."""
 
-import os
-import select
 import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
 
 import click
 
@@ -22,6 +19,7 @@ _LINK = ["name:link", "state", "backlog"]
 _TRANSACTION = "id:transaction user client state held blocked_by locks".split()
 _LOCKS_SHOWN = 2
 _SHORTEST_INTERVAL = 0.1
+_KEY_POLL = 0.05
 _FEWEST_ROWS = 3
 _NAME_WIDTH = 24
 
@@ -157,25 +155,27 @@ def _draw(lines: list[str], width: int) -> None:
 @contextmanager
 def _screen() -> Iterator[Callable[[float], bool]]:
     """Takes over the terminal, and yields a wait that says whether q was pressed."""
-    import termios
-    import tty
+    from prompt_toolkit.input import create_input
 
-    keyboard = sys.stdin.fileno()
+    keyboard = create_input()
 
     def wants_to_leave(seconds: float) -> bool:
-        if not select.select([keyboard], [], [], seconds)[0]:
-            return False
-        keys = os.read(keyboard, 64)
-        return not keys or b"q" in keys.lower()
+        until = time.monotonic() + seconds
+        with keyboard.raw_mode():  # only now, so that Ctrl-C can interrupt a call to the daemon
+            while (left := until - time.monotonic()) > 0:
+                keys = {press.data.lower() for press in keyboard.read_keys()}
+                if "\x03" in keys:
+                    raise KeyboardInterrupt
+                if "q" in keys or keyboard.closed:
+                    return True
+                time.sleep(min(left, _KEY_POLL))
+        return False
 
-    saved: list[Any] = termios.tcgetattr(keyboard)
     try:
-        tty.setcbreak(keyboard)
         click.echo("\x1b[?1049h\x1b[?25l", nl=False)
         yield wants_to_leave
     finally:
         click.echo("\x1b[?25h\x1b[?1049l", nl=False)
-        termios.tcsetattr(keyboard, termios.TCSADRAIN, saved)
 
 
 COMMANDS = [status, top]
