@@ -11,7 +11,7 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +38,7 @@ from brokerd.server.listener import Listener
 from brokerd.settings import DEFAULT_HTTP, Address, Settings, parse
 from brokerd.sql import service as tsql
 from brokerd.sql.launcher import Procedures
+from brokerd.sqlite.faults import is_full
 from brokerd.store import STORE_FILE, Store, StoreError, is_damage
 from brokerd.store.backup import AS_COPY
 from brokerd.tables.files import TablesError
@@ -46,6 +47,8 @@ from brokerd_client.address import URL_FILE, format_url
 from brokerd_protocol.operations import Diagnose
 
 log = logging.getLogger("brokerd")
+
+_BACKLOG = 1024
 
 
 class DaemonError(Exception):
@@ -87,10 +90,7 @@ async def running(
             stack.push_async_callback(store.close)
             admin = Admin(directory)
         except OSError as error:
-            raise DaemonError(
-                f"Cannot use the data directory {directory}: {error.strerror}. Choose another "
-                "with --data."
-            ) from None
+            raise _unusable(directory, error) from None
         except StoreError as error:
             raise DaemonError(str(error)) from None
         limits = Limits(**{f.name: getattr(settings, f.name) for f in dataclasses.fields(Limits)})
@@ -121,8 +121,8 @@ async def running(
         runtime.errands[Diagnose] = partial(diagnose, runtime)
         board.start(for_links or None)
         stack.push_async_callback(board.stop)
-        await listener.start(bound, context)
-        stack.callback(listener.stop_serving)
+        listener.start(bound, context)
+        stack.push_async_callback(listener.stop_serving)
         fingerprint = identity.fingerprint(certificate).hex() if certificate else None
         runtime.tls_expires_at = identity.expiry(certificate) if certificate else 0
         make_url = partial(format_url, str(_reachable(address)), fingerprint=fingerprint)
@@ -143,7 +143,7 @@ async def running(
             stack.push_async_callback(web.stop)
             log.info("The console is at http://%s/", http)
         log.info("Data is in %s; the URL to connect with is in %s", directory, URL_FILE)
-        write_private(directory / URL_FILE, url)
+        _publish(directory / URL_FILE, url)
         yield Daemon(url, runtime, board.listening, http)
 
 
@@ -179,11 +179,27 @@ def hold(directory: Path) -> Iterator[None]:
                 f"The data directory {directory} is in use by another brokerd (process {holder}). "
                 "Stop that one, or choose another with --data."
             ) from None
-        os.ftruncate(descriptor, 0)
-        os.write(descriptor, f"{os.getpid()}\n".encode())
+        with suppress(OSError):  # a full disk must not keep the daemon from draining it
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, f"{os.getpid()}\n".encode())
         yield
     finally:
         os.close(descriptor)
+
+
+def _unusable(directory: Path, error: OSError) -> DaemonError:
+    cure = "Free some space." if is_full(error) else "Choose another with --data."
+    return DaemonError(f"Cannot use the data directory {directory}: {error.strerror}. {cure}")
+
+
+def _publish(path: Path, url: str) -> None:
+    try:
+        write_private(path, url)
+    except OSError as error:
+        with suppress(OSError):
+            if path.read_bytes().strip() == url.encode():  # the last start's will do
+                return
+        raise _unusable(path.parent, error) from None
 
 
 def _client_tls(settings: Settings, directory: Path) -> tuple[ssl.SSLContext | None, bytes]:
@@ -214,7 +230,7 @@ def _bind(wanted: Address, flag: str, only_loopback: bool) -> socket.socket:
                 f"{wanted} is beyond loopback, and connections are not encrypted. Pass "
                 f"{'--tls, or ' * (flag == '--listen')}--insecure if the network is trusted."
             )
-        return socket.create_server(address, family=family)
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         raise DaemonError(
             f"Cannot listen on {wanted}: {error}. Choose another address with {flag}."

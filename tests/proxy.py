@@ -37,11 +37,12 @@ class Proxy:
     def resume(self):
         self._flowing.set()
 
-    def cut(self):
+    def cut(self, and_resume=True):
         sockets, self._sockets = self._sockets, []
         for one in sockets:
             _shut(one)
-        self._flowing.set()
+        if and_resume:
+            self._flowing.set()
 
     def _accept(self):
         with self._listener, suppress(OSError):

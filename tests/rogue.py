@@ -17,6 +17,7 @@ class Rogue(Wire):
 
     def dial(self):
         self.socket = self._context.wrap_socket(socket.create_connection(self._address, 30))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._file = self.socket.makefile("rb")
         history = {"epochs": [self._epoch], "starts": [0]}
         self.write({"t": "hello", "versions": [1], "token": self._token, **history})

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from audit import audit, count_rows
+from brokerd.links.connection import Connection
 from brokerd.throwaway import ChildDaemon
 from brokerd_client import ConnectionLost, connect
 from helpers import PATIENCE, begin, column, dead, do, drain, eventually, in_thread, take, texts
@@ -88,6 +89,57 @@ def test_a_new_address_of_the_same_peer_takes_over_from_a_black_hole(sites):
     sites.shop.alter_route("office/billing", address=f"tcp://{sites.office_daemon.settings.link}")
     await_quiet(sites.shop)
     assert drain(sites.office) == []
+
+
+@pytest.mark.settings(link_timeout="1h", link_retry_time="1h", login_timeout="1h")
+@pytest.mark.parametrize("old", ["healthy", "silent", "dialling", "greeting", "resting"])
+def test_a_links_new_address_takes_effect_at_once(sites, old, monkeypatch):
+    """No time-out can help within the test's patience."""
+    if old == "silent":
+        sites.proxy.swallow(UP, DOWN)
+    elif old == "dialling":
+        sites.proxy.stall()
+        sites.proxy.cut(and_resume=False)
+        await_state(sites.shop, "down")
+    elif old == "greeting":
+        greeted = threading.Event()
+        with monkeypatch.context() as patch:
+            patch.setattr(Connection, "handle", lambda *_: greeted.set())
+            sites.proxy.cut()
+            assert greeted.wait(PATIENCE)
+    elif old == "resting":
+        monkeypatch.setattr("brokerd.links.switchboard._FIRST_RETRY", 3600)
+        sites.proxy.refusing = True
+        sites.shop_daemon.restart()
+        eventually(lambda: "unreachable" in str(column(sites.shop, "links", "last_error")))
+    begin(sites.shop, "first")
+    with Proxy(sites.proxy.target) as new:
+        sites.shop.alter_link("office", address=f"127.0.0.1:{new.port}")
+        begin(sites.shop, "second")
+        assert texts(collect(sites.office, 2)) == ["first", "second"]
+        await_quiet(sites.shop)
+        new.swallow(UP)
+        begin(sites.shop, "through the new address")
+        eventually(lambda: new.swallowed[UP])
+        assert drain(sites.office) == []
+
+
+def test_a_new_address_replaces_a_silent_connection_that_the_peer_made(open_site):
+    shop = open_site("shop", "shop", link_timeout="1h")
+    office = open_site("office", "billing", link_timeout="1h")
+    with Proxy(office.daemon.settings.link.port) as proxy:
+        link(shop.broker, office.broker, proxy, back=["shop"])
+        proxy.swallow(UP, DOWN)
+        begin(office.broker, "sent", source="billing", target="shop")
+        office.broker.alter_link("shop", address=str(shop.daemon.settings.link))
+        assert texts(collect(shop.broker, 1, "shop")) == ["sent"]
+
+
+def test_altering_a_link_without_moving_it_keeps_its_connection(sites):
+    sites.proxy.refusing = True
+    sites.shop.alter_link("office", address=f"127.0.0.1:{sites.proxy.port}", allow=["shop"])
+    begin(sites.shop, "on the same connection")
+    assert texts(collect(sites.office, 1)) == ["on the same connection"]
 
 
 def test_a_peer_away_for_a_day(sites):

@@ -4,9 +4,12 @@ import asyncio
 import logging
 from typing import Protocol
 
+from brokerd import descriptors
 from brokerd.engine.rules import activation
 from brokerd.engine.state.monitors import Monitor, Reader
+from brokerd.runtime import answers
 from brokerd.runtime.runtime import Runtime
+from brokerd_protocol.errors import DaemonBusy
 
 log = logging.getLogger("brokerd")
 
@@ -69,10 +72,14 @@ class Activator:
         for launcher in self.launchers:
             if launcher.handles(reader):
                 try:
+                    descriptors.need_some()
                     failure = await launcher.run(reader)
+                except DaemonBusy as error:
+                    failure = f"was not started. {str(error).rstrip('.')}"
                 except Exception as error:
                     log.exception("A reader could not be run")
                     failure = f"could not be run: {error}"
                 break
+        failure = failure and answers.encodable(failure)
         self._runtime.step(activation.finish, self._runtime.engine, monitor, reader, failure)
         self._runtime.stir()

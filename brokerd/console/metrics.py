@@ -77,7 +77,7 @@ def read(runtime: Runtime) -> Readings:
     engine = runtime.engine
     found: Readings = {name: {} for name in FAMILIES}
     found["info"][_VERSION,] = 1
-    found["healthy"][()] = not find_problems(engine)
+    found["healthy"][()] = not find_problems(runtime)
     found["uptime_seconds"][()] = (runtime.now() - runtime.started_at) / 1000
     found["syncs_total"][()] = engine.changes.durable - engine.history.epochs[-1][1]
     found["disk_low"][()] = engine.disk_is_low

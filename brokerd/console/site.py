@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import logging
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.resources import files
@@ -42,10 +41,12 @@ _HEADERS = {
 
 @asynccontextmanager
 async def serving(
-    bound: socket.socket, runtime: Runtime, settings: Settings, connect: Connect
-) -> AsyncIterator[None]:
+    runtime: Runtime, settings: Settings, connect: Connect
+) -> AsyncIterator[web.Server]:
+    """Yields what makes a protocol for each connection."""
+
     async def health(_: web.Request) -> web.Response:
-        if runtime.failure.done() or find_problems(runtime.engine):
+        if runtime.failure.done() or find_problems(runtime):
             return web.Response(status=503, text="unhealthy: run `brokerd status` to see why\n")
         return web.Response(text="ok\n")
 
@@ -70,8 +71,8 @@ async def serving(
     await runner.setup()
     reaping = asyncio.create_task(logins.reap())
     try:
-        await web.SockSite(runner, bound).start()
-        yield
+        assert runner.server is not None
+        yield runner.server
     finally:
         reaping.cancel()
         await runner.cleanup()

@@ -46,7 +46,6 @@ class Secured(Stream):
         self.board.connections[self] = None
         with suppress(AttributeError, OSError):
             raw = transport.get_extra_info("socket")
-            raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_IN_KERNEL)
         certificate = transport.get_extra_info("ssl_object").getpeercert(True)
         self.runtime.step(self.begin, fingerprint(certificate))
@@ -64,7 +63,10 @@ class Secured(Stream):
         return 1
 
     def emit(self, frame: Frame) -> None:
-        self.runtime.gate.send(self, frame)
+        try:
+            self.runtime.gate.send(self, frame)
+        except errors.InternalError:
+            self.abort()  # no frame may follow a lost one; the next connection sends it again
 
     def refuse(self, error: errors.BrokerError) -> None:
         self.hang_up(f"down: {error}.", f"down: the far side closed it, as {error}.")

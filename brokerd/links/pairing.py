@@ -73,8 +73,8 @@ class Pairing:
             raise errors.ObjectExists(f"That daemon is trusted already, as {known}.")
         peers.check_pairing(engine, tx.database, op.name, allow, token.services)
         facts, secret = identity.from_seed(token.seed)
-        context = tls.for_dialling(facts.certificate, secret, self._board.directory)
         try:
+            context = tls.for_dialling(facts.certificate, secret, self._board.directory)
             guest = await self._board.dial(
                 address, lambda: _Guest(self._board, token, allow), context
             )

@@ -1,6 +1,7 @@
 """Keeps one connection to each peer: accepts, dials and redials, and beats the heart."""
 
 import asyncio
+import errno
 import logging
 import random
 import socket
@@ -9,6 +10,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
+from brokerd import descriptors
+from brokerd.acceptor import Acceptor
 from brokerd.engine.rules import peers, routes
 from brokerd.engine.state.peers import Peer
 from brokerd.links.connection import Connection, Secured
@@ -37,8 +40,9 @@ class Switchboard:
         self._version = -1
         self._contexts: dict[bool, ssl.SSLContext] = {}
         self._diallers: dict[str, asyncio.Task[None]] = {}
+        self._addresses: dict[Peer, str | None] = {}  # as the definitions last had them
         self._tasks: list[asyncio.Task[None]] = []
-        self._handshakes: dict[asyncio.Task[None], None] = {}
+        self._acceptor: Acceptor | None = None
         self._news = asyncio.Event()  # replaced each time that it is set
         self._logged: dict[str, float] = {}
 
@@ -48,13 +52,14 @@ class Switchboard:
         self.runtime.stir()
         self._tasks.append(loop.create_task(self._beat()))
         if bound is not None:
-            bound.setblocking(False)
             self.listening = Address(*bound.getsockname()[:2])
-            self._tasks.append(loop.create_task(self._accept(bound)))
+            self._acceptor = Acceptor(bound, self._shake_hands, _MAX_HANDSHAKES)
 
     async def stop(self) -> None:
         self.runtime.attendants.remove(self._attend)
-        tasks = [*self._tasks, *self._diallers.values(), *self._handshakes]
+        if self._acceptor is not None:
+            await self._acceptor.stop()
+        tasks = [*self._tasks, *self._diallers.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -115,12 +120,30 @@ class Switchboard:
         engine = self.runtime.engine
         wanted = routes.dialled_addresses(engine)
         wanted.update(filter(None, (peer.address for peer in engine.links.peers.values())))
+        self._leave_old_addresses()
         for address in self._diallers.keys() - wanted:
             self._diallers.pop(address).cancel()
             engine.links.faults.pop(address, None)
         for address in sorted(wanted - self._diallers.keys()):
             self._diallers[address] = self.runtime.loop.create_task(self._keep_dialling(address))
         self._announce()
+
+    def _leave_old_addresses(self) -> None:
+        """A connection with a moved peer may be dead, and would hold its place until a time-out."""
+        before = self._addresses
+        self._addresses = {peer: peer.address for peer in self.runtime.engine.links.peers.values()}
+        for connection in list(self.connections):
+            if not isinstance(connection, Connection) or connection.peer is None:
+                continue
+            peer, dialled = connection.peer, connection.dialled
+            old, new = before.get(peer, peer.address), peer.address
+            if old == new:
+                continue
+            is_at_old = old is not None and dialled == old
+            # An alias is no news: the peer has answered there already.
+            if is_at_old or new not in (None, dialled, *peer.aliases):
+                connection.end("down: its address was changed.")
+                connection.abort()
 
     def _announce(self) -> None:
         self._news.set()
@@ -184,23 +207,6 @@ class Switchboard:
             log.warning("The daemon at %s is %s", address, reason)
             engine.transmission.stir_all()
 
-    async def _accept(self, bound: socket.socket) -> None:
-        loop = self.runtime.loop
-        while True:
-            try:
-                accepted, origin = await loop.sock_accept(bound)
-            except OSError as error:  # out of descriptors, most likely
-                self._log_once(f"Cannot accept a link: {describe(error)}.")
-                await asyncio.sleep(0.1)
-                continue
-            if len(self._handshakes) >= _MAX_HANDSHAKES:  # so that idlers cannot lock peers out
-                del self._handshakes[oldest := next(iter(self._handshakes))]
-                oldest.cancel()
-            task = loop.create_task(self._shake_hands(accepted, origin[0]))
-            self._handshakes[task] = None
-            task.add_done_callback(lambda done: self._handshakes.pop(done, None))
-            await asyncio.sleep(0)
-
     async def _shake_hands(self, accepted: socket.socket, host: str) -> None:
         try:
             await self.runtime.loop.connect_accepted_socket(
@@ -238,4 +244,7 @@ def describe(error: OSError) -> str:
         return f"TLS failed ({error.reason}); a link needs brokerd's --link port at both ends"
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        descriptors.refusal()
+        return "this daemon has no file descriptor left"
     return error.strerror or str(error) or "the connection was closed"

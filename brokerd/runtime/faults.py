@@ -2,7 +2,7 @@
 
 import logging
 
-from brokerd.store import StoreFault
+from brokerd.store import is_fatal
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -13,7 +13,7 @@ _CHANGING = (ops.Commit, ops.Prepare, ops.Rollback, ops.Settle, ops.Definition)
 
 
 def ends_daemon(op: ops.Operation | None, error: Exception) -> bool:
-    return isinstance(op, _CHANGING) or isinstance(error, StoreFault)
+    return isinstance(op, _CHANGING) or is_fatal(error)
 
 
 def internal_error() -> errors.InternalError:

@@ -1,7 +1,6 @@
 """One client's transactions: runs their requests, parks those that wait, and answers."""
 
 import asyncio
-import logging
 from typing import Any, Protocol
 
 from brokerd.engine.rules import access, databases, transactions
@@ -10,20 +9,15 @@ from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.engine.state.users import User
 from brokerd.engine.state.waits import Wait
-from brokerd.runtime import messages, status, views
+from brokerd.runtime import answers, faults, messages, status
 from brokerd.runtime.gate import Outlet
 from brokerd.runtime.runtime import Runtime
-from brokerd.store import StoreFault
 from brokerd_protocol import errors, frames
 from brokerd_protocol import operations as ops
 from brokerd_protocol.framing import Frame
 
-log = logging.getLogger("brokerd")
-
 _COMMITS = {ops.Commit, ops.Prepare}
 _ENDING = {*_COMMITS, ops.Rollback}
-# A fault in one of these may have left memory half changed, so it ends the process.
-_CHANGING = (*_ENDING, ops.Settle, ops.Definition)
 _Timed = ops.Receive | ops.NextGroup | ops.AwaitSweep
 
 
@@ -122,7 +116,7 @@ class Session:
 
     def _refuse(self, request: frames.Request, error: errors.BrokerError) -> None:
         fate = frames.ACTIVE if request.tx in self.open else frames.ROLLED_BACK
-        self.send(frames.error_frame(error, id=request.id, tx=request.tx, fate=fate))
+        self.send(answers.error_frame(error, id=request.id, tx=request.tx, fate=fate))
 
 
 class _Runner:
@@ -177,6 +171,8 @@ class _Runner:
                     result = self._with_companion(tx.companion, op)
                 else:
                     result = rules[kind](engine, tx, op) if kind in rules else self._look(op)
+                if kind is ops.Receive:
+                    result = messages.describe_takes(tx, result)
             except Wait:
                 self._park(op)
                 return
@@ -184,15 +180,13 @@ class _Runner:
                 self._fail(op, error)
                 return
             except Exception as error:
-                if isinstance(op, _CHANGING) or isinstance(error, StoreFault):
+                if faults.ends_daemon(op, error):
                     raise
-                self._fail(op, _internal_error())
+                self._fail(op, faults.internal_error())
                 return
             if kind in _COMMITS:
                 self._commits += 1
                 self._warnings, result = result or self._warnings, None
-        if kind is ops.Receive:
-            result = messages.describe_takes(tx, result)
         self._reply(result, ends=kind in _ENDING)
 
     def cancel(self, cancel: frames.Cancel) -> None:
@@ -210,7 +204,7 @@ class _Runner:
             self._send_error(error, frames.ROLLED_BACK)
         else:
             self._session.killed[self.id] = error
-        self.abort(str(error))
+        self.abort(answers.encodable(str(error)))
 
     def abort(self, failure: str | None) -> None:
         self._dismiss(failure)
@@ -246,6 +240,10 @@ class _Runner:
         except errors.BrokerError as error:
             if self.request_id == request_id:
                 runtime.step(self._fail, op, error)
+        except Exception:
+            # No answer is known to be true. The client learns the outcome when it connects again.
+            faults.internal_error()
+            runtime.step(self._session.peer.fence)
         else:
             if self.request_id == request_id:
                 runtime.step(self.resume)  # the commit runs again, and finds nothing left to do
@@ -270,8 +268,7 @@ class _Runner:
                     await self._session.peer.caught_up()
                     if self.request_id != request_id:
                         return
-                    look: Any = views.peek if isinstance(op, ops.Peek) else views.page
-                    outcome = await look(runtime, self.tx, op)
+                    outcome = await answers.look(runtime, self.tx, op)
             elif isinstance(op, ops.Status):
                 await runtime.folded()
                 outcome = status.report(runtime, self.tx.database)
@@ -279,11 +276,11 @@ class _Runner:
                 outcome = await runtime.errands[type(op)](self.tx, op)
         except errors.BrokerError as error:
             outcome = error
-        except StoreFault as error:
-            runtime.fail(error)
-            return
-        except Exception:
-            outcome = _internal_error()
+        except Exception as error:
+            if faults.ends_daemon(op, error):
+                runtime.fail(error)
+                return
+            outcome = faults.internal_error()
         if self.request_id == request_id:
             if isinstance(outcome, errors.BrokerError):
                 runtime.step(self._fail, op, outcome)
@@ -321,9 +318,8 @@ class _Runner:
         asks = isinstance(op, ops.Query) or (isinstance(op, ops.Unreadable) and op.is_query)
         fatal = fatal or bool(tx.companion and (tx.companion.is_lost or tx.companion.is_busy))
         if fatal or self._cancel is not None or not (asks or tx.savepoints):
-            failure = (
-                None if isinstance(error, errors.Deadlock) else f"{type(error).__name__}: {error}"
-            )
+            said = answers.encodable(f"{type(error).__name__}: {error}")
+            failure = None if isinstance(error, errors.Deadlock) else said
             self._dismiss(failure)
             transactions.abort(engine, tx, failure)
             self._send_error(error, frames.ROLLED_BACK)
@@ -340,19 +336,25 @@ class _Runner:
         frame = {"t": "reply", "id": self.request_id, "tx": self.id}
         if result is not None:
             frame["result"] = result
-        self._send(frame)
-        self._finish(ends)
+        try:
+            self._send(frame)
+        except errors.InternalError as error:
+            if result is None:  # it may tell of a commit, which must not be called a rollback
+                raise
+            self._fail(self._ops[self._index], error)
+        else:
+            self._finish(ends)
 
     def _send_error(self, error: errors.BrokerError, fate: str) -> None:
         savepoints = len(self.tx.savepoints) if fate == frames.ACTIVE else 0
         where = {"id": self.request_id, "tx": self.id, "op": self._index}
-        self._send(frames.error_frame(error, **where, fate=fate, savepoints=savepoints))
+        self._send(answers.error_frame(error, **where, fate=fate, savepoints=savepoints))
 
     def _send(self, frame: Frame) -> None:
         if self._commits:
             frame["commits"] = self._commits
         if self._warnings:
-            frame["warnings"], self._warnings = self._warnings, None
+            frame["warnings"], self._warnings = list(map(answers.encodable, self._warnings)), None
         self._session.runtime.gate.send(self._session.peer, frame)
 
     def _finish(self, ends: bool) -> None:
@@ -378,8 +380,3 @@ class _Ended:
 
 
 _ENDED = _Ended()
-
-
-def _internal_error() -> errors.InternalError:
-    log.exception("An operation failed unexpectedly")
-    return errors.InternalError("The daemon met a fault, and rolled back. See its log.")

@@ -3,10 +3,11 @@
 from importlib.metadata import version
 from typing import Any
 
-from brokerd.engine.core import Engine
+from brokerd import descriptors
 from brokerd.engine.rules import flights, prepared
 from brokerd.engine.state.catalog import Database
 from brokerd.runtime import figures
+from brokerd.runtime.answers import encodable
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.views import links
 from brokerd_protocol.text import counted
@@ -25,7 +26,7 @@ def report(runtime: Runtime, database: Database) -> dict[str, Any]:
         for one, count in links.summarise(engine)[:_REASONS_SHOWN]
     ]
     peers = list(engine.links.peers.values())
-    problems = find_problems(engine)
+    problems = find_problems(runtime)
     warnings = [f"{row['messages']} held: {row['reason']}" for row in held if row["to_service"]]
     warnings += [flights.why_down(peer) for peer in peers if links.state(peer) == "down"]
     warnings += [f"The {queue} is disabled." for queue in queues if not queue.enabled]
@@ -40,6 +41,7 @@ def report(runtime: Runtime, database: Database) -> dict[str, Any]:
         for sweep in engine.catalog.sweeps
     ]
     warnings += [monitor.last_failure for monitor in engine.monitors.values() if monitor.failures]
+    warnings += runtime.disk.warnings() + descriptors.warnings()
     orphans = sum(prepared.is_orphan(engine, entry) for entry in engine.prepared.values())
     if orphans:
         warnings.append(f"{counted(orphans, 'transaction')} in doubt. See `brokerd resolve`.")
@@ -49,8 +51,8 @@ def report(runtime: Runtime, database: Database) -> dict[str, Any]:
         warnings.append(f"{counted(database.dead_letters, 'dead letter')} to retry or discard.")
     return {
         "healthy": not problems,
-        "problems": problems,
-        "warnings": warnings,
+        "problems": list(map(encodable, problems)),
+        "warnings": list(map(encodable, warnings)),
         "version": _VERSION,
         "uptime": (engine.now - runtime.started_at) / 1000,
         "database": database.name,
@@ -76,8 +78,9 @@ def report(runtime: Runtime, database: Database) -> dict[str, Any]:
     }
 
 
-def find_problems(engine: Engine) -> list[str]:
-    problems = [
+def find_problems(runtime: Runtime) -> list[str]:
+    engine = runtime.engine
+    problems = runtime.disk.problems() + [
         flights.why_down(p) for p in engine.links.peers.values() if links.state(p) == "held"
     ]
     if any(engine.now - p.prepared_at > prepared.OLD_AFTER_MS for p in engine.prepared.values()):

@@ -1,9 +1,14 @@
 """A socket that carries frames: takes turns, waits for the disk, and notices silence."""
 
 import asyncio
+import logging
+import socket
+from contextlib import suppress
 
 from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors, framing
+
+log = logging.getLogger("brokerd")
 
 #: The other side is dropped after this many heartbeats without a byte from it.
 BEATS_OF_SILENCE = 4
@@ -55,6 +60,8 @@ class Stream(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport: asyncio.Transport = transport  # type: ignore[assignment]
         self.name = ":".join(map(str, (transport.get_extra_info("peername") or "?")[:2]))
+        with suppress(AttributeError, OSError):
+            transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         late = errors.ProtocolError("the other side did not log in in time")
         self._timer = self.runtime.loop.call_later(
             self._login_timeout, self.runtime.step, self.refuse, late
@@ -90,15 +97,26 @@ class Stream(asyncio.Protocol):
         self.runtime.loop.call_soon(self._resume)
 
     def encode(self, frame: framing.Frame) -> bytes:
-        data = self._encoder.encode(frame)
+        """Raises InternalError, having changed nothing, if the frame has no encoding."""
+        try:
+            data = self._encoder.encode(frame)
+        except Exception as error:
+            self._encoder = framing.Encoder()  # the old one keeps the buffer that it had grown
+            # Without a traceback, since the error's text may quote a body.
+            fault = f"The daemon could not encode its {frame['t']} ({type(error).__name__})"
+            log.error("%s for %s.", fault, self.name)
+            raise errors.InternalError(f"{fault}.") from None
         self.gated += len(data)
         return data
 
     def write(self, chunks: list[bytes]) -> None:
-        data = b"".join(chunks)
-        self.gated -= len(data)
-        if not self.transport.is_closing():
-            self.transport.write(data)
+        try:
+            data = b"".join(chunks)
+            self.gated -= len(data)
+            if not self.transport.is_closing():
+                self.transport.write(data)
+        except Exception:  # for lack of memory, most likely
+            self._drop_after_fault()
 
     def beat(self) -> None:
         """Silence is counted in beats, not seconds, so a stall of ours drops no one."""
@@ -121,6 +139,12 @@ class Stream(asyncio.Protocol):
     def abort(self) -> None:
         self.transport.abort()
 
+    def _drop_after_fault(self) -> None:
+        """A frame is lost, so none may follow it. The other side connects again."""
+        log.exception("Dropped %s after a fault", self.name)
+        self.splitter.buffer.clear()
+        self.abort()
+
     def _take_frames(self) -> None:
         runtime, splitter, work = self.runtime, self.splitter, 0
         is_saturated = runtime.is_saturated  # one turn cannot add much to it
@@ -137,6 +161,9 @@ class Stream(asyncio.Protocol):
                 work += self.take(framing.decode_from_client(payload))
             except errors.ProtocolError as error:
                 runtime.step(self.refuse, error)
+                return
+            except Exception:  # in reading the frame, since a step lets none out
+                self._drop_after_fault()
                 return
             work += len(payload) // _BYTES_PER_OPERATION
         self._will_resume = True  # others have their turn first

@@ -5,6 +5,8 @@ import os
 import secrets
 from pathlib import Path
 
+from brokerd.sqlite.syncs import sync_file
+
 ADMIN = "admin"
 
 
@@ -27,5 +29,5 @@ def write_private(path: Path, line: str) -> None:
     with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(line + "\n")
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     draft.replace(path)

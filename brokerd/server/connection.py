@@ -4,7 +4,9 @@ import asyncio
 import logging
 from dataclasses import dataclass, field
 
+from brokerd import descriptors
 from brokerd.engine.state.users import ADMIN, User
+from brokerd.runtime import answers
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.session import Session
 from brokerd.runtime.sessions import Sessions
@@ -17,7 +19,7 @@ from brokerd_protocol import FEATURES, VERSION, errors, frames, framing
 log = logging.getLogger("brokerd")
 
 _MAX_GATED = 8 * 1024 * 1024
-_MAX_STRANGERS = 1024
+MAX_STRANGERS = 1024
 _LARGE_FRAME = 2 * 1024 * 1024
 
 
@@ -35,9 +37,10 @@ class Shared:
 
 
 class Connection(Stream):
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, may_stay: bool) -> None:
+        """Unless it `may_stay`, its descriptor is of the reserve, and it will be refused."""
         super().__init__(shared.runtime, shared.settings.login_timeout)
-        self._shared = shared
+        self._shared, self._may_stay = shared, may_stay
         self._session: Session | None = None
         self._buffered = 0
         self._unread_for = 0.0
@@ -46,7 +49,7 @@ class Connection(Stream):
         super().connection_made(transport)
         shared = self._shared
         shared.connections[self] = shared.strangers[self] = None
-        if len(shared.strangers) > _MAX_STRANGERS:  # so that idlers cannot lock clients out
+        if len(shared.strangers) > MAX_STRANGERS:  # so that idlers cannot lock clients out
             del shared.strangers[oldest := next(iter(shared.strangers))]
             oldest.abort()
 
@@ -134,6 +137,8 @@ class Connection(Stream):
                 raise errors.UnsupportedVersion(
                     f"This daemon speaks protocol version {VERSION} only."
                 )
+            if not self._may_stay:
+                raise errors.TooManyConnections(descriptors.refusal())
             is_right, user = self._shared.accounts.recognise(hello.user, hello.secret)
             if is_right:
                 self._log_in(hello, user)
@@ -185,6 +190,6 @@ class Connection(Stream):
         if self.is_closing:
             return
         log.warning("Closed %s: %s", self.name, error)
-        self.end_session(f"The client's connection was closed: {error}")
-        self.runtime.gate.send(self, frames.error_frame(error))
+        self.end_session(answers.encodable(f"The client's connection was closed: {error}"))
+        self.runtime.gate.send(self, answers.error_frame(error))
         self.runtime.gate.after(self.close)

@@ -3,31 +3,27 @@
 import asyncio
 import socket
 import ssl
+from contextlib import suppress
+from functools import partial
 
+from brokerd import descriptors
+from brokerd.acceptor import Acceptor
 from brokerd.runtime.stream import BEATS_OF_SILENCE
-from brokerd.server.connection import Connection, Shared
-
-_BACKLOG = 1024
+from brokerd.server.connection import MAX_STRANGERS, Connection, Shared
 
 
 class Listener:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
 
-    async def start(self, bound: socket.socket, tls: ssl.SSLContext | None) -> None:
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(
-            lambda: Connection(self._shared),
-            sock=bound,
-            backlog=_BACKLOG,
-            ssl=tls,
-            ssl_handshake_timeout=self._shared.settings.login_timeout if tls else None,
-        )
+    def start(self, bound: socket.socket, tls: ssl.SSLContext | None) -> None:
+        loop = self._shared.runtime.loop
+        self._acceptor = Acceptor(bound, partial(self._adopt, tls), MAX_STRANGERS)
         self._tasks = [loop.create_task(work()) for work in (self._beat, self._renew, self._age)]
 
-    def stop_serving(self) -> None:
+    async def stop_serving(self) -> None:
         """Take no more work, and roll back what is open without blaming any message."""
-        self._server.close()
+        await self._acceptor.stop()
         for task in self._tasks:
             task.cancel()
         self._shared.runtime.step(self._end_sessions)
@@ -37,6 +33,16 @@ class Listener:
             connection.close()
         while self._shared.connections:
             await asyncio.sleep(0.005)
+
+    async def _adopt(self, tls: ssl.SSLContext | None, accepted: socket.socket, _: str) -> None:
+        shared = self._shared
+        with suppress(OSError):  # a failed handshake, which only the client can mend
+            await shared.runtime.loop.connect_accepted_socket(
+                partial(Connection, shared, descriptors.admits_client(accepted.fileno())),
+                accepted,
+                ssl=tls,
+                ssl_handshake_timeout=shared.settings.login_timeout if tls else None,
+            )
 
     def _end_sessions(self) -> None:
         for connection in self._shared.connections:

@@ -56,10 +56,6 @@ class Loop(asyncio.BaseEventLoop):
         listener = self.listeners[address.port] = Listener(self, address)
         return listener
 
-    async def create_server(self, factory, sock, **options):
-        sock.factory = factory
-        return sock
-
     async def sock_accept(self, listener):
         return await listener.waiting.get(), ("peer", 0)
 
@@ -70,12 +66,8 @@ class Loop(asyncio.BaseEventLoop):
             raise ConnectionRefusedError
         near, far = End(self, owner.get(), ssl), End(self, listener.owner, None)
         near.other, far.other = far, near
-        if ssl is None and listener.factory is not None:
-            far.attach(listener.factory())
-        elif ssl is None:
-            listener.waiting.put_nowait(far)
-        else:
-            listener.waiting.put_nowait(far)
+        listener.waiting.put_nowait(far)
+        if ssl is not None:
             try:
                 await near.secured.wait()
             except asyncio.CancelledError:
@@ -122,7 +114,7 @@ def _untrusted():
 class Listener:
     def __init__(self, loop, address):
         self._loop, self._address, self.owner = loop, address, owner.get()
-        self.factory, self.waiting = None, asyncio.Queue()
+        self.waiting = asyncio.Queue()
 
     def __enter__(self):
         return self
