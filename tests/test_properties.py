@@ -41,8 +41,25 @@ values = st.recursive(
 )
 
 ID = [bytes([number]) * 16 for number in range(3)]
-USUAL = [None, True, False, 0, 1, 2, 3, -1, 2**62, 0.01, "", "shop", "billing", "DEFAULT", "post"]
+USUAL = [
+    None,
+    True,
+    False,
+    0,
+    1,
+    2,
+    3,
+    -1,
+    2**63 - 1,
+    0.01,
+    "",
+    "shop",
+    "billing",
+    "DEFAULT",
+    "post",
+]
 USUAL += ["request", system.END, system.ERROR, "g", "local", "services", b"", *ID, [], ID[:1]]
+USUAL += [2**31 - 1, 2**64 - 1, float("nan"), float("inf"), "\0\ufffe]]>&", "é" * 300]
 USUAL += [[b"x"], [b"x", b"y"], [system.error_body(system.ErrorInfo(1, "no"))], ["billing"], {}]
 
 
