@@ -138,7 +138,6 @@ class Workspace:
         raw.set_progress_handler(self._should_stop, 2000)
         raw.execute(f"PRAGMA automatic_index = {not _MISJUDGES_COLLATIONS}")
         raw.executescript("PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF")
-        raw.execute("PRAGMA temp.auto_vacuum = FULL")  # or scratch tables would keep their space
 
     @classmethod
     async def open(cls) -> Self:
@@ -244,8 +243,11 @@ class Workspace:
 
     def free_size(self, file: TableFile) -> int:
         """The bytes of the file's free pages, with those that this transaction has freed."""
-        ((number,),) = self.execute(f"PRAGMA {file.alias}.freelist_count")
-        ((size,),) = self.execute(f"PRAGMA {file.alias}.page_size")
+        return self._size(file.alias, "freelist_count")
+
+    def _size(self, alias: str, pages: str) -> int:
+        ((number,),) = self.execute(f"PRAGMA {alias}.{pages}")
+        ((size,),) = self.execute(f"PRAGMA {alias}.page_size")
         return int(number * size)
 
     def roll_back(self, savepoint: str | None = None) -> None:
@@ -254,6 +256,14 @@ class Workspace:
             self.execute(f"ROLLBACK TO {savepoint}" if savepoint else "ROLLBACK")
 
     def drop_scratch(self) -> None:
+        """Outside a transaction, this also returns a large temporary file to the disk."""
+        if (
+            self.scratch
+            and not self.in_transaction
+            and self._size("temp", "page_count") > _SLICE_SIZE
+        ):
+            self._raw.executescript("PRAGMA temp_store = FILE; PRAGMA temp_store = DEFAULT")
+            self.scratch = {}  # a change of that setting deletes the file
         for name in self.scratch:
             self.execute(f"DROP TABLE IF EXISTS {name}")
         self.scratch = {}

@@ -130,6 +130,7 @@ async def atomically(
         await action()
         return
     is_alone, epoch = not work.count, work.epoch
+    intents = len(session.tx.intents)
     mark = work.mark() if can_fail_late and not is_alone else None
     work.count += is_alone
     try:
@@ -142,6 +143,8 @@ async def atomically(
                 _roll_back_alone(session, error)
             elif mark is not None:
                 work.return_to(mark)
+            else:  # a rule checks the transaction's size after it has added its intent
+                work.return_intents_to(intents)
         raise
     if mark is not None and work.epoch == epoch:
         work.keep(mark)

@@ -309,8 +309,9 @@ class Session:
         self.is_interrupted, self.tries = self.is_ended, 0
         if self._workspace is not None:
             self._workspace.is_stopped = self.is_ended
-            if len(self._workspace.scratch) > _MAX_SCRATCH or self.room.was_short:
-                self.room.was_short = False
+            needs_space = self.room.was_short and not self._workspace.in_transaction
+            if len(self._workspace.scratch) > _MAX_SCRATCH or needs_space:
+                self.room.was_short &= not needs_space
                 with suppress(Failure):  # they are dropped again when the session closes
                     self._workspace.drop_scratch()
 

@@ -147,11 +147,14 @@ class Work:
             self._session.open_workspace.execute(f"RELEASE {mark.savepoint}")
 
     def return_to(self, mark: Mark) -> None:
-        if len(self._tx.intents) > mark.intents:
-            self._tx.savepoints.append(mark.intents)
+        self.return_intents_to(mark.intents)
+        self.return_tables_to(mark)
+
+    def return_intents_to(self, count: int) -> None:
+        if len(self._tx.intents) > count:
+            self._tx.savepoints.append(count)
             engine = self._runtime.engine
             self._runtime.call(transactions.rollback_savepoint, engine, self._tx, _COMMIT)
-        self.return_tables_to(mark)
 
     def return_tables_to(self, mark: Mark) -> None:
         while len(self.undo) > mark.undo:
