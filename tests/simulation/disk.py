@@ -79,7 +79,7 @@ class Disk:
                 continue
             writes = self.unsynced.get(name, [])
             how = chance.choice(["none", "all", "start", "scattered"])
-            # A run of its own, as the number of writes depends on the order of sets.
+            # A run of its own, so that a change in the number of writes moves no other choice.
             detail = type(chance)(chance.random())
             if writes and how != "all":
                 last = detail.randrange(len(writes))

@@ -6,6 +6,8 @@ import itertools
 import random
 import shutil
 import sqlite3
+import sys
+import time
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -25,6 +27,7 @@ from simulation.network import owner
 from simulation.work import SHARED_TABLE
 
 _START = 1_800_000_000.0
+_RESERVE = 16 * 1024 * 1024
 SECRET = "secret"
 
 
@@ -110,13 +113,11 @@ class Machine:
     async def _live(self, life):
         owner.set(life)
         places = {"listen": f"here:{self.port}", "link": f"here:{self.port + 100}", "http": "off"}
-        chosen = places | {"data": life.disk.directory, "disk_reserve": 0} | self.options
+        chosen = places | {"data": life.disk.directory, "disk_reserve": _RESERVE} | self.options
         parsed = settings.Settings(**{k: settings.parse(k, v) for k, v in chosen.items()})
         try:
             async with daemon.running(parsed, self.now) as running:
                 life.runtime = running.runtime
-                life.runtime.store.space.free = life.runtime.engine.disk_free = 2**40
-                life.runtime.store.space.is_low = lambda: self.disk_is_low
                 life.runtime.failure.add_done_callback(lambda f: self._failed(life, f.result()))
                 life.started.set()
                 await life.stopping.wait()
@@ -165,7 +166,7 @@ class _InlineDatabase:
         return cls(factory(path, **options))
 
     async def executescript(self, script):
-        self._raw.executescript(script.replace("= 8193", "= 40"))  # so that checkpoints happen
+        self._raw.executescript(script)
 
     async def execute(self, sql, row):
         self._raw.execute(sql, row)
@@ -211,6 +212,24 @@ def _identity(instance, serial):
     return identity._result(draft.not_valid_after(datetime(2100, 1, 1)).sign(key, None), key)
 
 
+def _disk_usage(directory):
+    return SimpleNamespace(free=_RESERVE // 2 if owner.get().machine.disk_is_low else 2**40)
+
+
+def _clocks_of_tsql(loop, stopwatch):
+    clock = SimpleNamespace(**vars(time) | {"monotonic": loop.time, "perf_counter": stopwatch})
+    return {
+        f"{name}.{attribute}": virtual
+        for name, module in list(sys.modules.items())
+        if name.startswith(("brokerd.sql.", "brokerd.tables."))
+        for attribute, real, virtual in (
+            ("time", time, clock),
+            ("perf_counter", time.perf_counter, stopwatch),
+        )
+        if vars(module).get(attribute) is real
+    }
+
+
 def replacements(loop):
     """Everything that would touch a real thread, socket, clock or source of randomness."""
     chance, serials = loop.chance, iter(range(1, 1000))
@@ -233,6 +252,9 @@ def replacements(loop):
         "brokerd.daemon._bind": lambda wanted, *rest: loop.listen(wanted),
         "brokerd.daemon.secrets": secrets,
         "brokerd.daemon.write_private": lambda path, line: None,
+        # Sets of these give the order of rows, and so the pages that are written and freed.
+        "brokerd.engine.state.entities.Endpoint.__hash__": lambda one: int.from_bytes(one.handle),
+        "brokerd.engine.state.entities.Group.__hash__": lambda one: int.from_bytes(one.id),
         "brokerd.links.pairing.secrets": secrets,
         "brokerd.links.switchboard.random": noise,
         "brokerd.runtime.runtime.Validator": _InlineValidator,
@@ -242,15 +264,15 @@ def replacements(loop):
         "brokerd.security.tls.for_accepting": context,
         "brokerd.security.tls.for_dialling": context,
         "brokerd.sql.run.builtins.random": noise,
-        "brokerd.sql.run.interpreter.perf_counter": stopwatch,
-        "brokerd.sql.run.reads.perf_counter": stopwatch,
-        "brokerd.sql.run.session.time": SimpleNamespace(perf_counter=stopwatch),
-        "brokerd.tables.workspace.time": SimpleNamespace(perf_counter=stopwatch),
+        "brokerd.store.space._BALLAST": 0,
+        "brokerd.store.space._LOG_SIZE": 160 * 1024,  # so that checkpoints happen, and files shrink
+        "brokerd.store.space.shutil": SimpleNamespace(disk_usage=_disk_usage),
         "brokerd.sync_time._QUICK": chance.choice([0, 0, 1000]),
         "brokerd.store.store._Connection": _WatchedConnection,
         "brokerd_client.arguments.os": SimpleNamespace(urandom=noise.randbytes),
         "brokerd_client.arguments.time": clock,
         "brokerd_client.courier.time": clock,
+        **_clocks_of_tsql(loop, stopwatch),
     }.items():
         stack.enter_context(patch(target, value))
     return stack
