@@ -61,6 +61,8 @@ class Disk:
         self.tables_are_full = False
         #: Called with the log's name just before a commit's sync, and again just after it.
         self.on_commit = lambda name, is_synced: None
+        #: Called just before each write or sync.
+        self.on_access = lambda: None
         _disks[str(self.directory)] = self
 
     def detach(self):
@@ -113,6 +115,7 @@ class Disk:
         self.unsynced.pop(name, None)
 
     def write(self, name, offset, data):
+        self.on_access()
         if self.failing == "write":
             return sqlite3.SQLITE_IOERR_WRITE
         if (self.tables_are_full and name.startswith("tables/")) or (
@@ -124,6 +127,7 @@ class Disk:
         return sqlite3.SQLITE_OK
 
     def sync(self, name):
+        self.on_access()
         # A log is also synced for its header alone, and before a checkpoint.
         offset, data = (self.unsynced.get(name) or [(0, None)])[-1]
         is_commit = name.endswith("-wal") and offset and data

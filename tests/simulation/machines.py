@@ -54,7 +54,8 @@ class Machine:
     def is_preparing_tables(self):
         return any(entry.table != SHARED_TABLE for entry in self.engine.prepared.values())
 
-    async def start(self):
+    async def start(self, prepare=lambda: None):
+        """`prepare` is called once there is a disk, and before the daemon touches it."""
         directory = self.world.new_directory()
         for name, content in self._files.items():
             (directory / name).parent.mkdir(exist_ok=True)
@@ -65,6 +66,7 @@ class Machine:
         life = self.life = SimpleNamespace(machine=self, disk=disk, runtime=None, durable=0)
         life.tasks, life.is_dead = {}, False
         life.started, life.stopping = asyncio.Event(), asyncio.Event()
+        prepare()
         life.task = asyncio.create_task(self._live(life))
         await life.started.wait()
 
@@ -102,7 +104,9 @@ class Machine:
             self._files = disk.after_kill()
             self._synced = {name: bytearray(disk.synced[name]) for name in self._files}
             self._unsynced = {name: list(disk.unsynced.get(name, ())) for name in self._files}
-        life.runtime.fail(Killed())
+        self.world.trace({name: len(content) for name, content in self._files.items()})
+        if life.runtime is not None:
+            life.runtime.fail(Killed())
         for end in [end for end in loop.ends if end.owner is life]:
             end.swallows = end.swallows or how == "power"
             end.abort()
@@ -119,6 +123,8 @@ class Machine:
             async with daemon.running(parsed, self.now) as running:
                 life.runtime = running.runtime
                 life.runtime.failure.add_done_callback(lambda f: self._failed(life, f.result()))
+                if life.is_dead:
+                    life.runtime.fail(Killed())
                 life.started.set()
                 await life.stopping.wait()
         except Exception as error:

@@ -1,10 +1,11 @@
-"""The faults: most strike at a random time, and one is aimed at a sync of a commit."""
+"""The faults: most strike at a random time, and some at a write or a sync."""
 
 import asyncio
+import itertools
 from contextlib import suppress
 
 FAULTS = (
-    "kill power term write sync cut black_hole slow repeat clock low_disk full_tables aimed"
+    "kill power term write sync cut black_hole slow repeat clock low_disk full_tables midway aimed"
 ).split()
 
 #: A T-SQL commit syncs the store, the table file, and the store again.
@@ -34,6 +35,8 @@ class Storm:
             if fault in ("kill", "power", "term", "write", "sync"):
                 await self._restart(machine, fault)
                 await asyncio.sleep(0.3)
+            elif fault == "midway":
+                await self._interrupt(machine)
             elif fault == "aimed":
                 await self._aim(machine)
             elif fault == "cut" and end:
@@ -59,9 +62,38 @@ class Storm:
         self.world.counts[fault] += 1
 
     async def _restart(self, machine, how):
-        await machine.stop(how)
-        await asyncio.sleep(self.chance.choice([0, 0.1, 1]))
-        await machine.start()
+        """A start may itself be cut short."""
+        while True:
+            await machine.stop(how)
+            await asyncio.sleep(self.chance.choice([0, 0.1, 1]))
+            if "midway" not in self.world.faults or self.chance.random() < 0.7:
+                await machine.start()
+                return
+            await machine.start(lambda: self._arm(machine, 30))
+            machine.life.disk.on_access = lambda: None
+            if not machine.life.is_dead:
+                return
+            self._note("in a start")
+            how = "kill"
+
+    async def _interrupt(self, machine):
+        """Strike between two writes, as in a commit or a checkpoint."""
+        await _at_most_a_second(self._arm(machine, 150))
+        await self._restart(machine, "kill")
+        await asyncio.sleep(0.3)
+
+    def _arm(self, machine, most):
+        """The machine dies at one of its next writes and syncs, which sets the event returned."""
+        how, struck = self.chance.choice(["kill", "power"]), asyncio.Event()
+        left = itertools.count(self.chance.randrange(most), -1)
+
+        def on_access():
+            if next(left) == 0:
+                machine.die(how)
+                struck.set()
+
+        machine.life.disk.on_access = on_access
+        return struck
 
     async def _aim(self, machine):
         """Strike at one point of the next commit, and perhaps again in the recovery."""
@@ -109,8 +141,12 @@ class Storm:
                     end.abort()
 
         life.disk.on_commit = on_commit
-        with suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await struck.wait()
+        await _at_most_a_second(struck)
         life.disk.on_commit = lambda name, is_synced: None
         return struck.is_set()
+
+
+async def _at_most_a_second(event):
+    with suppress(TimeoutError):
+        async with asyncio.timeout(1):
+            await event.wait()

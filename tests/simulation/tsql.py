@@ -129,7 +129,9 @@ class SqlProgram(Program):
 
     def verbs(self):
         own = [self.insert] * 5 + [self.insert_and_send] * 4 + [self.select] * 2
-        return super().verbs() + own + [self.call, self.count] * (self.database == "master")
+        return (
+            super().verbs() + own + [self.call, self.count, self.trim] * (self.database == "master")
+        )
 
     async def share(self, tx, attempt):
         """A transaction that has changed tables is refused, and that must leave nothing."""
@@ -149,6 +151,10 @@ class SqlProgram(Program):
         left = self.world.history.tick()
         [row] = await tx.tsql("UPDATE Counter SET Value = @left OUTPUT deleted.Value", left=left)
         attempt.swaps.append(((self.machine.number, "Counter"), row["Value"] or None, left))
+
+    async def trim(self, tx, attempt):
+        """Frees pages, which the file then returns to the disk."""
+        await tx.tsql("UPDATE Entries SET Padding = NULL WHERE Padding <> ''")
 
     async def select(self, tx, attempt):
         history, database = self.world.history, self.chance.choice(_DATABASES)
@@ -208,7 +214,7 @@ class SqlProgram(Program):
         return page["more"]
 
     def insertion(self, attempt):
-        row_id, padding = self.world.history.tick(), self.chance.choice([0, 0, 0, 20_000])
+        row_id, padding = self.world.history.tick(), self.chance.choice([0, 0, 0, 50_000])
         attempt.rows.append(((self.machine.number, self.database), row_id))
         return _INSERT.format(database=self.database, id=row_id, padding=padding)
 
