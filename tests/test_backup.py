@@ -1,11 +1,18 @@
 """Backup and restore."""
 
+import fcntl
+import os
+import subprocess
+import sys
 import threading
+import zipfile
 
 import pytest
 
 import brokerd_client as client
+from brokerd.store import backup
 from helpers import PATIENCE, begin, column, dead, do, drain, in_thread, take, texts
+from record_formats import FOLDER
 from sites import await_quiet, await_state, collect, cut
 
 
@@ -77,3 +84,26 @@ def test_a_copy_never_contacts_the_originals_peers(sites, command, archive, open
     await_state(shop, "up")
     assert texts(collect(sites.office, 1)) == ["in flight"]
     await_quiet(shop)
+
+
+def test_backup_imports_no_module_that_only_unix_has(daemon, broker, archive):
+    do(broker, "tsql", "CREATE TABLE t (n INT)")
+    hidden = ["fcntl", "grp", "pwd", "resource", "uvloop"]  # click itself takes termios on Unix
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({hidden}));"
+        "from brokerd.cli import main; main()"
+    )
+    command = [sys.executable, "-c", program, "--url", daemon.url, "backup", archive]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert "verified" in done.stdout, done.stderr
+
+
+def test_a_backup_and_its_name_are_flushed_from_the_drives_cache_on_macos(tmp_path, monkeypatch):
+    with zipfile.ZipFile(FOLDER / "backup-1.zip") as bundle:
+        bundle.extractall(tmp_path / "files", ["broker.db", "tables/2.db"])
+    flushed, archive = [], tmp_path / "backup.zip"
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda file, how: flushed.append((os.fstat(file)[1], how)))
+    backup.pack(tmp_path / "files", archive)
+    assert flushed == [(archive.stat().st_ino, 51), (tmp_path.stat().st_ino, 51)]

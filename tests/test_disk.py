@@ -1,6 +1,7 @@
 """A disk that is full, fails or loses power."""
 
 import random
+import re
 import sqlite3
 from contextlib import suppress
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import pytest
 from brokerd.testing import ThreadDaemon
 from brokerd_client import CommitUnknown, DiskFull, connect
 from helpers import PATIENCE, begin, do, drain, eventually, in_thread, take, texts
+from record_formats import FOLDER
 from simulation import disk as disks
 
 needs_vfs = pytest.mark.skipif(not disks.is_available(), reason="this SQLite takes no VFS")
@@ -65,6 +67,30 @@ def test_a_failed_write_or_sync_leaves_the_commit_unknown(on_disk, start_daemon,
         committing.result(PATIENCE)
     for seed, files in enumerate(images):
         assert recover(start_daemon, tmp_path, str(seed), files) in (["kept"], ["kept", "unsure"])
+
+
+def test_whatever_writes_a_file_asks_for_the_sync_that_macos_needs(tmp_path, monkeypatch, command):
+    """Creating, migrating, committing, checkpointing and compacting."""
+    open_file, traces = sqlite3.connect, []
+
+    def traced(*arguments, **options):
+        traces.append(statements := [])
+        db = open_file(*arguments, **options)
+        db.set_trace_callback(statements.append)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    command("restore", FOLDER / "backup-1.zip", "--data", tmp_path / "released")
+    for name in ("released", "new"):
+        daemon = ThreadDaemon(tmp_path / name)
+        daemon.start()
+        with connect(daemon.url) as broker:
+            do(broker, "tsql", "CREATE TABLE t (n INT)")
+        daemon.stop()
+        command("compact", "--data", tmp_path / name)
+    scripts = [" ".join(statements) for statements in traces]
+    writers = [one for one in scripts if re.search("COMMIT|VACUUM INTO|wal_checkpoint", one)]
+    assert len(writers) >= 12 and [one for one in writers if "fullfsync = ON" not in one] == []
 
 
 @needs_vfs

@@ -47,12 +47,12 @@ def check(data: Path, as_json: bool) -> None:
 @json_option
 def compact(data: Path, as_json: bool) -> None:
     """Return a stopped daemon's free space to the disk, and let its files shrink from then on."""
-    from brokerd.store import STORE_FILE, files
+    from brokerd.store import STORE_FILE
     from brokerd.store.compact import compact as compact_files
 
     data, done = data.expanduser(), []
-    with refusals():
-        files.read_version(data / STORE_FILE)  # so that a wrong directory is not made
+    if not (data / STORE_FILE).exists():  # or taking the lock would make the directory
+        raise click.ClickException(f"There is no store in {data}. Check --data.")
     with held(data):
         for one in compact_files(data):
             done.append(one._asdict())

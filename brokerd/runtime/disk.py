@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("brokerd")
 
 _CHECK_EVERY_MS = 1000
+_REST_FACTOR, _LONGEST_REST = 4, 1.0
 
 
 class Disk:
@@ -23,6 +25,8 @@ class Disk:
         self._checked_at = 0
         self._shrinking: set[TableFile] = set()
         self._stranded = 0  # bytes of free pages in files that cannot return them
+        self._store_is_shrinking = False
+        self.is_slice_due = False  # so the writer should call `shrink_store`
         self.written = 0  # bytes, since the last check
         #: The table files, once T-SQL has opened them.
         self.tables: Files | None = None
@@ -53,6 +57,14 @@ class Disk:
             )
         self._shrink_files()
 
+    async def shrink_store(self) -> None:
+        """One slice, for the writer to run between two batches."""
+        loop = self._runtime.loop
+        self.is_slice_due, started = False, loop.time()
+        self._store_is_shrinking = await self._store.shrink(self._space.slack)
+        if self._store_is_shrinking:
+            loop.call_later(self._rest_since(started), self._ask_for_slice)
+
     def problems(self) -> list[str]:
         """Why commits wait at this moment."""
         waits = [self._store.lock_wait, *(file.lock_wait for file in self._table_files())]
@@ -68,17 +80,24 @@ class Disk:
             )
         return found
 
+    def _ask_for_slice(self) -> None:
+        self.is_slice_due = self._store_is_shrinking = True
+        self._runtime.wake_writer()
+
+    def _rest_since(self, started: float) -> float:
+        """The pause after a slice, so that commits have the file for most of the time."""
+        return min(_REST_FACTOR * (self._runtime.loop.time() - started), _LONGEST_REST)
+
     def _table_files(self) -> list[TableFile]:
         return [] if self.tables is None else self.tables.open_files()
 
     def _shrink_files(self) -> None:
         slack, in_store = self._space.slack, self._store.free_pages
         self._stranded = 0 if in_store.can_shrink else in_store.size
-        if in_store.can_shrink and in_store.size > slack:
-            self._store.should_shrink = True
-            self._runtime.loop.call_soon(self._runtime.wake_writer)
+        if in_store.can_shrink and in_store.size > slack and not self._store_is_shrinking:
+            self._runtime.loop.call_soon(self._ask_for_slice)
         for file in self._table_files():
-            if file in self._shrinking:
+            if file in self._shrinking or file.is_in_slice:
                 continue
             try:
                 free = file.free_pages()
@@ -91,9 +110,12 @@ class Disk:
                 self._runtime.spawn(self._shrink(file))
 
     async def _shrink(self, file: TableFile) -> None:
+        loop = self._runtime.loop
         try:
+            started = loop.time()
             while await file.shrink(self._space.slack):
-                pass
+                await asyncio.sleep(self._rest_since(started))
+                started = loop.time()
         except StoreFault as error:
             self._note(error)
         finally:

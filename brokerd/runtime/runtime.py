@@ -167,6 +167,8 @@ class Runtime:
         engine, changes = self.engine, self.engine.changes
         try:
             while not self.failure.done():
+                if self.disk.is_slice_due and not self._stopping:
+                    await self.disk.shrink_store()
                 if engine.links.stirred:
                     engine.links.stirred = False
                     for attendant in self.attendants:
@@ -181,23 +183,17 @@ class Runtime:
                         self._attend()
                     await self.store.write(batch)
                     self.disk.written += changes.sealed_size
-                    was_fold = batch.is_fold
                     del batch
                     changes.written()
                     self.gate.release()
                     engine.trim()
                     if changes.open:  # or else it is done on going idle
                         self._attend()
-                        if was_fold and self.store.should_shrink:  # it may never go idle
-                            await self.store.shrink()
                 elif self._stopping:
                     return
                 elif engine.links.stirred:
                     self._attend()
                     await asyncio.sleep(0)
-                elif self.store.should_shrink:
-                    self._attend()
-                    await self.store.shrink()
                 else:
                     self._attend()
                     self._idle = self.loop.create_future()

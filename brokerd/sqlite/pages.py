@@ -7,8 +7,8 @@ from typing import NamedTuple
 SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL;"
 
 _INCREMENTAL = 2
-_SLICE_PAGES = range(16, 513)
-_SLICE_EFFORT = 32_000_000  # pages in a slice, times free pages in the file
+_SLICE_PAGES = range(16, 257)
+_SLICE_EFFORT = 16_000_000  # pages in a slice, times free pages in the file
 
 
 class FreePages(NamedTuple):

@@ -46,7 +46,7 @@ def _rewrite(path: Path, draft: Path) -> None:
     original = path.stat()
     if draft.stat().st_uid != original.st_uid:  # run by root, for the daemon's user
         os.chown(draft, original.st_uid, original.st_gid)
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=0)) as db:
         collations.install(db)
         # Leaving WAL mode takes in the log, and is refused while another process has the file open.
         db.executescript(

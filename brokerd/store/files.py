@@ -97,7 +97,9 @@ def _create(path: Path) -> None:
 def _migrate(path: Path, version: int) -> None:
     steps = "\n".join(schema.MIGRATIONS[version:])
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.executescript(syncs.DURABLE)
+        if version:  # with a rollback journal, a crash could leave the header ahead of the rows
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
         db.executescript(
-            f"{syncs.DURABLE} BEGIN IMMEDIATE; {steps}; "
-            f"PRAGMA user_version = {len(schema.MIGRATIONS)}; COMMIT"
+            f"BEGIN IMMEDIATE; {steps}; PRAGMA user_version = {len(schema.MIGRATIONS)}; COMMIT"
         )

@@ -74,7 +74,6 @@ class Store:
         self._sync_time = SyncTime()  # the journal's
         self.is_closing = False  # so it no longer waits for space
         self.was_full = False  # since the runtime last looked at the disk
-        self.should_shrink = False  # until `shrink` has nothing left to do
         self.lock_wait = LockWait(path)
         self._db = db
         self._raw = raw  # the same connection; the loop leaves it alone while the thread has it
@@ -159,24 +158,26 @@ class Store:
         if batch.is_fold:
             self._count_free_pages()
 
-    async def shrink(self) -> None:
-        """Return one slice of the free pages to the disk. Call it between writes.
+    async def shrink(self, slack: int) -> bool:
+        """Return a slice of the free pages beyond `slack` bytes to the disk. False if done.
 
-        It stops early for a reader that holds up checkpoints, as the log would only grow.
+        Call it between writes. It gives way to a reader that holds up checkpoints, as the log
+        would only grow.
         """
-        self.rows.db, slack = self._spare, self.space.slack
+        self.rows.db = self._spare
         try:
             (outcome,) = await self._db.execute_fetchall(pages.checkpoint(empties_log=not slack))
-            self.should_shrink = pages.is_complete(outcome) and self.free_pages.size > slack
-            if self.should_shrink:
+            goes_on = pages.is_complete(outcome) and self.free_pages.size > slack
+            if goes_on:
                 await self._db.executescript(self.free_pages.next_slice)
         except sqlite3.OperationalError as error:
             if is_fatal(error):
                 raise
             self._roll_back()
-            self.should_shrink = False
+            goes_on = False
         self.rows.db = self._raw
         self._count_free_pages()
+        return goes_on
 
     def note_damage(self) -> None:
         """Have the next start look at all of the store before it writes to it."""

@@ -54,7 +54,7 @@ class TableFile:
         self.alias = f"d{self.database_id}"
         self.turn, self.sync_time = asyncio.Lock(), SyncTime()
         self.lock_wait = LockWait(path)
-        self.is_closed = False
+        self.is_closed = self.is_in_slice = False
         self._log = f"{path}-wal"
         self._in_use = threading.Lock()  # so that the keeper is not closed during a slice
         try:
@@ -74,13 +74,17 @@ class TableFile:
         return self.sync_time.is_quick and self.log_size <= SMALL_LOG
 
     def free_pages(self) -> pages.FreePages:
-        """As of the last commit. Not while `shrink` has the turn."""
+        """As of the last commit. Not while `is_in_slice`: a thread has the connection."""
         return pages.free_pages(self._keeper)
 
     async def shrink(self, slack: int) -> bool:
         """Return a slice of the free pages beyond `slack` bytes to the disk. False if done."""
         async with self.turn:
-            return await asyncio.to_thread(self._shrink, slack)
+            self.is_in_slice = True
+            try:
+                return await asyncio.to_thread(self._shrink, slack)
+            finally:
+                self.is_in_slice = False
 
     def close(self) -> None:
         with self._in_use:
@@ -207,8 +211,8 @@ def find_faults(db: sqlite3.Connection, version: int) -> list[str]:
     """What the migration will rebuild may be in another Python's order, which is no fault."""
     collations.install(db)
     if (found := _integrity_faults(db, _SHOWN)) and version == 1:
-        rebuilt = tuple(f" index {index.name}" for index in migration.doubtful_indexes(db))
-        found = [line for line in _integrity_faults(db, _ALL) if not line.endswith(rebuilt)]
+        rebuilt = {index.name for index in migration.doubtful_indexes(db)}
+        found = [line for line in _integrity_faults(db, _ALL) if rebuilt.isdisjoint(line.split())]
     return found[:_SHOWN]
 
 
