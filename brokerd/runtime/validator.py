@@ -119,7 +119,6 @@ def _serve(timeout: float) -> None:
     """The timer's signal kills this process, which is the only way to interrupt libxml2."""
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     read, output = sys.stdin.buffer.read, sys.stdout.buffer
-    validation.parse_fragment("")  # so that no check pays for importing the parser
     while rule := read(int.from_bytes(read(4))):
         kind, schema, encoding, sizes = msgpack.unpackb(rule)
         bodies = [read(size) for size in sizes]

@@ -241,7 +241,7 @@ class InvalidArgument(BrokerError, ValueError, number=60004):
 
 
 class TransactionTooLarge(BrokerError, number=60005):
-    """A transaction sent or received more than `max_transaction`. Commit more often."""
+    """A transaction sent or received more than `max_transaction`, or is too large to share."""
 
 
 class TransactionClosed(BrokerError, number=60006):
@@ -269,7 +269,7 @@ class TransmissionQueueFull(BrokerError, number=60011, retryable=True):
 
 
 class DiskFull(BrokerError, number=60012, retryable=True):
-    """Free disk space is below `disk_reserve`. Sends are refused; receives go on."""
+    """Free disk space is below `disk_reserve`. Sends and new rows are refused; receives go on."""
 
 
 class RequestTimeout(BrokerError, TimeoutError, number=60013):
@@ -300,7 +300,7 @@ class NotSupported(BrokerError, number=60018):
 
 
 class TooManyConnections(BrokerError, number=60019, retryable=True):
-    """The daemon already has `max_connections` clients."""
+    """The daemon already has `max_connections` clients, or is short of file descriptors."""
 
 
 class TransactionTimeout(BrokerError, number=60020, retryable=True):
@@ -308,7 +308,7 @@ class TransactionTimeout(BrokerError, number=60020, retryable=True):
 
 
 class DaemonBusy(BrokerError, number=60021, retryable=True):
-    """Large uncommitted transactions, or large frames on their way in, fill `max_pending`."""
+    """Large transactions or frames fill `max_pending`, descriptors are few, or a file is locked."""
 
 
 class TransactionKilled(BrokerError, number=60022):

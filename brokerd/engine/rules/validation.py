@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
 
+from lxml import etree
+
 from brokerd_protocol.errors import InvalidArgument
 from brokerd_protocol.text import decode
 
@@ -72,8 +74,6 @@ def _describe(error: Exception) -> str:
 
 @lru_cache(maxsize=256)
 def _compile(text: str) -> Any:
-    from lxml import etree
-
     roots = _elements(parse_fragment(text.removeprefix("\ufeff")))
     if len(roots) != 1:
         raise ValueError("it must be one xs:schema element")
@@ -85,8 +85,6 @@ def _compile(text: str) -> Any:
 
 def parse_fragment(text: str) -> Any:
     """Inside a wrapper, several roots and bare text are legal, and a DOCTYPE is not."""
-    from lxml import etree
-
     content = _DECLARATION.sub("", text, count=1)
     parser = etree.XMLParser(
         resolve_entities=False, load_dtd=False, no_network=True, huge_tree=True
@@ -107,8 +105,6 @@ def _elements(fragment: Any) -> list[Any]:
 
 
 def _schema_fault(schema: Any, fragment: Any) -> str | None:
-    from lxml import etree
-
     loose_text = [fragment.text, *(child.tail for child in fragment)]
     roots = _elements(fragment)
     if not roots or any(text and text.strip() for text in loose_text):
