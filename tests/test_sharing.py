@@ -259,6 +259,24 @@ def test_concurrent_calls_of_an_async_transaction_all_commit(daemon, broker, dsn
     assert texts(drain(broker)) == list("abc")
 
 
+def test_a_receive_that_is_cancelled_while_it_is_counted_loses_nothing(open_shop, monkeypatch):
+    def cancelled(*_):
+        yield from ()
+        raise asyncio.CancelledError
+
+    async def main():
+        async with shop.broker._target.transaction(share_with=shop.connection) as tx:
+            with pytest.raises(asyncio.CancelledError):
+                await tx.receive("billing")
+
+    shop = open_shop("psycopg postgres async")
+    begin(shop.broker, "unseen")
+    monkeypatch.setattr(SharedCommit, "count", cancelled)
+    with pytest.raises(client.TransactionClosed):
+        shop.wait(main())
+    assert texts(take(shop.broker, timeout=PATIENCE)) == ["unseen"]
+
+
 STEPS = ["before the marker", "before the prepare", "before the SQL commit", "before the settle"]
 
 

@@ -1,9 +1,10 @@
 """Every library that can share a commit, against every way in which a commit could split."""
 
 import shutil
+import sqlite3
 import sys
 import threading
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 
 import psycopg
 import pytest
@@ -450,6 +451,28 @@ def worker_that_reads_and_then_writes(shop, patch, caplog):
         worker.run(shop.broker, until_idle=True)
     assert dead(shop.broker) == [] and not said(caplog, "rolled back")
     shop.check(*items)
+
+
+@fault("sqlite", but=["async"])
+def worker_that_is_locked_out(shop, patch, caplog):
+    shop.commit_order("first")
+    do(shop.broker, "post", "billing", "shop", "second")
+    worker = client.Worker(
+        "shop", concurrency=1, share_with=lambda: shop.make_connection(timeout=0)
+    )
+
+    @worker.on("DEFAULT")
+    def order(tx, message):
+        shop.execute(f"INSERT INTO orders VALUES ('attempt {message.attempts}')", tx.connection)
+        tx.post("shop", "billing", f"attempt {message.attempts}")
+        worker.stop()
+
+    with closing(sqlite3.connect(shop.file)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        working = in_thread(worker.run, shop.broker)
+        eventually(lambda: said(caplog, "database is locked"))
+    working.result(PATIENCE)
+    shop.check("first", "attempt 1")
 
 
 @fault("django|alchemy", but=["async", "pgbouncer"])

@@ -1,7 +1,7 @@
 """The SQL of a shared commit that differs between databases.
 
-Every value in it is hex, a constant or the database's own words, so it needs no library's style of
-parameter.
+Every value in it is hex, a constant or a name that the database has quoted, so it needs no
+library's style of parameter.
 """
 
 import os
@@ -13,9 +13,10 @@ from brokerd_client.steps import Steps
 from brokerd_protocol.errors import SharingError
 
 TABLE = "brokerd_commits"
+COMMITTED, ROLLED_BACK = "committed", "rolled back"
 NO_PRIVILEGE = "42501"
 
-_IN_FAILED_TRANSACTION, _NO_TABLE = "25P02", "42P01"
+_IN_FAILED_TRANSACTION, _NULL_REFUSED, _NO_TABLE = "25P02", "23502", "42P01"
 _LONGEST_PATH = 900  # the daemon takes a place of 1,024 characters
 
 
@@ -52,17 +53,18 @@ class Dialect:
     #: These precede a write of housekeeping, which must not wait long and may be lost.
     before_housekeeping: tuple[str, ...] = ()
 
-    def open(self, sql: Sql, will_write: bool) -> Steps[None]:
+    def open(self, sql: Sql, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
         """Leave something in the new transaction that is gone if the user ends it."""
         yield from sql.run("SAVEPOINT brokerd_guard")
 
-    def mark(self, sql: Sql, insert: str) -> Steps[Marked]:
+    def mark(self, sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
         """Check that the transaction is still the one opened, and insert its marker."""
         try:
             yield from sql.run("RELEASE SAVEPOINT brokerd_guard")
         except Exception as error:
             raise _broken(error) from error
-        yield from sql.run(insert)
+        values = f"'{marker.hex()}', '{daemon.hex()}', '{COMMITTED}'"
+        yield from sql.run(f"INSERT INTO {TABLE} VALUES ({values})")
         return Marked(0)
 
     def locate(self, name: str) -> str:
@@ -85,17 +87,17 @@ class Dialect:
 class _Sqlite(Dialect):
     count = "UPDATE temp.brokerd_calls SET calls = calls + 1"
 
-    def open(self, sql: Sql, will_write: bool) -> Steps[None]:
+    def open(self, sql: Sql, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
         if will_write:  # SQLite waits for its write lock only in a transaction that has not read
             yield from sql.run(f"DELETE FROM {TABLE} WHERE 0")
         yield from sql.run(
             "CREATE TEMP TABLE IF NOT EXISTS brokerd_calls (id PRIMARY KEY, calls) WITHOUT ROWID"
         )
         yield from sql.run("REPLACE INTO temp.brokerd_calls VALUES (1, 0)")
-        yield from super().open(sql, will_write)
+        yield from super().open(sql, marker, daemon, will_write)
 
-    def mark(self, sql: Sql, insert: str) -> Steps[Marked]:
-        yield from super().mark(sql, insert)
+    def mark(self, sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
+        yield from super().mark(sql, marker, daemon)
         ((calls,),) = yield from sql.run("SELECT calls FROM temp.brokerd_calls")
         is_off = (yield from sql.run("PRAGMA synchronous")) == [["0"]]
         return Marked(int(calls), unsafe_setting="PRAGMA synchronous=OFF" if is_off else None)
@@ -120,7 +122,9 @@ class _Sqlite(Dialect):
 
 
 class _Postgres(Dialect):
-    _CALLS = "current_setting('brokerd.calls', true)"  # empty once the transaction has ended
+    # These settings are local, so they are empty once the transaction has ended.
+    _CALLS = "coalesce(nullif(current_setting('brokerd.calls', true), '')::int, 0)"
+    _MARKER = "nullif(current_setting('brokerd.marker', true), '')"
     _PLACE = (
         "concat('postgresql:', (pg_control_system()).system_identifier, '/', "
         "(SELECT oid FROM pg_database WHERE datname = current_database()), '/', tableoid)"
@@ -133,19 +137,27 @@ class _Postgres(Dialect):
         f"{_STARTED}, {_TIMELINE}, host(inet_server_addr()), current_setting('port')"
     )
 
-    count = f"SELECT set_config('brokerd.calls', (nullif({_CALLS}, '')::int + 1)::text, true)"
+    # Its text never changes, so it can be prepared. It reads no table, so it adds no conflict at
+    # SERIALIZABLE.
+    _MARK = (
+        f"INSERT INTO {TABLE} VALUES (left({_MARKER}, 32), substr({_MARKER}, 33), '{COMMITTED}') "
+        f"RETURNING {_CALLS}, current_setting('synchronous_commit'), pg_backend_pid(), {_LOCATION}"
+    )
+
+    count = f"SELECT set_config('brokerd.calls', ({_CALLS} + 1)::text, true)"
     before_housekeeping = ("SET LOCAL lock_timeout = '1s'", "SET LOCAL synchronous_commit = off")
 
-    def open(self, sql: Sql, will_write: bool) -> Steps[None]:
-        yield from sql.run("SET LOCAL brokerd.calls = 0")
+    def open(self, sql: Sql, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
+        yield from sql.run(f"SET LOCAL brokerd.marker = '{marker.hex()}{daemon.hex()}'")
 
-    def mark(self, sql: Sql, insert: str) -> Steps[Marked]:
-        facts = f"{self._CALLS}, current_setting('synchronous_commit'), pg_backend_pid()"
+    def mark(self, sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
         try:
-            (row,) = yield from sql.run(f"{insert} RETURNING {facts}, {self._LOCATION}")
+            (row,) = yield from sql.run_constant(self._MARK)
         except Exception as error:
             if (code := sqlstate(error)) in (None, _IN_FAILED_TRANSACTION):
                 raise _broken(error) from error
+            if code == _NULL_REFUSED:
+                raise _broken(None) from error
             if code == _NO_TABLE:
                 raise SharingError(
                     f"The table {TABLE} was dropped, or has left the search_path, so nothing was "
@@ -158,8 +170,6 @@ class _Postgres(Dialect):
                 ) from error
             raise
         calls, synchronous, backend, *location = row
-        if not calls:
-            raise _broken(None)
         unsafe = "synchronous_commit=off" if synchronous == "off" else None
         return Marked(int(calls), self.read_location(location), unsafe, sql.is_pooled(int(backend)))
 

@@ -9,7 +9,14 @@ from uuid import UUID
 from weakref import WeakKeyDictionary
 
 from brokerd_client import markers
-from brokerd_client.dialects import NO_PRIVILEGE, TABLE, Location, dialect_of
+from brokerd_client.dialects import (
+    COMMITTED,
+    NO_PRIVILEGE,
+    ROLLED_BACK,
+    TABLE,
+    Location,
+    dialect_of,
+)
 from brokerd_client.markers import Table
 from brokerd_client.sql import Sql
 from brokerd_client.sql.base import sqlstate
@@ -195,7 +202,7 @@ def _settle_orphans(
         if outcome is not None:
             op = {"op": "settle", "marker": marker, "table": tables[0].identity, "commit": outcome}
             settled[marker] = outcome = yield from broker._look(op)
-            ending = markers.COMMITTED if outcome else markers.ROLLED_BACK
+            ending = COMMITTED if outcome else ROLLED_BACK
             log.warning("Settled a transaction in doubt: it %s.", ending)
         elif not deciders:
             upkeep.warn_once(

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from brokerd_client.dialects import TABLE, Location, Marked, dialect_of
+from brokerd_client.dialects import COMMITTED, ROLLED_BACK, TABLE, Location, Marked, dialect_of
 from brokerd_client.sql import Sql
 from brokerd_client.sql.base import Rows
 from brokerd_client.steps import Steps
@@ -19,7 +19,6 @@ DDL = (
     f"CREATE TABLE IF NOT EXISTS {TABLE} "
     "(id varchar(32) PRIMARY KEY, daemon varchar(32) NOT NULL, outcome varchar(32) NOT NULL)"
 )
-COMMITTED, ROLLED_BACK = "committed", "rolled back"
 
 _MOST_DELETED = 500
 
@@ -61,9 +60,8 @@ def find_or_create(sql: Sql, name: str = TABLE) -> Steps[Table]:
 
 
 def mark_committed(sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
-    """Within the user's transaction. It reads no table, so it adds no conflict at SERIALIZABLE."""
-    values = f"'{marker.hex()}', '{daemon.hex()}', '{COMMITTED}'"
-    return dialect_of(sql).mark(sql, f"INSERT INTO {TABLE} VALUES ({values})")
+    """Within the user's transaction. A veto of the same marker will wait for that to end."""
+    return dialect_of(sql).mark(sql, marker, daemon)
 
 
 def outcome_query(table: Table, marker: bytes) -> str:

@@ -47,7 +47,7 @@ class SharedCommit:
     def begin(self, will_write: bool) -> Steps[None]:
         try:
             yield from self.sql.begin()
-            yield from self._dialect.open(self.sql, will_write)
+            yield from self._dialect.open(self.sql, self._marker, self._upkeep.daemon, will_write)
         except errors.SharingError:
             raise
         except Exception as error:
@@ -73,7 +73,7 @@ class SharedCommit:
         if counter is not None:
             self.calls += 1
             try:
-                yield from self.sql.run(counter)
+                yield from self.sql.run_constant(counter)
             except Exception as error:  # the commit is refused, unless tx.savepoint() undoes this
                 self._count_failure = error
 

@@ -37,7 +37,7 @@ class Sharing(Verbs):
         assert self._shared is not None
         counter = self._shared.counter()
         result = change()
-        yield from self._shared.count(counter)
+        yield from self._count(self._shared, counter)
         return result
 
     def _ask(self, op: dict[str, Any]) -> Steps[Any]:
@@ -49,8 +49,15 @@ class Sharing(Verbs):
         counter = shared.counter()
         result = yield from super()._ask(op)
         if result:  # an empty receive has changed nothing
-            yield from shared.count(counter)
+            yield from self._count(shared, counter)
         return result
+
+    def _count(self, shared: SharedCommit, counter: str | None) -> Steps[None]:
+        try:
+            yield from shared.count(counter)
+        except BaseException:  # a cancellation: the call has acted, and its caller will not know
+            self._end("A call was cancelled, which ended the transaction.", cancel=True)
+            raise
 
     def _commit(self, then: dict[str, Any] | None = None, how: Any = None) -> Steps[Any]:
         if self.connection is None:

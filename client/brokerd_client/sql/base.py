@@ -57,6 +57,10 @@ class Sql(ABC):
     def run(self, statement: str) -> Steps[Rows]:
         """In the shared transaction."""
 
+    def run_constant(self, statement: str) -> Steps[Rows]:
+        """As `run`, for a text that every transaction uses, which the driver may prepare."""
+        return self.run(statement)
+
     @abstractmethod
     def alone(self, *statements: str) -> Steps[Rows]:
         """In a transaction of their own, which runs no commit hook. Returns the last one's rows."""

@@ -54,16 +54,10 @@ class Psycopg(Sql):
         return bool(self._connection.pgconn.backend_pid != backend)  # a pooler makes one up
 
     def run(self, statement: str) -> Steps[Rows]:
-        connection = self._connection
-        cursor = connection.cursor(row_factory=_tuples)
-        # psycopg would refuse a schema's name that is not ASCII to a SQL_ASCII database.
-        is_raw = not statement.isascii() and connection.info.encoding == "ascii"
-        query = statement.encode(errors="surrogateescape") if is_raw else statement
-        yield from done(cursor.execute(query, prepare=False))
-        while cursor.nextset():
-            pass
-        has_rows = cursor.pgresult is not None and cursor.pgresult.nfields
-        return as_text((yield from done(cursor.fetchall()))) if has_rows else []
+        return self._execute(statement, prepare=False)
+
+    def run_constant(self, statement: str) -> Steps[Rows]:
+        return self._execute(statement, prepare=None)  # as the connection's prepare_threshold says
 
     def alone(self, *statements: str) -> Steps[Rows]:
         """One round trip: statements that are sent together are one transaction."""
@@ -104,6 +98,18 @@ class Psycopg(Sql):
 
     def rollback(self) -> Steps[None]:
         yield from self._leave(Undo())
+
+    def _execute(self, statement: str, prepare: bool | None) -> Steps[Rows]:
+        connection = self._connection
+        cursor = connection.cursor(row_factory=_tuples)
+        # psycopg would refuse a schema's name that is not ASCII to a SQL_ASCII database.
+        is_raw = not statement.isascii() and connection.info.encoding == "ascii"
+        query = statement.encode(errors="surrogateescape") if is_raw else statement
+        yield from done(cursor.execute(query, prepare=prepare))
+        while cursor.nextset():
+            pass
+        has_rows = cursor.pgresult is not None and cursor.pgresult.nfields
+        return as_text((yield from done(cursor.fetchall()))) if has_rows else []
 
     def _leave(self, error: BaseException | None) -> Steps[None]:
         block, self._block = self._block, None
