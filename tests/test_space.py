@@ -102,6 +102,7 @@ def test_a_released_store_uses_its_free_pages_again(released, small_disk, data, 
             do(broker, "post", "jobs", "jobs", BODY)
         assert size(data / "broker.db") <= largest
         assert len(drain(broker, "jobs")) == sent // 2
+        eventually(lambda: "brokerd compact" in " ".join(broker.status()["warnings"]))
         small_disk.capacity = 0  # the log needs real space
         eventually(lambda: not broker.status()["healthy"])
 

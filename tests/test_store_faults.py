@@ -62,9 +62,12 @@ def test_commits_wait_for_a_write_lock(start_daemon, caplog, monkeypatch, patter
         with locked_by_another_process(path):
             committing = in_thread(commit)
             eventually(lambda: f"holds the write lock of {path}" in caplog.text)
-            assert not committing.done()
+            assert not is_healthy(daemon) and not committing.done()
+            if pattern != "broker.db":
+                assert str(path) in broker.status()["problems"][0]
         committing.result(PATIENCE)
         assert is_healthy(daemon)
+        assert f"held the write lock of {path}" in " ".join(broker.status()["warnings"])
         assert texts(drain(broker, "jobs")) == ["waited"]
         assert do(broker, "tsql", "SELECT n FROM t") == [{"n": 1}]
 
