@@ -125,7 +125,12 @@ class SqlProgram(Program):
 
     async def transaction(self):
         self.database = self.chance.choice(["master", "master", "second"])
-        await (self.script() if self.chance.random() < 0.25 else super().transaction())
+        if self.uses("drops") and self.chance.random() < 0.1:
+            await self.drop_a_sender()
+        elif self.chance.random() < 0.25:
+            await self.script()
+        else:
+            await super().transaction()
 
     def verbs(self):
         own = [self.insert] * 5 + [self.insert_and_send] * 4 + [self.select] * 2
@@ -165,9 +170,21 @@ class SqlProgram(Program):
 
     async def script(self):
         """Several transactions in one batch. Each prints its place once it has committed."""
-        history = self.world.history
-        attempts = [history.begin() for _ in range(self.chance.randint(1, 3))]
-        text = "".join(map(self.scripted, attempts, range(len(attempts))))
+        attempts = [self.world.history.begin() for _ in range(self.chance.randint(1, 3))]
+        await self.run_script("".join(map(self.scripted, attempts, range(len(attempts)))), attempts)
+
+    async def drop_a_sender(self):
+        """A transaction commits whole even if it drops a service that it has used."""
+        attempt, service = self.world.history.begin(), self.chance.choice(self.services)
+        attempt.committed = None
+        work = f"{self.insertion(attempt)} {self.sending(attempt)} DROP SERVICE {service};"
+        await self.run_script(f"BEGIN TRANSACTION; {work} COMMIT; PRINT 0;", [attempt])
+        try:
+            await self.broker.create_service(service)
+        except client.BrokerError as error:
+            tolerate(error)
+
+    async def run_script(self, text, attempts):
         try:
             async with self.broker.transaction() as tx:
                 await tx._script(text="SET XACT_ABORT ON")  # a first call may be repeated

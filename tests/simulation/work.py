@@ -27,7 +27,7 @@ class Abandoned(Exception):
 
 
 def tolerate(error):
-    is_the_disks = isinstance(error, client.InternalError) and "disk" in str(error)
+    is_the_disks = isinstance(error, client.InternalError) and "disk I/O error" in str(error)
     if isinstance(error, _NEVER) and not is_the_disks:
         raise Broken(f"a client got {error!r}") from error
 
