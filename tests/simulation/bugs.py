@@ -147,6 +147,13 @@ BUGS = {
         "buried with its sender",
         "drops streams",
     ),
+    "a start meets the same fault again": Bug(
+        "brokerd.engine.state.poison:Poison.fault_of",
+        "return mark.fault",
+        "pass",
+        "again and again",
+        "poison",
+    ),
     "messages are not prepared before the tables commit": Bug(
         f"{SQL}.work:Work._commit_both",
         "bool(tx.intents)",

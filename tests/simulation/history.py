@@ -41,7 +41,7 @@ class Sent:
     is_delayed: bool
     stream: tuple | None  # if it is in a target group, whose messages it is ordered among
     dialog: object = None
-    is_invalid: bool = False
+    is_undeliverable: bool = False  # it is invalid, or its delivery raises
     poster: str | None = None  # the service that posted it to another
 
 
@@ -133,15 +133,15 @@ class History:
                 raise Broken(f"message {number} was committed, and has vanished")
 
     def _fates_are_deserved(self, sent, letters):
-        if invalid := [number for number in self.shown if sent[number][1].is_invalid]:
-            raise Broken(f"the invalid messages {sorted(invalid)} were delivered")
+        if invalid := [number for number in self.shown if sent[number][1].is_undeliverable]:
+            raise Broken(f"the undeliverable messages {sorted(invalid)} were delivered")
         for letter in letters:
             if letter["message_type_name"] not in SYSTEM_TYPES:
                 _, one = sent[number_of(letter["message_body"])]
                 if f"service {one.poster!r} was dropped" in letter["reason"]:
                     raise Broken(f"post {one.number} was buried with its sender")
                 # On a dialog, valid messages share the fate of an invalid one.
-                is_valid_post = one.poster is not None and not one.is_invalid
+                is_valid_post = one.poster is not None and not one.is_undeliverable
                 if is_valid_post and "validation" in letter["reason"]:
                     raise Broken(f"the valid post {one.number} was rejected: {letter['reason']}")
 

@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -16,18 +17,20 @@ from unittest.mock import patch
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from brokerd import daemon, settings
-from brokerd.engine.rules import validation
+from brokerd.engine.rules import arrival, validation
+from brokerd.runtime.poison import POISON_FILE
 from brokerd.security import identity
 from brokerd.store import StoreFault, files, store
 from brokerd_client import AsyncBroker, ConnectionLost, address, awaiting
 from brokerd_protocol import framing
 from simulation.disk import Disk
-from simulation.history import Broken
+from simulation.history import Broken, number_of
 from simulation.network import owner
-from simulation.work import SHARED_TABLE
+from simulation.work import POISON, SHARED_TABLE
 
 _START = 1_800_000_000.0
 _RESERVE = 16 * 1024 * 1024
+_MOST_POISONINGS = 10  # a message comes anew when it is retried, or after a clean stop
 SECRET = "secret"
 
 
@@ -40,11 +43,9 @@ class Machine:
         self.clock_error = 0.0
         self.disk_is_low = False
         self.life = None
-        self._files, self._synced, self._unsynced = (
-            {"broker.db": _empty_store(world.root)},
-            None,
-            {},
-        )
+        self._files = {"broker.db": _empty_store(world.root)}
+        self._synced, self._unsynced = None, {}
+        self._poisonings = Counter()  # by message
 
     @property
     def engine(self):
@@ -77,9 +78,10 @@ class Machine:
             life.disk.failing = how
             await asyncio.wait([life.runtime.failure], timeout=1)
             how = loop.chance.choice(["kill", "power"])
-        elif how == "term":
+        elif how == "term" and not life.is_dead:
             life.stopping.set()
-            await life.task
+            either = [life.task, life.runtime.failure]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         self.die(how)
         while tasks := list(life.tasks):
             for task in tasks:
@@ -105,6 +107,8 @@ class Machine:
             self._synced = {name: bytearray(disk.synced[name]) for name in self._files}
             self._unsynced = {name: list(disk.unsynced.get(name, ())) for name in self._files}
         self.world.trace({name: len(content) for name, content in self._files.items()})
+        if (poison_file := disk.directory / POISON_FILE).exists():
+            self._files[POISON_FILE] = poison_file.read_bytes()
         if life.runtime is not None:
             life.runtime.fail(Killed())
         for end in [end for end in loop.ends if end.owner is life]:
@@ -132,12 +136,33 @@ class Machine:
             self._failed(life, Broken(f"it cannot start again: {error}") if refused else error)
 
     def _failed(self, life, error):
-        if not (life.is_dead or (life.disk.failing and isinstance(error, StoreFault))):
+        if life.is_dead or (life.disk.failing and isinstance(error, StoreFault)):
+            return
+        if not isinstance(error, Poisoned):
             self.world.fail(error)
+            return
+        self.die("kill")
+        self.world.exits.put_nowait(life)
+        self._poisonings[number := error.args[0]] += 1
+        if self._poisonings[number] > _MOST_POISONINGS:
+            self.world.fail(Broken(f"message {number} ends the daemon again and again"))
 
 
 class Killed(Exception):
     pass
+
+
+class Poisoned(Exception):
+    """Stands for a bug that the delivery of one message meets."""
+
+
+def _admit_or_raise(engine, to, run, start, *rest, admit=arrival.admit):
+    """It raises last, when memory is already changed."""
+    done, rejection = admit(engine, to, run, start, *rest)
+    for body in run.bodies[start : start + done]:
+        if POISON.encode() in body[:40]:
+            raise Poisoned(number_of(body))
+    return done, rejection
 
 
 _templates = []
@@ -258,6 +283,7 @@ def replacements(loop):
         "brokerd.daemon._bind": lambda wanted, *rest: loop.listen(wanted),
         "brokerd.daemon.secrets": secrets,
         "brokerd.daemon.write_private": lambda path, line: None,
+        "brokerd.engine.rules.arrival.admit": _admit_or_raise,
         # Sets of these give the order of rows, and so the pages that are written and freed.
         "brokerd.engine.state.entities.Endpoint.__hash__": lambda one: int.from_bytes(one.handle),
         "brokerd.engine.state.entities.Group.__hash__": lambda one: int.from_bytes(one.id),

@@ -23,39 +23,52 @@ class Storm:
         self.world, self.loop, self.chance = world, world.loop, world.loop.chance
 
     async def run(self):
-        world, loop, chance = self.world, self.loop, self.chance
+        world, chance = self.world, self.chance
         faults = [fault for fault in world.faults if fault != "aimed"]
         if "aimed" in world.faults:
             faults += ["aimed"] * (1 + 2 * len(faults) * world.has_tsql)
         while world.is_stormy and faults:
             await asyncio.sleep(chance.expovariate(4))
-            fault, machine = chance.choice(faults), chance.choice(world.machines)
-            end = chance.choice(list(loop.ends)) if loop.ends else None
-            self._note(fault)
-            if fault in ("kill", "power", "term", "write", "sync"):
-                await self._restart(machine, fault)
-                await asyncio.sleep(0.3)
-            elif fault == "midway":
-                await self._interrupt(machine)
-            elif fault == "aimed":
-                await self._aim(machine)
-            elif fault == "cut" and end:
-                end.abort()
-            elif fault == "black_hole" and end:
-                end.swallows = True
-                await asyncio.sleep(1)
-            elif fault == "slow":
-                loop.slowness = chance.choice([0.0002, 0.001, 0.02])
-            elif fault == "repeat":
-                loop.repeats = chance.choice([0, 0.2])
-            elif fault == "clock":
-                machine.clock_error += chance.choice([-600, -1, 1, 150, 600])
-            elif fault == "low_disk":
-                machine.disk_is_low = chance.random() < 0.3
-            elif fault == "full_tables":
-                machine.life.disk.tables_are_full = True
-                await asyncio.sleep(chance.choice([0.05, 0.5]))
-                machine.life.disk.tables_are_full = False
+            async with world.power_switch:
+                await self._inflict(chance.choice(faults), chance.choice(world.machines))
+
+    async def supervise(self):
+        """Start a daemon again when it has ended itself, as systemd would."""
+        while True:
+            life = await self.world.exits.get()
+            self._note("a delivery that raised")
+            async with self.world.power_switch:
+                if life.machine.life is life:
+                    await self._restart(life.machine, "kill")
+
+    async def _inflict(self, fault, machine):
+        loop, chance = self.loop, self.chance
+        end = chance.choice(list(loop.ends)) if loop.ends else None
+        self._note(fault)
+        if fault in ("kill", "power", "term", "write", "sync"):
+            await self._restart(machine, fault)
+            await asyncio.sleep(0.3)
+        elif fault == "midway":
+            await self._interrupt(machine)
+        elif fault == "aimed":
+            await self._aim(machine)
+        elif fault == "cut" and end:
+            end.abort()
+        elif fault == "black_hole" and end:
+            end.swallows = True
+            await asyncio.sleep(1)
+        elif fault == "slow":
+            loop.slowness = chance.choice([0.0002, 0.001, 0.02])
+        elif fault == "repeat":
+            loop.repeats = chance.choice([0, 0.2])
+        elif fault == "clock":
+            machine.clock_error += chance.choice([-600, -1, 1, 150, 600])
+        elif fault == "low_disk":
+            machine.disk_is_low = chance.random() < 0.3
+        elif fault == "full_tables":
+            machine.life.disk.tables_are_full = True
+            await asyncio.sleep(chance.choice([0.05, 0.5]))
+            machine.life.disk.tables_are_full = False
 
     def _note(self, fault):
         self.world.trace(fault)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import brokerd_client as client
 from brokerd_protocol.errors import from_wire
 from simulation.history import Attempt, Broken, Reading, Sent
-from simulation.work import Abandoned, Program, insist, tolerate
+from simulation.work import POISON, Abandoned, Program, insist, tolerate
 
 _TABLES = """
 CREATE TABLE Entries (Id INT PRIMARY KEY, Padding VARCHAR(MAX));
@@ -249,7 +249,7 @@ class SqlProgram(Program):
                 BEGIN DIALOG {name} FROM SERVICE {pick(self.services)}
                     TO SERVICE '{pick(self.world.targets)}';"""
         for _ in range(pick([1, 1, 3])):
-            number = self.world.history.tick()
-            attempt.sent.append(Sent(number, 1, False, stream, dialog))
-            text += f"SEND ON CONVERSATION {name} ('[{number}, 0]');"
+            number, word = self.world.history.tick(), self.word()
+            attempt.sent.append(Sent(number, 1, False, stream, dialog, word == POISON))
+            text += f"SEND ON CONVERSATION {name} ('[{number}, {word}]');"
         return text

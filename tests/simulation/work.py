@@ -12,9 +12,11 @@ from simulation.history import Broken, Sent, number_of
 
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
-    "destruction retries routes relinking rotation databases topics keys sharing streams tsql"
+    "destruction retries routes relinking rotation databases topics keys sharing streams "
+    "tsql poison"
 ).split()
 SHARED_TABLE = bytes(16)
+POISON = "poison"  # in a body, it makes the delivery raise
 SCHEMA = """
 <xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema">
   <xs:element name="note" type="xs:string"/>
@@ -251,16 +253,19 @@ class Program:
             "type": pick(["DEFAULT", "json", "xml"]) if self.uses("validation") else "DEFAULT",
         }
 
+    def word(self):
+        return POISON if self.uses("poison") and self.chance.random() < 0.02 else ""
+
     def body(self, attempt, options, stream, copies=1, dialog=None):
         number, luck = self.world.history.tick(), self.chance.random()
         is_invalid = luck < 0.1 and options["type"] != "DEFAULT"
-        attempt.sent.append(
-            Sent(number, copies, bool(options["delay"]), stream, dialog, is_invalid)
-        )
+        word = self.word()
+        is_delayed, is_undeliverable = bool(options["delay"]), is_invalid or word == POISON
+        attempt.sent.append(Sent(number, copies, is_delayed, stream, dialog, is_undeliverable))
         if dialog is None:
             options["headers"] = {"post": True}
         padding = self.chance.choice([70_000, 300_000]) if self.uses("large") and luck > 0.95 else 0
-        content = json.dumps([number, " " * padding]).encode()
+        content = json.dumps([number, word + " " * padding]).encode()
         if options["type"] == "xml":
             return (b"<odd>%s</odd>" if is_invalid else b"<note>%s</note>") % content
         return b"!" * is_invalid + content

@@ -82,6 +82,8 @@ class World:
         self.dialogs = {machine: [] for machine in self.machines}
         self.subscribers, self.markers, self._spawned = {}, {}, []
         self.is_stormy = True
+        self.power_switch = asyncio.Lock()  # held by whoever may stop or start a machine
+        self.exits = asyncio.Queue()  # the incarnations that have ended themselves
         self.digest, self.counts = hashlib.blake2b(digest_size=8), Counter()
         self._directories = itertools.count()
         self._failure = None
@@ -165,10 +167,13 @@ class World:
                 brokers.append(await machines.connect(machine))
                 programs += [kind(self, machine, brokers[-1]) for _ in range(2)]
         operators = [Operator(self, machine, admin).run() for machine, admin in admins.items()]
-        await asyncio.gather(self._work(programs), Storm(self).run(), *operators)
+        storm = Storm(self)
+        supervisor = self.loop.create_task(storm.supervise())
+        await asyncio.gather(self._work(programs), storm.run(), *operators)
         await self._calm(admins)
         await asyncio.gather(*self._spawned)
         await self._drain(admins)
+        supervisor.cancel()
         letters = [row for admin in admins.values() for row in await admin.view("dead_letters")]
         rows = set()
         for machine, admin in admins.items() if self.has_tsql else ():
@@ -225,7 +230,7 @@ class World:
         for end in [end for end in self.loop.ends if end.other.is_closed]:
             end.abort()
         for machine, admin in admins.items():
-            machine.disk_is_low = machine.life.disk.tables_are_full = False
+            machine.disk_is_low = False
             await insist(admin.alter_database, "master", enabled=True)
             for service in self.services[machine]:
                 with suppress(client.ObjectExists):
@@ -246,7 +251,7 @@ class World:
             left = []
             for machine, admin in admins.items():
                 machine.clock_error = 100_000 + 400 * round  # past wherever it has been
-                if machine.engine.prepared:
+                if "sharing" in self.features:
                     await settle_orphans(self, admin)
                 for queue in (*self.services[machine], "fixed"):
                     while await self._take(machine, admin, queue):
@@ -262,6 +267,7 @@ class World:
             for admin in admins.values():
                 left += await insist(admin.view, "conversation_endpoints")
                 left += await insist(admin.view, "transmission_summary")
+                left += await insist(admin.view, "prepared_transactions")
             if not left:
                 return
         raise Broken(f"with no faults left, this did not drain: {left[-3:]}")
