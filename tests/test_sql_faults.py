@@ -17,7 +17,7 @@ from brokerd.sql.values.types import NVARCHAR
 from brokerd.tables.workspace import Workspace
 from brokerd_client import BrokerError, DaemonBusy, InternalError, InvalidArgument, connect
 from brokerd_protocol import operations as ops
-from helpers import PATIENCE, begin, column, drain, eventually, in_thread, texts
+from helpers import PATIENCE, begin, column, dead, drain, eventually, in_thread, texts
 from sql_scripts import output, script, tsql
 
 DIALOG = "DECLARE @h UNIQUEIDENTIFIER BEGIN DIALOG @h FROM SERVICE shop TO SERVICE 'billing' "
@@ -187,6 +187,22 @@ def test_a_send_that_is_refused_for_its_size_is_not_sent(broker):
     send = "SEND ON CONVERSATION @h (REPLICATE(CAST('{}' AS VARCHAR(MAX)), 600000)) "
     _, errors = script(broker, f"BEGIN TRAN {DIALOG} {send.format(1)} {send.format(2)} COMMIT")
     assert len(errors) == 1 and [text[0] for text in committed(broker)[1]] == ["1"]
+
+
+def test_a_schema_is_compiled_and_applied_outside_the_loop(broker):
+    schema = """<xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema">
+        <xs:element name="n" type="{}"/></xs:schema>"""
+    create = "CREATE XML SCHEMA COLLECTION c AS @schema"
+    with pytest.raises(InvalidArgument, match="not a usable XML schema"):
+        tsql(broker, create, schema=schema.format("missing"))
+    typed = " CREATE MESSAGE TYPE m VALIDATION = VALID_XML WITH SCHEMA COLLECTION c"
+    tsql(broker, create + typed, schema=schema.format("xs:int"))
+    sends = [f"SEND ON CONVERSATION @h MESSAGE TYPE m ('<n>{n}</n>') " for n in ("1", "x")]
+    assert (
+        script(broker, f"BEGIN TRAN {DIALOG} {''.join(sends)} INSERT t VALUES (1) COMMIT")[1] == []
+    )
+    assert eventually(lambda: dead(broker)) == ["<n>x</n>"]
+    assert committed(broker) == ([(1,)], ["<n>1</n>", "ERROR -9615"])
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import pytest
 
 from brokerd_client import BrokerError, PermissionDenied, connect
 from brokerd_client.address import format_url, parse
-from helpers import begin, column, drain, texts
+from helpers import begin, column, dead, drain, eventually, texts
 from sql_scripts import output, script, tsql
 
 NOTIFY = "FOR QUEUE_ACTIVATION TO SERVICE 'x', 'current database'"
@@ -177,3 +177,23 @@ def test_a_transaction_cannot_drop_the_database_that_it_must_commit_in(broker, d
     with connect(daemon.url, database="d") as inside, pytest.raises(BrokerError, match="in use"):
         tsql(inside, "USE master DROP DATABASE d")
     assert script(broker, "DROP DATABASE d")[1] == []
+
+
+@pytest.mark.parametrize("way", ["tx.tsql", "script"])
+def test_a_transaction_that_drops_the_service_it_used_commits_whole(broker, daemon, way):
+    begin(broker, "question", source="billing", target="shop")
+    text = """
+        DECLARE @h UNIQUEIDENTIFIER RECEIVE @h = conversation_handle FROM shop
+        SEND ON CONVERSATION @h ('answer')
+        SELECT 1 n INTO t
+        DROP SERVICE shop DROP QUEUE shop
+    """
+    if way == "script":
+        assert script(broker, f"BEGIN TRAN {text} COMMIT")[1] == []
+    else:
+        tsql(broker, text)
+    eventually(lambda: column(broker, "service_queues", "depth", name="billing") == [2])
+    daemon.restart()
+    assert sorted(texts(drain(broker))) == ["ERROR -8470", "answer"]
+    assert tsql(broker, "SELECT n FROM t") == [(1,)]
+    assert dead(broker) == [] and broker.view("services", name="shop") == []

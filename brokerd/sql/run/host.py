@@ -10,6 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
+from brokerd import descriptors
 from brokerd.engine.rules import clients, databases, prepared
 from brokerd.engine.state.catalog import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
@@ -106,6 +107,8 @@ class Host:
         return found
 
     async def lend_workspace(self) -> Workspace:
+        if not self._idle:
+            descriptors.need_some()
         workspace = self._idle.pop() if self._idle else await Workspace.open()
         self._workspaces.add(workspace)
         return workspace

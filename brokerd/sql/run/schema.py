@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from brokerd.engine.rules import access, validation
+from brokerd.engine.rules import access, schemas
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, unsupported
@@ -41,13 +41,17 @@ def defines(kind: type[S]) -> Callable[[_Action[S]], _Action[S]]:
     return register
 
 
-async def open_catalog(frame: Frame, name: Name) -> tuple[Database, Catalog]:
-    session = frame.session
-    database, user = session.find_database(name.database), session.settings.user
+def _database_to_define(frame: Frame, name: Name) -> Database:
+    database, user = frame.session.find_database(name.database), frame.session.settings.user
     if user is not None and not access.may_define(user, database):
         raise access.denied(user, "define", f"in {database}")
-    await session.work.write_to(database)
-    return database, session.catalog(database)
+    return database
+
+
+async def open_catalog(frame: Frame, name: Name) -> tuple[Database, Catalog]:
+    database = _database_to_define(frame, name)
+    await frame.session.work.write_to(database)
+    return database, frame.session.catalog(database)
 
 
 def new_object(frame: Frame, database: Database, kind: str, name: Name, **more: Any) -> Stored:
@@ -359,7 +363,9 @@ async def _create_collection(frame: Frame, statement: st.CreateSchemaCollection)
     text = casts.as_text(await value(frame) or "", value.type)
     if sum(isinstance(root.tag, str) for root in xml.document(text)) > 1:
         raise unsupported("several schemas in one collection", instead="Give each its own.")
-    validation.compile_schema(text)
+    session = frame.session
+    _database_to_define(frame, statement.name)  # the check may be long, so the lock comes after it
+    await session.wait_for(lambda: schemas.require_usable(session.engine, session.tx, text))
     database, _ = await open_catalog(frame, statement.name)
     stored = new_object(frame, database, COLLECTION, statement.name, text=text)
     frame.session.work.define(database, stored.id, stored)
