@@ -15,6 +15,7 @@ from brokerd.throwaway import throwaway_daemon
 from helpers import PATIENCE, begin, do, drain, eventually, take, texts
 from sites import collect, link
 from web import ANY_PORT, fetch
+from wire import Wire
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 
@@ -106,6 +107,20 @@ def test_connections_that_say_nothing_cannot_take_the_last_ones(start, listener)
         begin(broker, "served")
         assert texts(broker.peek("billing")) == ["served"]
     eventually(lambda: admits(daemon))
+
+
+def test_t_sql_sessions_cannot_take_the_last_ones(start):
+    daemon, broker = start()
+    with broker.transaction() as tx:
+        tx.tsql("CREATE TABLE t (n INT); INSERT t VALUES (1)")
+    with Wire(daemon.url) as wire:
+        wire.hello()
+        answers = [wire.ask({"op": "tsql", "text": "SELECT n FROM t"}) for _ in range(LIMIT)]
+        assert {answer.get("name") for answer in answers} == {None, "DaemonBusy"}
+        assert SHORT in answers[-1]["message"] and is_warned(broker)
+    eventually(lambda: admits(daemon))
+    with client.connect(daemon.url) as newcomer, newcomer.transaction() as tx:
+        assert len(tx.tsql("SELECT n FROM t")) == 1
 
 
 def test_with_none_at_all_work_waits_and_goes_on_afterwards(start, open_site, tmp_path):
