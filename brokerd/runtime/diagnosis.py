@@ -74,7 +74,8 @@ class _Doctor:
         for entry in list(engine.prepared.values())[:_MOST]:
             if prepared.is_orphan(engine, entry):
                 cause = f"A transaction has been in doubt since {moment(entry.prepared_at):%F %T}Z."
-                yield Finding("in doubt", cause, "brokerd resolve --postgres DSN, or --sqlite FILE")
+                cure = "brokerd resolve --postgres DSN, or --sqlite FILE; after a restore, --moved"
+                yield Finding("in doubt", cause, cure)
 
     def everything(self) -> Iterator[Finding]:
         engine = self._engine

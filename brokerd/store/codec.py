@@ -83,7 +83,7 @@ _REUSED_BUFFER_LIMIT = 256 * 1024
 _pack = msgpack.Packer().pack  # only the event loop writes
 
 
-#: Reading or writing failed. Memory may be half changed, so the daemon must stop.
+#: Reading or writing failed. `is_fatal` says whether the daemon must stop.
 StoreFault = sqlite3.DatabaseError
 
 
