@@ -113,9 +113,7 @@ class World:
 
     async def run(self):
         self._main = asyncio.current_task()
-        self.loop.set_exception_handler(
-            lambda loop, context: self.fail(context.get("exception") or Broken(context["message"]))
-        )
+        self.loop.set_exception_handler(self._on_exception)
         try:
             async with asyncio.timeout(_PATIENCE):
                 await self._run()
@@ -131,6 +129,12 @@ class World:
             for machine in self.machines:
                 if machine.life is not None and machine.life.runtime is not None:
                     machine.life.runtime.fail(machines.Killed())
+
+    def _on_exception(self, loop, details):
+        """A killed daemon's timers still fire here, and may find its tasks cancelled."""
+        life = details["handle"]._context.get(owner) if "handle" in details else None
+        if life is None or not life.is_dead:
+            self.fail(details.get("exception") or Broken(details["message"]))
 
     def _machine(self, number):
         pick = self.loop.chance.choice
