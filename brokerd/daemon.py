@@ -19,14 +19,14 @@ from typing import NamedTuple
 from brokerd import systemd
 from brokerd.activation.activator import Activator
 from brokerd.activation.programs import Programs
-from brokerd.console.listener import HttpListener
+from brokerd.admin.backups import Backups
+from brokerd.admin.diagnosis import diagnose
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import MASTER
 from brokerd.engine.state.limits import Limits
+from brokerd.http.listener import HttpListener
+from brokerd.links.manager import Switchboard
 from brokerd.links.pairing import Pairing
-from brokerd.links.switchboard import Switchboard
-from brokerd.runtime.backups import Backups
-from brokerd.runtime.diagnosis import diagnose
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.sessions import Sessions
 from brokerd.security import identity, tls

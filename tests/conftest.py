@@ -9,7 +9,7 @@ import pytest
 from audit import audit
 from brokerd.cli import main
 from brokerd.testing import ThreadDaemon
-from brokerd.throwaway import ChildDaemon
+from brokerd.testing.child import ChildDaemon
 from brokerd_client import connect
 from facade import connect_through_async
 from proxy import Proxy

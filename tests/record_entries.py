@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 from uuid import UUID
 
-from brokerd.engine.rules import sweeps
+from brokerd.engine.rules.maintenance import sweeps
 from brokerd.testing import ThreadDaemon
 from brokerd_client import NOTIFICATION_CONTRACT, AlreadyCommitted, connect
 from helpers import begin, column, converse, do, drain, eventually, fail, take

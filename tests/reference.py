@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from brokerd import settings
+from brokerd.admin.views import VIEWS
 from brokerd.cli import cli
-from brokerd.console import metrics
 from brokerd.engine.state import dialog_states
-from brokerd.runtime.views import VIEWS
+from brokerd.http import metrics
 from brokerd_protocol import errors, frames, links, operations
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import brokerd_client as client
-from brokerd.runtime import answers, messages, views
+from brokerd.admin import views
+from brokerd.runtime import answers, messages
 from brokerd.runtime.stream import Stream
 from brokerd.settings import Program
 from brokerd_protocol import framing

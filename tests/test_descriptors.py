@@ -11,7 +11,7 @@ import pytest
 
 import brokerd_client as client
 from brokerd.settings import address
-from brokerd.throwaway import throwaway_daemon
+from brokerd.testing.child import throwaway_daemon
 from helpers import PATIENCE, begin, do, drain, eventually, take, texts
 from sites import collect, link
 from web import ANY_PORT, fetch

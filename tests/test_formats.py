@@ -13,7 +13,7 @@ import msgpack
 import pytest
 
 from audit import audit
-from brokerd.engine.state.ledger import LEDGERS
+from brokerd.engine.state.records import LEDGERS
 from brokerd.store import codec, schema
 from brokerd_client import BrokerError, address, connect
 from helpers import column, dead, do, drain, texts

@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 import brokerd_client as client
-from brokerd.throwaway import throwaway_daemon
+from brokerd.testing.child import throwaway_daemon
 from helpers import PATIENCE, begin, do, drain, eventually, in_thread, take, texts
 from wire import Wire
 

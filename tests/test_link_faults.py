@@ -10,7 +10,7 @@ import pytest
 
 from audit import audit, count_rows
 from brokerd.links.connection import Connection
-from brokerd.throwaway import ChildDaemon
+from brokerd.testing.child import ChildDaemon
 from brokerd_client import ConnectionLost, connect
 from helpers import PATIENCE, begin, column, dead, do, drain, eventually, in_thread, take, texts
 from proxy import DOWN, UP, Proxy
@@ -108,7 +108,7 @@ def test_a_links_new_address_takes_effect_at_once(sites, old, monkeypatch):
             sites.proxy.cut()
             assert greeted.wait(PATIENCE)
     elif old == "resting":
-        monkeypatch.setattr("brokerd.links.switchboard._FIRST_RETRY", 3600)
+        monkeypatch.setattr("brokerd.links.manager._FIRST_RETRY", 3600)
         sites.proxy.refusing = True
         sites.shop_daemon.restart()
         eventually(lambda: "unreachable" in str(column(sites.shop, "links", "last_error")))

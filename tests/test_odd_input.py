@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgpack
 import pytest
 
-from brokerd.runtime.views import VIEWS
+from brokerd.admin.views import VIEWS
 from brokerd_protocol import links, system
 from brokerd_protocol.fields import ENCODINGS
 from brokerd_protocol.operations import (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from brokerd.engine.rules import arrival
+from brokerd.engine.rules.delivery import arrival
 from brokerd.runtime.poison import POISON_FILE
 from brokerd_client import connect
 from helpers import column, converse, dead, do, drain, eventually, in_thread, texts

@@ -6,7 +6,7 @@ from uuid import UUID
 
 import pytest
 
-from brokerd.engine.rules import prepared
+from brokerd.engine.rules.transactions import prepared
 from brokerd_client import connect
 from helpers import begin, column, converse, dead, do, drain, eventually, texts
 from sites import collect

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from brokerd.engine.rules.validation import find_fault
+from brokerd.engine.validation import find_fault
 from brokerd.links.token import Token
 from brokerd_client import InvalidArgument, connect
 from brokerd_protocol import errors, frames, framing, links, operations, system

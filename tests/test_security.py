@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import brokerd_client as client
-from brokerd.runtime.views import VIEWS
+from brokerd.admin.views import VIEWS
 from brokerd_client import PermissionDenied
 from brokerd_protocol.operations import READERS
 from helpers import PATIENCE, await_readers, begin, column, do, fail, in_thread, take, texts

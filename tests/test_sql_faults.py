@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from brokerd.engine.rules.verbs import RULES
+from brokerd.engine.operations import RULES
 from brokerd.sql.errors import TOO_LARGE
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.operators import Function

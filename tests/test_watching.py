@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from brokerd.throwaway import ChildDaemon
+from brokerd.testing.child import ChildDaemon
 from brokerd_client import connect
 from helpers import PATIENCE, await_readers, begin, do, drain, fail, in_thread, take
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import brokerd_client as client
-from brokerd.throwaway import ChildDaemon
+from brokerd.testing.child import ChildDaemon
 from brokerd_client import Worker
 from helpers import PATIENCE, begin, column, dead, do, drain, eventually, in_thread, take, texts
 from reference import ROOT

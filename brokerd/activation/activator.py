@@ -5,7 +5,7 @@ import logging
 from typing import Protocol
 
 from brokerd import descriptors
-from brokerd.engine.rules import activation
+from brokerd.engine.rules.maintenance import activation
 from brokerd.engine.state.monitors import Monitor, Reader
 from brokerd.runtime import answers
 from brokerd.runtime.runtime import Runtime

@@ -2,19 +2,19 @@
 
 from hashlib import blake2b
 
-from brokerd.engine.state import ledger
+from brokerd.engine.state import records
 from brokerd.engine.state.boxes import Boxes
 from brokerd.engine.state.cache import Cache
 from brokerd.engine.state.catalog import Catalog, Entry, History, Instance, Lane, Queue
 from brokerd.engine.state.changes import Batch, Changes
 from brokerd.engine.state.entities import DeadLetter
-from brokerd.engine.state.ledger import Ledger
 from brokerd.engine.state.limits import Limits
 from brokerd.engine.state.monitors import Monitor
 from brokerd.engine.state.peers import Links, Peer
 from brokerd.engine.state.poison import Poison
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.ready import ReadyIndex
+from brokerd.engine.state.records import Ledger
 from brokerd.engine.state.rows import Rows
 from brokerd.engine.state.transmission import Transmission
 from brokerd.engine.state.users import User
@@ -63,11 +63,11 @@ class Engine:
         self.links = Links(self.catalog, changes)
         self.users = self.catalog.names_of(User)
         self.prepared = {entry.marker: entry for entry in entries if isinstance(entry, Prepared)}
-        self.settled = Ledger[bytes, bool](ledger.SETTLED, changes, rows)
-        self.clients = Ledger[bytes, list[int]](ledger.CLIENTS, changes, rows)
-        self.commit_keys = Ledger[str, int](ledger.COMMIT_KEYS, changes, rows)
-        self.dead_letters = Ledger[int, DeadLetter](ledger.DEAD_LETTERS, changes, rows)
-        self.group_states = Ledger[bytes, bytes](ledger.GROUP_STATES, changes, rows)
+        self.settled = Ledger[bytes, bool](records.SETTLED, changes, rows)
+        self.clients = Ledger[bytes, list[int]](records.CLIENTS, changes, rows)
+        self.commit_keys = Ledger[str, int](records.COMMIT_KEYS, changes, rows)
+        self.dead_letters = Ledger[int, DeadLetter](records.DEAD_LETTERS, changes, rows)
+        self.group_states = Ledger[bytes, bytes](records.GROUP_STATES, changes, rows)
 
         self.history.epochs = (*self.history.epochs[-_EPOCHS_KEPT:], (epoch, changes.durable))
         self.catalog.changed(self.history)

@@ -7,8 +7,8 @@ import socket
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from brokerd.engine.rules import peers
-from brokerd.engine.rules.meeting import Verdict
+from brokerd.engine.rules.links import peers
+from brokerd.engine.rules.links.handshake import Verdict
 from brokerd.engine.state.peers import Invitation, Peer
 from brokerd.links import exchange
 from brokerd.runtime.stream import Stream
@@ -19,7 +19,7 @@ from brokerd_protocol.frames import read_frame
 from brokerd_protocol.framing import Frame
 
 if TYPE_CHECKING:
-    from brokerd.links.switchboard import Switchboard
+    from brokerd.links.manager import Switchboard
 
 _ROOM = 512 * 1024  # bytes that may wait for one sync
 _UNSENT_IN_KERNEL = 128 * 1024  # more would keep a small message behind a large one's fragments

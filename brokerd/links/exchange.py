@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import meeting, peers
-from brokerd.engine.rules.meeting import Verdict
+from brokerd.engine.rules.links import handshake, peers
+from brokerd.engine.rules.links.handshake import Verdict
 from brokerd.engine.state.peers import Key, Peer
 from brokerd.links.receiving import Receiver
 from brokerd.links.sending import Sender
@@ -46,7 +46,7 @@ def greet(engine: Engine, peer: Peer, frame: frames.LinkFrame) -> tuple[Peer, Ve
         raise ProtocolError("its first frame is not a sound 'hello'")
     if frames.VERSION not in frame.versions:
         raise ProtocolError(f"it does not speak link protocol {frames.VERSION}")
-    return meeting.meet(engine, peer, frame)
+    return handshake.meet(engine, peer, frame)
 
 
 class Exchange:
@@ -63,7 +63,7 @@ class Exchange:
         self._receiver = Receiver(engine, peer, emit)
 
     def take(self, frame: frames.LinkFrame) -> None:
-        meeting.note_seen(self._engine, self._peer, self._epoch, frame.at)
+        handshake.note_seen(self._engine, self._peer, self._epoch, frame.at)
         match frame:
             case frames.Parcel():
                 self._receiver.parcel(frame)

@@ -6,13 +6,14 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from brokerd.engine.rules import peers, routes
 from brokerd.engine.rules.arguments import milliseconds
+from brokerd.engine.rules.catalog import routes
+from brokerd.engine.rules.links import peers
 from brokerd.engine.state.peers import Key, Peer
 from brokerd.engine.state.transaction import Transaction
 from brokerd.links import exchange
 from brokerd.links.connection import Secured
-from brokerd.links.switchboard import Switchboard, describe
+from brokerd.links.manager import Switchboard, describe
 from brokerd.links.token import Token
 from brokerd.security import identity, tls
 from brokerd_protocol import errors

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import remote
+from brokerd.engine.rules.links import inbound
 from brokerd.engine.state.entities import weigh
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATING, Held
@@ -42,7 +42,7 @@ class Receiver:
         self._partial.pop(parcel.channel, None)
         limit = self._engine.limits.max_body
         size = parcel.size or max(map(len, parcel.bodies))
-        if parcel.id + len(parcel.bodies) - 1 <= remote.stored_through(self._peer, parcel.channel):
+        if parcel.id + len(parcel.bodies) - 1 <= inbound.stored_through(self._peer, parcel.channel):
             self._owe(parcel.channel)
         elif size > limit and (parcel.size or parcel.type not in SYSTEM_TYPES):
             reason = f"A body of {size} bytes is past its limit of {limit}. Raise max_body there."
@@ -68,17 +68,17 @@ class Receiver:
             self._queue(self._intakes[fragment.channel], parcel)
 
     def retire(self, frame: Retire) -> None:
-        for number in remote.among(self._intakes, frame.first, frame.last):
+        for number in inbound.among(self._intakes, frame.first, frame.last):
             self._drop_waiting(self._intakes.pop(number))
             self._owed.pop(number, None)
             self._held.pop(number, None)
-        remote.retire(self._engine, self._peer, frame.first, frame.last)
+        inbound.retire(self._engine, self._peer, frame.first, frame.last)
 
     def pump(self) -> None:
         for intake in list(self._validating):
             self._work(intake)
         for number in self._owed:
-            through = remote.stored_through(self._peer, number)
+            through = inbound.stored_through(self._peer, number)
             self._emit({"t": "ack", "channel": number, "through": through})
         self._owed.clear()
         if self._peer.mended:
@@ -105,13 +105,13 @@ class Receiver:
             raise ProtocolError("it sent more than its window")
         else:
             intake.waiting_size += weigh(parcel.bodies, 0)
-            remote.check_ahead(self._engine, self._peer, parcel)
+            inbound.check_ahead(self._engine, self._peer, parcel)
 
     def _work(self, intake: _Intake) -> None:
         engine = self._engine
         while intake.waiting:
             try:
-                remote.accept(engine, self._peer, intake.waiting[0], intake)
+                inbound.accept(engine, self._peer, intake.waiting[0], intake)
             except Held as held:
                 self._wait(intake, held)
                 return
@@ -140,7 +140,7 @@ class Receiver:
         intake.turn += 1
         self._owed.pop(intake.channel, None)
         self._held[intake.channel] = None
-        through = remote.stored_through(self._peer, intake.channel)
+        through = inbound.stored_through(self._peer, intake.channel)
         self._emit({"t": "ack", "channel": intake.channel, "through": through, "held": reason})
 
     def _drop_waiting(self, intake: _Intake) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import remote
+from brokerd.engine.rules.links import inbound
 from brokerd.engine.state.entities import POST, REQUEST, RETURNED, Endpoint, Return, Run
 from brokerd.engine.state.peers import Channel, Peer
 from brokerd_protocol.errors import ProtocolError
@@ -59,9 +59,9 @@ class Sender:
         if channel is None:
             return
         progress = self._progress_of(channel)
-        remote.acknowledge(self._engine, channel, ack.through)
+        inbound.acknowledge(self._engine, channel, ack.through)
         if ack.held is not None:
-            remote.hold(self._engine, channel, ack.through, ack.held)
+            inbound.hold(self._engine, channel, ack.through, ack.held)
             self._progress[channel] = _Progress(progress.turn + 1, _FIRST_WINDOW)
             self._stop_fragmenting(channel)
             return
@@ -112,14 +112,14 @@ class Sender:
             size < FRAGMENT
             and progress.size < progress.window
             and len(progress.unacknowledged) < _WINDOW_RUNS
-            and (found := remote.next_in_flight(engine, channel, progress.cursor + 1))
+            and (found := inbound.next_in_flight(engine, channel, progress.cursor + 1))
         ):
             sender, run = found
             if len(run.bodies[0]) > FRAGMENT and len(self._fragmenting) >= MAX_FRAGMENTED:
                 self._awaiting_slot.append(channel)
                 break
             size += min(run.size, FRAGMENT)
-            if remote.release(engine, channel, sender, run):
+            if inbound.release(engine, channel, sender, run):
                 self._send_run(channel, progress, sender, run)
         return size
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from brokerd import settings
-from brokerd.engine.rules import validation
+from brokerd.engine import validation
 from brokerd.manifest.kinds import (
     KINDS,
     LOCAL_ROUTE,

@@ -1,7 +1,7 @@
 """Keeps what a client is told within what a frame can carry."""
 
+from brokerd.admin import views
 from brokerd.engine.state.transaction import Transaction
-from brokerd.runtime import views
 from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors, frames
 from brokerd_protocol import operations as ops

@@ -6,7 +6,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar, TypeVarTuple
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import chores, databases, prepared, receiving, schemas
+from brokerd.engine.rules.catalog import databases
+from brokerd.engine.rules.delivery import schemas
+from brokerd.engine.rules.dialogs import receiving
+from brokerd.engine.rules.maintenance import maintenance
+from brokerd.engine.rules.transactions import prepared
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd.runtime.disk import Disk
@@ -134,12 +138,12 @@ class Runtime:
         """Return once no chore is due and all is on disk. For a clock that has jumped."""
         engine = self.engine
         while not self.failure.done():
-            self.step(chores.work, engine)
+            self.step(maintenance.work, engine)
             passed = self.loop.create_task(self.folded())
             either: list[asyncio.Future[Any]] = [passed, self.failure]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             passed.cancel()
-            if not self.failure.done() and chores.next_due(engine) > engine.now:
+            if not self.failure.done() and maintenance.next_due(engine) > engine.now:
                 return
 
     async def stop(self) -> None:
@@ -210,7 +214,7 @@ class Runtime:
             log.warning("%s", engine.notices.pop(0))
         now = self.now()
         self.disk.attend(now)
-        at = min(chores.next_due(engine), now + _LONGEST_SLEEP_MS)
+        at = min(maintenance.next_due(engine), now + _LONGEST_SLEEP_MS)
         if self._alarm is None or at < self._alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
@@ -221,7 +225,7 @@ class Runtime:
         self._alarm = None
         engine = self.engine
         if engine.changes.open.size < _CHORES_YIELD_AT:  # or else the next batch sets the alarm
-            chores.work(engine)
+            maintenance.work(engine)
             if abs(engine.now - self._folded_at) >= _LONGEST_SLEEP_MS:
                 self._folded_at = engine.now
                 engine.changes.fold_soon()

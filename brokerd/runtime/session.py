@@ -3,13 +3,16 @@
 import asyncio
 from typing import Any, Protocol
 
-from brokerd.engine.rules import access, databases, transactions
-from brokerd.engine.rules.verbs import ADMIN_RULES, RULES
+from brokerd.admin import status
+from brokerd.engine.operations import ADMIN_RULES, RULES
+from brokerd.engine.rules import access
+from brokerd.engine.rules.catalog import databases
+from brokerd.engine.rules.transactions import transactions
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.engine.state.users import User
 from brokerd.engine.state.waits import Wait
-from brokerd.runtime import answers, faults, messages, status
+from brokerd.runtime import answers, faults, messages
 from brokerd.runtime.gate import Outlet
 from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors, frames

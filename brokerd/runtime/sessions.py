@@ -1,6 +1,7 @@
 """The connected clients. One identity has at most one session, so its record is never stale."""
 
-from brokerd.engine.rules import access, clients
+from brokerd.engine.rules import access
+from brokerd.engine.rules.transactions import clients
 from brokerd.engine.state.catalog import quote
 from brokerd.engine.state.users import User
 from brokerd.runtime.runtime import Runtime

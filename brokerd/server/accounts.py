@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from brokerd.engine.rules import users
+from brokerd.engine.rules.catalog import users
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
 from brokerd.runtime.runtime import Runtime

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from brokerd.engine.state import catalog, ledger, peers
+from brokerd.engine.state import catalog, peers, records
 from brokerd.engine.state.entities import BOXES, POST
 from brokerd.sqlite import version
 from brokerd.sqlite.faults import obstacle
@@ -97,7 +97,7 @@ def _offenders(db: sqlite3.Connection, queries: dict[str, str]) -> Iterator[str]
 
 def _checksums(db: sqlite3.Connection) -> Iterator[str]:
     sealed = {"journal": "content", "entries": "fields", "runs": "content"}
-    for table, column in (sealed | dict.fromkeys(ledger.LEDGERS, "value")).items():
+    for table, column in (sealed | dict.fromkeys(records.LEDGERS, "value")).items():
         bad = sum(
             not codec.is_intact(row[0]) for row in db.execute(f"SELECT {column} FROM {table}")
         )
@@ -124,7 +124,7 @@ def _counters(db: sqlite3.Connection) -> Iterator[str]:
         return Counter(dict(db.execute(f"SELECT {by}, sum({what}) FROM endpoints GROUP BY 1")))
 
     letters = Counter(
-        codec.read_record(ledger.DEAD_LETTERS, value).database_id
+        codec.read_record(records.DEAD_LETTERS, value).database_id
         for (value,) in db.execute("SELECT value FROM dead_letters")
     )
     counted: dict[type, dict[str, Counter[int]]] = {

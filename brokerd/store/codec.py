@@ -8,7 +8,7 @@ from zlib import crc32
 
 import msgpack
 
-from brokerd.engine.state import catalog, ledger, peers, prepared, users
+from brokerd.engine.state import catalog, peers, prepared, records, users
 from brokerd.engine.state.entities import (
     FLIGHT,
     INBOX,
@@ -202,4 +202,4 @@ def pack_record(value: Any) -> bytes:
 
 def read_record(name: str, packed: bytes) -> Any:
     value = unseal(packed)
-    return DeadLetter(*value) if name == ledger.DEAD_LETTERS else value
+    return DeadLetter(*value) if name == records.DEAD_LETTERS else value

@@ -7,7 +7,7 @@ from typing import Any
 
 from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.entities import INBOX, DeadLetter, Group, Run, rank
-from brokerd.engine.state.ledger import DEAD_LETTERS
+from brokerd.engine.state.records import DEAD_LETTERS
 from brokerd.engine.state.rows import Member
 from brokerd.store import codec
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from brokerd.engine.state import ledger
+from brokerd.engine.state import records
 from brokerd.engine.state.entities import (
     BOXES,
     FLIGHT,
@@ -92,7 +92,7 @@ class Scanner(Reader):
         page, size = [], 0
         with closing(self.db.execute(query, (after,))) as rows:
             for (value,) in rows:
-                page.append(letter := codec.read_record(ledger.DEAD_LETTERS, value))
+                page.append(letter := codec.read_record(records.DEAD_LETTERS, value))
                 size += len(value)
                 if size > _PAGE_SIZE or len(page) == limit:
                     return page, letter.id
@@ -101,7 +101,7 @@ class Scanner(Reader):
     def newest_dead_letters(self, limit: int) -> list[DeadLetter]:
         query = "SELECT value FROM dead_letters ORDER BY expires_at DESC LIMIT ?"
         rows = self.db.execute(query, (limit,))
-        return [codec.read_record(ledger.DEAD_LETTERS, row[0])._replace(body=b"") for row in rows]
+        return [codec.read_record(records.DEAD_LETTERS, row[0])._replace(body=b"") for row in rows]
 
     def peek(self, service_ids: Collection[int], top: int, handle: bytes | None) -> list[Stored]:
         """Waiting messages, group by group as they would be received, then retained ones."""

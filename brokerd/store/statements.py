@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from brokerd.engine.state.changes import Batch
-from brokerd.engine.state.ledger import LEDGERS
+from brokerd.engine.state.records import LEDGERS
 from brokerd.store import codec
 from brokerd.store.codec import COLD, FIXED, GROUP, HOT, Row, columns
 

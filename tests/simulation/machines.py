@@ -17,7 +17,8 @@ from unittest.mock import patch
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from brokerd import daemon, settings
-from brokerd.engine.rules import arrival, validation
+from brokerd.engine import validation
+from brokerd.engine.rules.delivery import arrival
 from brokerd.runtime.poison import POISON_FILE
 from brokerd.security import identity
 from brokerd.store import StoreFault, files, store
@@ -283,12 +284,12 @@ def replacements(loop):
         "brokerd.daemon._bind": lambda wanted, *rest: loop.listen(wanted),
         "brokerd.daemon.secrets": secrets,
         "brokerd.daemon.write_private": lambda path, line: None,
-        "brokerd.engine.rules.arrival.admit": _admit_or_raise,
+        "brokerd.engine.rules.delivery.arrival.admit": _admit_or_raise,
         # Sets of these give the order of rows, and so the pages that are written and freed.
         "brokerd.engine.state.entities.Endpoint.__hash__": lambda one: int.from_bytes(one.handle),
         "brokerd.engine.state.entities.Group.__hash__": lambda one: int.from_bytes(one.id),
         "brokerd.links.pairing.secrets": secrets,
-        "brokerd.links.switchboard.random": noise,
+        "brokerd.links.manager.random": noise,
         "brokerd.runtime.runtime.Validator": _InlineValidator,
         "brokerd.security.admin.secrets": secrets,
         "brokerd.security.admin.write_private": lambda path, line: None,

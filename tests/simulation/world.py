@@ -24,9 +24,9 @@ _PATIENCE = 3000  # virtual seconds
 
 #: Small values of these make a short run cross the borders that otherwise take millions.
 _KNOBS = {
-    "brokerd.engine.rules.chores._SLICE": 2,
-    "brokerd.engine.rules.endpoints._CLEARING_SLICE": 1,
-    "brokerd.engine.rules.sweeps._SLICE": 2,
+    "brokerd.engine.rules.maintenance.maintenance._SLICE": 2,
+    "brokerd.engine.rules.dialogs.endpoints._CLEARING_SLICE": 1,
+    "brokerd.engine.rules.maintenance.sweeps._SLICE": 2,
     "brokerd.engine.state.cache._PAGE": 2,
     "brokerd.engine.state.changes._FOLD_SIZE": 4000,
     "brokerd.engine.state.changes._LARGEST_JOURNALED": 1500,

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import groups
+from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.state.catalog import Database, Named, Names, Queue, Service, quote
 from brokerd.engine.state.entities import DeadLetter, Endpoint
 from brokerd.engine.state.transaction import Transaction

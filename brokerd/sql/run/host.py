@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 from brokerd import descriptors
-from brokerd.engine.rules import clients, databases, prepared
+from brokerd.engine.rules.catalog import databases
+from brokerd.engine.rules.transactions import clients, prepared
 from brokerd.engine.state.catalog import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.runtime import Runtime

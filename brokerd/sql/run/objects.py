@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 from uuid import UUID
 
-from brokerd.engine.rules import services
-from brokerd.engine.rules.verbs import RULES
+from brokerd.engine.operations import RULES
+from brokerd.engine.rules.catalog import services
 from brokerd.engine.state.catalog import Database, EventNotification, Named
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.run import flow, principals, queues

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import access, users
+from brokerd.engine.rules import access
+from brokerd.engine.rules.catalog import users
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import ADMIN, User

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from brokerd.admin.views.definitions import id_of, shown_id
 from brokerd.engine.rules import access
 from brokerd.engine.state.catalog import Database, Queue
 from brokerd.engine.state.entities import RETAINED, Endpoint, Group, Run
-from brokerd.runtime.views.definitions import id_of, shown_id
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid
 from brokerd.sql.run.catalog import DBO, Stored
 from brokerd.sql.run.session import Session

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from brokerd.engine.rules import access, schemas
+from brokerd.engine.rules import access
+from brokerd.engine.rules.delivery import schemas
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, unsupported

@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from brokerd.engine.rules import access, databases, transactions
-from brokerd.engine.rules.verbs import RULES
+from brokerd.engine.operations import RULES
+from brokerd.engine.rules import access
+from brokerd.engine.rules.catalog import databases
+from brokerd.engine.rules.transactions import transactions
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from brokerd.engine.rules import dialogs
-from brokerd.engine.rules.verbs import RULES
+from brokerd.engine.operations import RULES
+from brokerd.engine.rules.dialogs import dialogs
 from brokerd.engine.state.catalog import Database, Queue
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.scope import row_scope

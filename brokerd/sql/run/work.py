@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from brokerd.engine.rules import clients, intents, prepared, transactions
+from brokerd.engine.rules.transactions import clients, intents, prepared, transactions
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported

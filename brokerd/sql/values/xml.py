@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from brokerd.engine.rules.validation import parse_fragment
+from brokerd.engine.validation import parse_fragment
 from brokerd.sql.errors import bad_value, invalid, unsupported
 
 _CACHED_SIZE = 64 * 1024

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
+from brokerd.admin import views as broker_views
 from brokerd.engine.state.catalog import Database
-from brokerd.runtime import views as broker_views
 from brokerd.sql.errors import too_large
 from brokerd.sql.run.catalog import COLLECTION
 from brokerd.sql.run.session import Session

@@ -1,0 +1,1 @@
+"""What an operator asks of a running daemon: views, status, diagnosis and backups."""

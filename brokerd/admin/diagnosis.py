@@ -1,0 +1,318 @@
+"""Why is it stuck? Each finding has a cause, and the command that cures it."""
+
+import shlex
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from brokerd.admin.status import HALF_CLOSED_PILE
+from brokerd.admin.views.shape import moment
+from brokerd.engine.core import Engine
+from brokerd.engine.rules import access
+from brokerd.engine.rules.catalog import users
+from brokerd.engine.rules.delivery import routing
+from brokerd.engine.rules.dialogs import dialogs
+from brokerd.engine.rules.links import outbound
+from brokerd.engine.rules.maintenance import activation
+from brokerd.engine.rules.transactions import prepared
+from brokerd.engine.state.catalog import MASTER, Database, Lane, Queue, Service
+from brokerd.engine.state.dialog_states import HALF_CLOSED, SO
+from brokerd.engine.state.entities import DIALOG, Endpoint, Group
+from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.transaction import Transaction
+from brokerd.engine.state.transmission import Held
+from brokerd.runtime.runtime import Runtime
+from brokerd.store.scanner import Stored
+from brokerd_protocol import errors, system
+from brokerd_protocol import operations as ops
+from brokerd_protocol.text import counted
+
+_UNREAD_FOR_MS = 10_000
+_LONG_LOCK_MS = 30_000
+_RECENT_MS = 3600_000
+_EXPIRY_WARNING_MS = 30 * 86400_000
+_MOST = 20
+
+
+class Finding(NamedTuple):
+    kind: str
+    cause: str
+    cure: str
+
+
+async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[dict[str, Any]]:
+    if (op.from_service is None) != (op.to_service is None) or (op.dialog and op.to_service):
+        raise errors.InvalidArgument("Name both services, or one dialog, or nothing.")
+    if op.to_service is None and (op.contract or op.user):
+        raise errors.InvalidArgument("'contract' and 'user' go with a pair of services.")
+    failing, _ = await runtime.scan(lambda scanner: scanner.failing_page(0, 1000))
+    codes = await runtime.scan(lambda scanner: scanner.newest_dead_letters(_MOST))
+    doctor = _Doctor(runtime, failing)
+    if op.dialog is not None:
+        found = list(doctor.dialog(dialogs.find(runtime.engine, tx, op.dialog)))
+    elif op.to_service is not None:
+        found = list(doctor.pair(tx.database, op))
+    else:
+        found = list(doctor.everything())
+        for letter in codes:
+            if letter.error_code == errors.DialogFault.CONTRACT_NOT_ACCEPTED:
+                found += doctor.refused(letter.database_id, letter.to_service, letter.contract)
+    return [finding._asdict() for finding in dict.fromkeys([*found, *doctor.daemon()])]
+
+
+def _run(database: Database | None, *words: object) -> str:
+    place = [] if database is None or database.name == MASTER else ["--database", database.name]
+    return shlex.join(["brokerd", *place, *map(str, words)])
+
+
+class _Doctor:
+    def __init__(self, runtime: Runtime, failing: list[Stored]) -> None:
+        self._runtime, self._failing = runtime, failing
+        self._engine: Engine = runtime.engine
+
+    def daemon(self) -> Iterator[Finding]:
+        """What stands in the way of everything."""
+        engine = self._engine
+        if engine.disk_is_low:
+            cause = "Free disk space is below disk_reserve, so sends are refused."
+            yield Finding("low disk", cause, "Free some space, or receive the waiting messages.")
+        for entry in list(engine.prepared.values())[:_MOST]:
+            if prepared.is_orphan(engine, entry):
+                cause = f"A transaction has been in doubt since {moment(entry.prepared_at):%F %T}Z."
+                cure = "brokerd resolve --postgres DSN, or --sqlite FILE; after a restore, --moved"
+                yield Finding("in doubt", cause, cure)
+
+    def everything(self) -> Iterator[Finding]:
+        engine = self._engine
+        for lane in engine.transmission.lanes.values():
+            yield from self._lane(lane)
+        for peer in engine.links.peers.values():
+            yield from self._link(peer, None)
+        for database in engine.catalog.databases.values():
+            yield from self._database(database)
+            for queue in database.queues.values():
+                yield from self._queue(queue)
+            for route in database.routes.values():
+                if 0 < route.expires_at <= engine.now:
+                    yield self._expired(database, route.name)
+            if database.dead_letters:
+                cause = f"The {database} has {counted(database.dead_letters, 'dead letter')}."
+                yield Finding("dead letters", cause, _run(database, "view", "dead_letters"))
+        for user in engine.users.values():
+            if user.last_denial is not None and engine.now - user.denied_at < _RECENT_MS:
+                yield Finding("missing grant", *user.last_denial)
+        for tx in users.open_transactions(engine):
+            if tx.owner is not None and 0 < tx.locked_at < engine.now - _LONG_LOCK_MS:
+                yield self._lock(tx)
+        yield from self._certificates()
+
+    def pair(self, home: Database, op: ops.Diagnose) -> Iterator[Finding]:
+        assert op.from_service is not None and op.to_service is not None
+        engine, source = self._engine, home.services.get(op.from_service)
+        if source is None:
+            yield self._missing(home, op.from_service, list(home.services))
+            return
+        contract = op.contract or system.DEFAULT
+        if op.user is not None:
+            yield from self._grants(op.user, source, op.to_service)
+        group = Group(b"", source.id)
+        sender = dialogs.new_endpoint(engine, source, group, DIALOG, op.to_service, contract)
+        yield from self._way(sender)
+        yield from self._queue(source.queue)
+
+    def dialog(self, endpoint: Endpoint) -> Iterator[Finding]:
+        engine, home = self._engine, endpoint.service.database
+        handle = str(UUID(bytes=endpoint.handle))
+        if endpoint.state in HALF_CLOSED:
+            cause = "The dialog has ended or failed, but this side has not ended it."
+            yield Finding("dialog over", cause, _run(home, "end", handle))
+        elif endpoint.state == SO:
+            cause = "Nothing has been sent on the dialog, so its target does not know of it."
+            yield Finding("nothing sent", cause, _run(home, "send", "--dialog", handle, "BODY"))
+        head = engine.boxes.next_run(endpoint.outbox)
+        if head is not None and head.not_before > engine.now:
+            cause = f"Its next message is delayed until {moment(head.not_before):%F %T}Z."
+            yield Finding("delayed", cause, "None is needed.")
+        far = routing.far_side(engine, endpoint)
+        if far is None and endpoint.state not in HALF_CLOSED:
+            yield from self._way(endpoint)
+        for side in filter(None, (endpoint, far)):
+            yield from self._database(side.service.database)
+            yield from self._queue(side.service.queue, side)
+            if (holder := engine.locks.holders.get(side.group_id)) and holder.owner is not None:
+                yield self._lock(holder)
+
+    def refused(self, database_id: int, name: str, contract: str) -> Iterator[Finding]:
+        home = self._engine.catalog.by_id.get(database_id)
+        service = None if home is None else self._engine.catalog.find_service(home, name)
+        if service is None or contract not in service.contracts:
+            cause = f"The service {name!r} does not accept contract {contract!r}."
+            cure = ["service", "alter", name, "--add-contract", contract]
+            place = "" if service else "On its daemon: "
+            yield Finding(
+                "contract", cause, place + _run(service.database if service else None, *cure)
+            )
+
+    def _way(self, sender: Endpoint) -> Iterator[Finding]:
+        engine, home, name = self._engine, sender.service.database, sender.far_service
+        yield from self._database(home)
+        way: Any = engine.links.peer(sender.peer_id) if sender.peer_id else None
+        try:
+            way = way or routing.resolve(engine, sender)
+        except Held as held:
+            yield from self._held(home, name, sender.broker_instance, held.reason)
+            return
+        if isinstance(way, Service):
+            yield from self.refused(way.database_id, name, sender.contract)
+            yield from self._database(way.database)
+            yield from self._queue(way.queue)
+        else:
+            yield from self._link(getattr(way, "peer", way), name)
+
+    def _lane(self, lane: Lane) -> Iterator[Finding]:
+        home_id, name, broker, *_ = lane.key
+        home = self._engine.catalog.by_id.get(home_id) if home_id else None
+        sender = self._engine.cache.first_in_lane(lane)
+        if home is not None and sender is not None and not (sender.peer_id or sender.far_handle):
+            try:
+                routing.resolve(self._engine, sender)
+            except Held as held:
+                yield from self._held(home, name, broker, held.reason)
+
+    def _held(self, home: Database, name: str, broker: Any, reason: str) -> Iterator[Finding]:
+        engine = self._engine
+        for route in home.routes.values():
+            if route.service in (name, None) and 0 < route.expires_at <= engine.now:
+                yield self._expired(home, route.name)
+                return
+        if reason == routing.NO_SERVICE:
+            names = [n for database in engine.catalog.databases.values() for n in database.services]
+            yield self._missing(home, name, [*names, *filter(None, home.routes_by_service)])
+        elif reason == routing.NO_ROUTE:
+            is_here = engine.catalog.find_service(home, name, broker) is not None
+            address = "local" if is_here else f"link://{next(iter(engine.links.peers), 'NAME')}"
+            cure = _run(home, "route", "create", name, address, "--service", name)
+            yield Finding("no route", f"There is no route to service {name!r}.", cure)
+        else:
+            route = routing.matching_routes(engine, home, name, broker)[0]
+            cure = _run(home, "route", "alter", route.name, "--address", "ADDRESS")
+            if "untrusted" in reason:
+                yield Finding("untrusted peer", reason, "brokerd link invite NAME, and link join")
+            else:
+                yield Finding("unreachable peer", reason, cure)
+
+    def _missing(self, home: Database, name: str, names: list[str]) -> Finding:
+        folded = {known.casefold(): known for known in names if known != name}
+        near = get_close_matches(name[:256].casefold(), folded, n=1)
+        create = _run(home, "service", "create", name)
+        if not near:
+            cause = f"There is no service {name!r}, and no route to one."
+            return Finding("no such service", cause, f"{create}, or route create")
+        how = "only in case" if near[0] == name.casefold() else "slightly"
+        cause = f"There is no service {name!r}. It differs {how} from {folded[near[0]]!r}."
+        return Finding("misspelt service", cause, f"Correct the sender; for what waits, {create}")
+
+    def _expired(self, home: Database, name: str) -> Finding:
+        cure = _run(home, "route", "alter", name, "--lifetime", "365d")
+        return Finding("expired route", f"The route {name!r} has expired.", cure)
+
+    def _link(self, peer: Peer, service: str | None) -> Iterator[Finding]:
+        if peer.is_held and not peer.is_up:
+            yield Finding(
+                "restored peer", outbound.why_down(peer), _run(None, "link", "reset", peer.name)
+            )
+        elif "untrusted" in peer.fault and not peer.is_up:
+            cure = "brokerd link export FILE on each side, and link trust NAME FILE on the other"
+            yield Finding("untrusted peer", outbound.why_down(peer), cure)
+        elif not peer.is_up:
+            cure = _run(None, "link", "alter", peer.name, "--address", "HOST:PORT")
+            yield Finding("unreachable peer", outbound.why_down(peer), f"Start it, or {cure}")
+        for channel in peer.channels.values():
+            if peer.is_up and channel.hold and service in (None, channel.key[1]):
+                kind = "missing grant" if "not permitted" in channel.hold else "held by peer"
+                cause = outbound.explain(self._engine, channel)
+                yield Finding(kind, cause, "On that daemon, as it says; or there, brokerd diagnose")
+
+    def _database(self, database: Database) -> Iterator[Finding]:
+        if not database.enabled:
+            cure = _run(None, "database", "alter", database.name, "--enable")
+            yield Finding("disabled broker", f"The broker of {database} is disabled.", cure)
+
+    def _queue(self, queue: Queue, only: Endpoint | None = None) -> Iterator[Finding]:
+        engine, home = self._engine, queue.database
+        if queue.built_in:
+            return
+        alter = _run(home, "queue", "alter", queue.name)
+        waiting = queue.depth if only is None else only.inbox.count
+        monitor = engine.monitors.get(queue)
+        if not queue.enabled:
+            yield Finding("disabled queue", f"The {queue} is disabled.", f"{alter} --enable")
+        elif monitor is not None and monitor.failures:
+            yield Finding("failing reader", monitor.last_failure, f"Mend it; then {alter} --enable")
+        elif (
+            waiting
+            and not self._is_read(queue)
+            and not (monitor and activation.state(monitor) != "INACTIVE")
+        ):
+            cause = f"The {queue} has {counted(queue.depth, 'message')}, and no reader."
+            yield Finding("no reader", cause, "brokerd work MODULE:WORKER, or start its reader")
+        if 0 < queue.max_messages <= queue.depth:
+            yield Finding("full queue", f"The {queue} is full.", f"{alter} --max-messages 0")
+        services = {service.id: service for service in queue.services}
+        failing = [one for one in self._failing if one[0].service_id in services]
+        for endpoint, _, _, first in failing[: None if only else _MOST]:
+            if endpoint.failures is not None and (only is None or only.handle == endpoint.handle):
+                times = counted(endpoint.failures.rollbacks(first), "time")
+                cause = f"Message {first} in {queue} has failed {times}. See view failing_messages."
+                cure = f"{_run(home, 'retry', first)}, or {_run(home, 'discard', first)}"
+                yield Finding("failing message", cause, cure)
+        for service in queue.services:
+            if service.half_closed >= HALF_CLOSED_PILE and only is None:
+                cause = f"The {service} has not ended {service.half_closed} dialogs that are over."
+                cure = _run(home, "service", "alter", service.name, "--idle-limit", "1d")
+                yield Finding("leaking dialogs", cause, f"End them in its reader, or {cure}")
+
+    def _is_read(self, queue: Queue) -> bool:
+        engine = self._engine
+        touched = (e for tx in engine.locks.holders.values() for e in tx.overlay.cursors)
+        return (
+            queue in engine.waits.watchers
+            or engine.now - queue.last_receive_at < _UNREAD_FOR_MS
+            or any(endpoint.service.queue is queue for endpoint in touched)
+        )
+
+    def _grants(self, name: str, source: Service, to_service: str) -> Iterator[Finding]:
+        engine, home = self._engine, source.database
+        user, target = engine.users.need(name), engine.catalog.find_service(home, to_service)
+        lacks: list[tuple[Database, tuple[str, ...]]] = []
+        if not access.may_connect(user, home):
+            lacks.append((home, ("connect",)))
+        if not access.may_receive(user, home, source.queue):
+            lacks.append((home, ("receive", "--queue", source.queue.name)))
+        if not access.may_send(engine, user, home, to_service, None):
+            lacks.append((target.database if target else home, ("send", "--service", to_service)))
+        for database, words in lacks:
+            cause = f"The {user} lacks the permission {words[0]!r}."
+            yield Finding("missing grant", cause, _run(database, "grant", *words, "--to", name))
+
+    def _lock(self, tx: Transaction) -> Finding:
+        number, since = users.number_of(self._engine, tx), (self._engine.now - tx.locked_at) / 1000
+        cause = f"Transaction {number} has held {counted(len(tx.locks), 'lock')} for {since:.0f} s."
+        return Finding("held lock", cause, _run(None, "kill", number))
+
+    def _certificates(self) -> Iterator[Finding]:
+        links, rotate = self._engine.links, "brokerd link rotate"
+        found = [
+            (str(p), p.keys[0].expires_at, f"On that daemon: {rotate}")
+            for p in links.peers.values()
+        ]
+        if links.peers and links.identity is not None:
+            found.append(("this daemon's links", links.identity.keys[0].expires_at, rotate))
+        if self._runtime.tls_expires_at:
+            cure = "Replace tls_cert, or delete server.pem; then restart"
+            found.append(("this daemon's clients", self._runtime.tls_expires_at, cure))
+        for whose, expires_at, cure in found:
+            if expires_at - self._engine.now < _EXPIRY_WARNING_MS:
+                cause = f"The certificate for {whose} expires on {moment(expires_at):%F}."
+                yield Finding("certificate", cause, cure)

@@ -1,0 +1,80 @@
+"""The `sys.` views and peeks: what is committed, filtered and in pages."""
+
+from typing import Any
+from uuid import UUID
+
+from brokerd.admin.views import definitions, links, traffic, visibility, work
+from brokerd.admin.views.shape import Query, View
+from brokerd.engine.state.catalog import did_you_mean, quote
+from brokerd.engine.state.transaction import Transaction
+from brokerd.runtime import messages
+from brokerd.runtime.runtime import Runtime
+from brokerd_protocol import errors
+from brokerd_protocol import operations as ops
+
+VIEWS: dict[str, View] = definitions.VIEWS | traffic.VIEWS | links.VIEWS | work.VIEWS
+
+_MAX_PAGE = 1000
+_MAX_PEEK = 100_000
+
+
+async def page(runtime: Runtime, tx: Transaction, op: ops.View) -> dict[str, Any]:
+    name = op.name.lower().removeprefix("sys.")
+    view = VIEWS.get(name)
+    if view is None:
+        cure = did_you_mean(name, VIEWS) or f" The views are: {', '.join(sorted(VIEWS))}."
+        raise errors.UnknownObject(f"There is no view {quote(op.name)}.{cure}")
+    where = op.where or {}
+    for column in where:
+        if column not in view.columns:
+            cure = did_you_mean(column, view.columns) or f" It has: {', '.join(view.columns)}."
+            raise errors.InvalidArgument(f"View {name!r} has no column {quote(column)}.{cure}")
+    await runtime.gate.passed()  # so that a client sees its own commits
+    query = Query(runtime, tx, where, op.after or b"", min(op.limit, _MAX_PAGE))
+    sources, after = await view.fetch(query)
+    readers, rows = view.columns, []
+    is_limited = tx.user is not None and not tx.user.is_admin
+    for source in sources:
+        if is_limited:
+            if not visibility.may_see(runtime.engine, tx, source):
+                continue
+            is_message = "message_body" in view.columns
+            is_hidden = is_message and not visibility.may_read(tx, source)
+            readers = _without_private(view) if is_hidden else view.columns
+        if all(_equal(readers[column](source), wanted) for column, wanted in where.items()):
+            rows.append([read(source) for read in readers.values()])
+    if op.body_limit is not None and "message_body" in view.columns:
+        at = list(view.columns).index("message_body")
+        for row in rows:
+            row[at] = row[at] and row[at][: op.body_limit]
+    return {"columns": list(view.columns), "rows": rows, "after": after}
+
+
+async def peek(runtime: Runtime, tx: Transaction, op: ops.Peek) -> list[dict[str, Any]]:
+    services = {service.id: service for service in tx.database.queues.need(op.queue).services}
+    room = min(op.top, _MAX_PEEK)
+    found = await runtime.scan(lambda scanner: scanner.peek(services, room, op.dialog))
+    described = []
+    for endpoint, group, run, first in found:
+        endpoint.service = services[endpoint.service_id]
+        last = min(run.last, first + room - 1)
+        room -= last - first + 1
+        described += messages.describe(endpoint, group, run, first, last)
+    return described
+
+
+def _without_private(view: View) -> dict[str, Any]:
+    private = view.columns.keys() & visibility.PRIVATE
+    return view.columns | dict.fromkeys(private, lambda _: None)
+
+
+def _equal(value: object, wanted: object) -> bool:
+    """A value also matches its text, which is all that a command line can give."""
+    if isinstance(value, UUID) and isinstance(wanted, bytes):
+        return value.bytes == wanted
+    if isinstance(value, bytes) and isinstance(wanted, str):
+        return value == wanted.encode()
+    if isinstance(wanted, str) and isinstance(value, UUID | int | float):
+        spellings = (str(value).lower(), str(int(value))) if type(value) is bool else (str(value),)
+        return wanted.lower() in spellings
+    return value == wanted

@@ -1,0 +1,93 @@
+"""Views of links, and of what waits for them. They come from counters, so are cheap at any size."""
+
+from typing import Any, NamedTuple
+
+from brokerd.admin.views.shape import Page, Query, View, moment, page_of
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.delivery import routing
+from brokerd.engine.rules.links import outbound, peers
+from brokerd.engine.state.peers import Peer
+
+
+class Waiting(NamedTuple):
+    database: str | None
+    to_service: str | None
+    link: str | None
+    reason: str
+
+
+def summarise(engine: Engine) -> list[tuple[Waiting, int]]:
+    """The transmission queue's messages by destination and reason, most first."""
+    counts: dict[Waiting, int] = {}
+
+    def count(database_id: int, service: str, link: str | None, reason: str, number: int) -> None:
+        database = engine.catalog.by_id.get(database_id) if database_id else None
+        key = Waiting(database and database.name, service or None, link, reason)
+        counts[key] = counts.get(key, 0) + number
+
+    for lane in engine.transmission.lanes.values():
+        count(*lane.key[:2], None, routing.explain(engine, lane), lane.messages)
+    for channel in engine.links.channels.values():
+        if channel.messages:
+            link = None if channel.peer is None else channel.peer.name
+            count(*channel.key[:2], link, outbound.explain(engine, channel), channel.messages)
+    if rest := engine.instance.transmitting - sum(counts.values()):
+        count(0, "", None, "It is delayed, or follows another message on its dialog.", rest)
+    return sorted(counts.items(), key=lambda counted: -counted[1])
+
+
+def state(peer: Peer) -> str:
+    return "up" if peer.is_up else "held" if peer.is_held else "down"
+
+
+def backlog(peer: Peer) -> int:
+    return sum(channel.messages for channel in peer.channels.values())
+
+
+async def _summary(query: Query) -> Page:
+    return page_of(summarise(query.runtime.engine), query)
+
+
+async def _links(query: Query) -> Page:
+    engine = query.runtime.engine
+    return page_of([(engine, peer) for peer in engine.links.peers.values()], query)
+
+
+def _allowed(engine: Engine, peer: Peer) -> list[dict[str, Any]]:
+    homes = [(engine.catalog.by_id.get(home), service) for home, service in peer.grants]
+    return [{"database": home.name, "service": name} for home, name in homes if home is not None]
+
+
+def _last_error(peer: Peer) -> str | None:
+    if peer.is_up:
+        return f"Earlier, it was {peer.fault}" if peer.fault else None
+    return outbound.why_down(peer)
+
+
+VIEWS = {
+    "transmission_summary": View(
+        _summary,
+        {
+            "database": lambda row: row[0].database,
+            "to_service_name": lambda row: row[0].to_service,
+            "link": lambda row: row[0].link,
+            "transmission_status": lambda row: row[0].reason,
+            "messages": lambda row: row[1],
+        },
+    ),
+    "links": View(
+        _links,
+        {
+            "name": lambda row: row[1].name,
+            "state": lambda row: state(row[1]),
+            "address": lambda row: row[1].address,
+            "backlog": lambda row: backlog(row[1]),
+            "last_error": lambda row: _last_error(row[1]),
+            "allow": lambda row: [grant["service"] for grant in _allowed(*row)],
+            "grants": lambda row: _allowed(*row),
+            "fingerprint": lambda row: row[1].keys[0].fingerprint.hex(),
+            "certificate_expiry": lambda row: moment(row[1].keys[0].expires_at),
+            "lacks_new_key": lambda row: row[1] in peers.awaiting_key(row[0]),
+        },
+    ),
+}

@@ -1,0 +1,118 @@
+"""Views of who is doing what: users, transactions and activated readers."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+from uuid import UUID
+
+from brokerd.admin.views.shape import Page, Query, View, moment, page_of, uuid
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.catalog import users
+from brokerd.engine.rules.maintenance import activation
+from brokerd.engine.rules.transactions import prepared
+from brokerd.engine.state.transaction import Take, Transaction
+from brokerd.engine.state.users import ADMIN
+
+_LOCKS_SHOWN = 20
+
+
+def _view(things: Callable[[Engine], Iterable[Any]], **columns: Callable[..., Any]) -> View:
+    """Each column is read from the engine and one thing."""
+
+    async def fetch(query: Query) -> Page:
+        engine = query.runtime.engine
+        return page_of([(engine, thing) for thing in things(engine)], query)
+
+    return View(fetch, {name: lambda row, read=read: read(*row) for name, read in columns.items()})  # type: ignore[misc]
+
+
+def describe_lock(engine: Engine, key: Any) -> str:
+    if not isinstance(key, bytes):
+        return f"key {str(key).partition('/')[2] or key}"
+    group = engine.cache.groups.get(key)
+    name = UUID(bytes=key) if group is None or group.name is None else group.name
+    return f"group {name}" + ("" if group is None else f" of {group.service.name}")
+
+
+def _blocker(engine: Engine, tx: Transaction) -> int | None:
+    holder = engine.locks.holders.get(tx.wanted)
+    return None if holder is None or holder is tx else users.number_of(engine, holder)
+
+
+def _grants(engine: Engine) -> Iterable[dict[str, Any]]:
+    for user in engine.users.values():
+        for permission, database_id, target in user.grants:
+            database = engine.catalog.by_id.get(database_id) if database_id else None
+            queue = engine.catalog.by_id.get(target) if isinstance(target, int) else None
+            if bool(database) == bool(database_id) and bool(queue) == isinstance(target, int):
+                yield {
+                    "user": user.name,
+                    "permission": permission,
+                    "database": database and database.name,
+                    "queue": queue and queue.name,
+                    "service": target if isinstance(target, str) else None,
+                }
+
+
+VIEWS = {
+    "users": _view(
+        lambda engine: engine.users.values(),
+        name=lambda _, user: user.name,
+        principal_id=lambda _, user: user.id,
+        is_admin=lambda _, user: user.is_admin,
+    ),
+    "grants": _view(
+        _grants,
+        **{
+            column: lambda _, grant, column=column: grant[column]
+            for column in ("user", "permission", "database", "queue", "service")
+        },
+    ),
+    "transactions": _view(
+        lambda engine: [tx for tx in users.open_transactions(engine) if tx.locks or tx.wanted],
+        id=users.number_of,
+        user=lambda _, tx: ADMIN if tx.user is None else tx.user.name,
+        client=lambda _, tx: tx.client and tx.client.address,
+        database=lambda _, tx: tx.database.name,
+        state=lambda _, tx: "prepared" if tx.owner is None else "waiting" if tx.watched else "open",
+        locked_since=lambda _, tx: moment(tx.locked_at),
+        locks=lambda engine, tx: [describe_lock(engine, key) for key in tx.locks[:_LOCKS_SHOWN]],
+        blocked_by=_blocker,
+        received=lambda _, tx: sum(i.last - i.first + 1 for i in tx.intents if isinstance(i, Take)),
+        sent=lambda _, tx: tx.overlay.sent_count,
+    ),
+    "prepared_transactions": _view(
+        lambda engine: engine.prepared.values(),
+        id=lambda _, entry: uuid(entry.marker),
+        database=lambda _, entry: entry.tx.database.name,
+        marker_table=lambda _, entry: uuid(entry.table),
+        prepared_at=lambda _, entry: moment(entry.prepared_at),
+        is_orphan=prepared.is_orphan,
+        locks=lambda engine, entry: [
+            describe_lock(engine, k) for k in entry.tx.locks[:_LOCKS_SHOWN]
+        ],
+        place=lambda _, entry: entry.place,
+    ),
+    "dm_broker_queue_monitors": _view(
+        lambda engine: engine.monitors.values(),
+        database_id=lambda _, monitor: monitor.queue.database_id,
+        queue_id=lambda _, monitor: monitor.queue.id,
+        state=lambda _, monitor: activation.state(monitor),
+        last_empty_rowset_time=lambda _, monitor: moment(monitor.queue.last_empty_at),
+        last_activated_time=lambda _, monitor: moment(monitor.activated_at),
+        tasks_waiting=lambda engine, monitor: len(engine.waits.watchers.get(monitor.queue, ())),
+        queue=lambda _, monitor: monitor.queue.name,
+        readers=lambda _, monitor: len(monitor.readers),
+        failures=lambda _, monitor: monitor.failures,
+        last_failure=lambda _, monitor: monitor.last_failure or None,
+    ),
+    "dm_broker_activated_tasks": _view(
+        lambda engine: [one for monitor in engine.monitors.values() for one in monitor.readers],
+        spid=lambda _, reader: reader.process,
+        database_id=lambda _, reader: reader.queue.database_id,
+        queue_id=lambda _, reader: reader.queue.id,
+        procedure_name=lambda _, reader: reader.program,
+        execute_as=lambda _, reader: reader.user.id,
+        queue=lambda _, reader: reader.queue.name,
+        started_at=lambda _, reader: moment(reader.started_at),
+    ),
+}

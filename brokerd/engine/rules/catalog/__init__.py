@@ -1,0 +1,1 @@
+"""Defining objects: databases, services, contracts, routes, users and grants."""

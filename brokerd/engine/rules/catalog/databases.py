@@ -1,0 +1,103 @@
+"""Databases: namespaces of objects, each with its own broker."""
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.catalog import grants, routes, services
+from brokerd.engine.rules.catalog.definitions import alterable, define, exists, retry_held, update
+from brokerd.engine.rules.maintenance import sweeps
+from brokerd.engine.state.catalog import (
+    LOCAL,
+    MASTER,
+    Contract,
+    Database,
+    MessageType,
+    Queue,
+    Route,
+    Service,
+)
+from brokerd.engine.state.transaction import Transaction
+from brokerd_protocol import errors, system
+from brokerd_protocol import operations as ops
+
+_MASTER_ID = 2  # scripts take a database above 4 for a user's
+_BUILT_IN_TYPES = {
+    system.DEFAULT: "none",
+    system.END: "empty",
+    system.TIMER: "empty",
+    system.ERROR: "well_formed_xml",
+    system.EVENT_NOTIFICATION: "well_formed_xml",
+}
+_BUILT_IN_CONTRACTS = {
+    system.DEFAULT: {system.DEFAULT: "any"},
+    system.NOTIFICATION_CONTRACT: {system.EVENT_NOTIFICATION: "initiator"},
+}
+
+
+def ensure_master(engine: Engine) -> None:
+    if MASTER not in engine.catalog.databases:
+        _create(engine, MASTER).built_in = True
+
+
+def check_dropped(tx: Transaction, op: ops.Operation) -> None:
+    """In a dropped database a transaction can only roll back, or finish the drop."""
+    finishing = tx.sweep is not None and isinstance(op, ops.Commit | ops.AwaitSweep)
+    if not finishing and not isinstance(op, ops.Rollback):
+        raise errors.UnknownDatabase(f"The {tx.database} was dropped.")
+
+
+def create_database(engine: Engine, tx: Transaction, op: ops.CreateDatabase) -> None:
+    if not exists(engine, engine.catalog.databases, op.name, {}):
+        _create(engine, op.name)
+
+
+def alter_database(engine: Engine, tx: Transaction, op: ops.AlterDatabase) -> None:
+    database = engine.catalog.databases.need(op.name)
+    if op.new_broker and op.error_conversations:
+        raise errors.InvalidArgument("Pass only one of 'new_broker' and 'error_conversations'.")
+    if op.honor_priority is not None:
+        update(engine, database, {"honor_priority": op.honor_priority})
+    if op.new_broker or op.error_conversations:
+        action = sweeps.NEW_BROKER if op.new_broker else sweeps.FAIL
+        sweep = sweeps.start(engine, tx, action, database, engine.catalog.services_of(database))
+        if op.new_broker:
+            update(engine, database, {"broker_id": engine.new_uuid()})
+        # Delivery resumes once the old dialogs are dealt with, or theirs would slip through.
+        sweep.enables = database.id if op.enabled is not False else None
+        update(engine, database, {"enabled": False})
+    elif op.enabled is not None:
+        update(engine, database, {"enabled": op.enabled})
+    retry_held(engine)
+
+
+def drop_database(engine: Engine, tx: Transaction, op: ops.DropDatabase) -> None:
+    database = alterable(engine.catalog.databases, op.name)
+    system_queue = database.queues[services.SYSTEM_QUEUE]
+    for service in list(database.services.values()):
+        services.retire(engine, service)
+    for names in database.names.values():
+        for entry in list(names.values()):
+            if entry is not system_queue:
+                engine.catalog.remove(entry)
+            if isinstance(entry, Queue):
+                engine.waits.wake_readers(entry)
+    engine.catalog.unname(database)
+    update(engine, database, {"dropped": True})
+    grants.forget_database(engine, database)
+    sweeps.start(engine, tx, sweeps.DROP_DATABASE, database, system_queue.services)
+    routes.changed(engine, database)
+
+
+def _create(engine: Engine, name: str) -> Database:
+    database_id = _MASTER_ID if name == MASTER else engine.new_definition_id()
+    database = Database(id=database_id, name=name, broker_id=engine.new_uuid())
+    engine.catalog.add(database)
+    for type_name, validation in _BUILT_IN_TYPES.items():
+        define(engine, database, MessageType(name=type_name, validation=validation, built_in=True))
+    for contract, types in _BUILT_IN_CONTRACTS.items():
+        define(engine, database, Contract(name=contract, types=types, built_in=True))
+    queue = define(engine, database, Queue(name=services.SYSTEM_QUEUE, built_in=True))
+    notifier = Service(
+        name=system.NOTIFICATION_SERVICE, queue_id=queue.id, contracts=(), built_in=True
+    )
+    define(engine, database, notifier)
+    routes.add(engine, database, Route(name=routes.AUTO_CREATED_LOCAL, address=LOCAL))
+    return database

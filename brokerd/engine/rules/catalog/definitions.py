@@ -1,0 +1,73 @@
+"""What creating, altering and dropping have in common."""
+
+from typing import Any, TypeVar
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.arguments import check_name
+from brokerd.engine.rules.maintenance import maintenance
+from brokerd.engine.state.catalog import Database, Named, Names
+from brokerd_protocol import errors
+
+N = TypeVar("N", bound=Named)
+
+
+def passed(op: object, *fields: str) -> dict[str, Any]:
+    return {name: value for name in fields if (value := getattr(op, name)) is not None}
+
+
+def exists(engine: Engine, names: Names[N], name: str, wanted: dict[str, Any]) -> bool:
+    """Whether the object is there already. If so, it must agree with what was passed."""
+    check_name(engine, "name", name)
+    entry = names.get(name)
+    if entry is None:
+        return False
+    differences = [
+        f"its {field} is {_show(getattr(entry, field))}, not {_show(value)}"
+        if field != "schema"
+        else "its schema is another"
+        for field, value in wanted.items()
+        if getattr(entry, field) != value
+    ]
+    if differences:
+        raise errors.ObjectExists(
+            f"The {entry} exists, but {', and '.join(differences)}. Alter or drop it."
+        )
+    return True
+
+
+def define(engine: Engine, database: Database, entry: N) -> N:
+    entry.id, entry.database_id = engine.new_definition_id(), database.id
+    engine.catalog.add(entry)
+    return entry
+
+
+def alterable(names: Names[N], name: str) -> N:
+    entry = names.need(name)
+    if entry.built_in:
+        raise errors.BuiltInObject(f"The {entry} is built in, and cannot be altered or dropped.")
+    return entry
+
+
+def update(engine: Engine, entry: Named, changes: dict[str, Any]) -> None:
+    for field, value in changes.items():
+        setattr(entry, field, value)
+    engine.catalog.changed(entry)
+
+
+def refuse_if_used(entry: Named, users: list[Any]) -> None:
+    if users:
+        raise errors.ObjectInUse(f"The {entry} is used by {users[0]}. Drop or alter that first.")
+
+
+def retry_held(engine: Engine) -> None:
+    """A changed definition may be what held messages were waiting for."""
+    engine.stir_all()
+    maintenance.deliver_held(engine)
+
+
+def _show(value: object) -> str:
+    if value is None:
+        return "not set"
+    if isinstance(value, Named):
+        return repr(value.name)
+    return repr(list(value) if isinstance(value, tuple) else value)

@@ -1,0 +1,224 @@
+"""The one path from a sender to a queue. What cannot go at once waits in the sender's outbox."""
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.delivery import arrival, dead_letters, order, routing
+from brokerd.engine.rules.dialogs import endpoints
+from brokerd.engine.rules.links import outbound
+from brokerd.engine.state.catalog import Lane, Service
+from brokerd.engine.state.dialog_states import DO, END, OPEN
+from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Run
+from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATION_LANE, Held
+from brokerd_protocol import system
+from brokerd_protocol.system import ErrorInfo
+
+# A sender that joins a moving lane pushes it on by more than it adds, so the lane empties.
+_PUSH = 2
+
+
+def transmit(engine: Engine, sender: Endpoint, run: Run, turn: int = 0) -> None:
+    """Number a committed run and send it on its way. `turn` is the first id reserved for it."""
+    run.sequence, run.time = sender.send_sequence, engine.now
+    sender.send_sequence += len(run.bodies)
+    sender.active_at = engine.now
+    lanes = engine.transmission.lanes
+    done = 0
+    if not (
+        sender.outbox.count
+        or run.not_before
+        or (lanes and routing.lane_key(engine, sender) in lanes)
+        or ((lanes or turn) and order.is_held(engine, sender, turn))
+    ):
+        try:
+            done = _deliver(engine, sender, run, 0)
+        except Held:
+            done = 0  # the lane tries again, and keeps the reason
+    if done < len(run.bodies):
+        engine.boxes.append(sender, OUTBOX, run.part(done) if done else run, turn and turn + done)
+    endpoints.tidy(engine, sender)
+    _push(engine, sender)
+
+
+def end(
+    engine: Engine, endpoint: Endpoint, error: ErrorInfo | None, reason: str, turn: int = 0
+) -> None:
+    """End this side. `reason` is for the dead letters that its unread messages become."""
+    endpoints.advance(engine, endpoint, END)
+    endpoint.reason, endpoint.error_code = reason, int(error.code) if error else 0
+    if endpoint.state == DO:
+        last_word = endpoints.system_run(system.ERROR if error else system.END, error)
+        transmit(engine, endpoint, last_word, turn)
+    else:
+        endpoints.tidy(engine, endpoint)
+
+
+def drain(engine: Engine, lane: Lane, runs: int) -> None:
+    """Deliver some of a lane's runs, oldest first, until it is empty or something holds it."""
+    for _ in range(runs):
+        sender = engine.cache.first_in_lane(lane) if lane.messages else None
+        if sender is None:
+            return
+        if lane.key.target_group is not None:
+            if not _leave_order_lane(engine, lane, sender):
+                return
+            continue
+        run = engine.boxes.next_run(sender.outbox)
+        assert run is not None
+        head = sender.outbox.head
+        try:
+            done = _deliver(engine, sender, run, head - run.first)
+        except Held as held:
+            if not _hold(engine, lane, sender, held):
+                return
+            continue
+        if done:
+            engine.boxes.consume(sender, run, head + done - 1)
+        endpoints.tidy(engine, sender)
+
+
+def would_wait(engine: Engine, sender: Endpoint) -> bool:
+    """Whether a message sent now would stay in the transmission queue."""
+    if sender.peer_id or sender.outbox.count or not sender.service.database.enabled:
+        return True
+    far = routing.far_side(engine, sender)
+    try:
+        service = routing.resolve(engine, sender) if far is None else far.service
+    except Held:
+        return True
+    return (
+        not isinstance(service, Service)
+        or routing.lane_key(engine, sender) in engine.transmission.lanes
+        or order.is_held(engine, sender, 0)
+        or bool(arrival.obstacle(service))
+        or 0 < service.queue.max_messages <= service.queue.depth
+    )
+
+
+def _leave_order_lane(engine: Engine, lane: Lane, sender: Endpoint) -> bool:
+    """Pass the lane's first sender on to its destination's lane, if its turn has come."""
+    if order.must_wait(engine, lane.key, sender.lane_place):
+        engine.transmission.block(lane, order.BEHIND_PREPARED)
+        return False
+    routing.change_lane(engine, sender, routing.lane_key(engine, sender), sender.lane_place)
+    _push(engine, sender)
+    return True
+
+
+def _push(engine: Engine, sender: Endpoint) -> None:
+    if sender.lane is not None and not sender.lane.reason:
+        drain(engine, sender.lane, _PUSH)
+
+
+def _hold(engine: Engine, lane: Lane, sender: Endpoint, held: Held) -> bool:
+    """Stop the lane, or move the sender out of its way and return True."""
+    transmission = engine.transmission
+    if held.reason == OUT_OF_BUDGET:
+        return False
+    # Order across dialogs is promised only within a target group.
+    steps_aside = held.check is not None and sender.target_group is None
+    key = VALIDATION_LANE if steps_aside else routing.lane_key(engine, sender)
+    if key != lane.key:
+        routing.change_lane(engine, sender, key, sender.lane_place)
+        return True
+    if held.check is not None:
+        transmission.start_check(sender.handle, held.check)
+    if held.full is not None:
+        engine.full_queues.setdefault(held.full.queue, {})[lane] = None
+    transmission.block(lane, held.reason)
+    return False
+
+
+def _deliver(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
+    """Hand over messages from `start` on, and return how many the sender is rid of.
+
+    A rejected message fails the sender's dialog, and stays with it to become a dead letter.
+    """
+    if why := engine.poison.marks and arrival.poisoned(
+        engine, sender.conversation, sender.far_service, run
+    ):
+        _fail_both_sides(engine, sender, why)
+        return 0
+    try:
+        return _hand_over(engine, sender, run, start)
+    except Held:
+        raise
+    except Exception as error:
+        engine.poison.blame(sender.conversation, sender.far_service, run, error)
+        raise
+
+
+def _fail_both_sides(engine: Engine, sender: Endpoint, why: ErrorInfo) -> None:
+    far = routing.far_side(engine, sender)
+    endpoints.tell_linked_side(engine, sender, why)
+    endpoints.fault(engine, sender, why)
+    if far is not None:
+        endpoints.fail(engine, far, why)
+
+
+def _hand_over(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
+    if not sender.service.database.enabled:
+        raise Held(sender.service.database.why_disabled)
+    if sender.peer_id:
+        return _dispatch(engine, sender, run, start)
+    if sender.far_handle is None:
+        way = routing.resolve(engine, sender)
+        if not isinstance(way, Service):
+            sender.peer_id, sender.link, sender.far_broker = way.peer.id, way.peer.name, way.broker
+            return _dispatch(engine, sender, run, start)
+        far = _open(engine, sender, way)
+    else:
+        found = routing.far_side(engine, sender)
+        if found is None or found.state not in OPEN:
+            return _meet_closed(engine, sender, found, run, start)
+        far = found
+    done, rejection = arrival.admit(engine, far, run, start, sender.handle)
+    if far.alive and sender.far_handle is None:
+        sender.far_broker = far.service.database.broker_id
+        sender.far_handle = None if sender.kind == POST else far.handle
+    if rejection is not None:
+        endpoints.fault(engine, sender, rejection)
+    return done
+
+
+def _dispatch(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
+    peer = engine.links.peer(sender.peer_id)
+    if peer is None:
+        endpoints.fault(engine, sender, outbound.UNLINKED)
+        return 0
+    if outbound.awaits_bulk_track(engine, sender, run):
+        return 0
+    channel = outbound.channel_for(engine, peer, sender, outbound.is_large(run))
+    outbound.dispatch(engine, channel, sender, run.part(start))
+    return len(run.bodies) - start
+
+
+def _meet_closed(
+    engine: Engine, sender: Endpoint, far: Endpoint | None, run: Run, start: int
+) -> int:
+    if run.type in system.SYSTEM_TYPES:
+        if far is not None:
+            arrival.close(engine, far, run)
+    elif far is not None and far.state == DO:  # its own last word is on the way
+        reason = arrival.FAR_SIDE_ENDED
+        dead_letters.bury(engine, sender, run, incoming=False, reason=reason, start=start)
+    else:
+        endpoints.fault(engine, sender, arrival.gone(sender.far_service))
+        return 0
+    return len(run.bodies) - start
+
+
+def _open(engine: Engine, sender: Endpoint, service: Service) -> Endpoint:
+    far = arrival.new_target(
+        engine,
+        service,
+        engine.new_uuid(),
+        sender.conversation,
+        DIALOG if sender.kind == NOTIFICATION else sender.kind,
+        sender.service.name,
+        sender.contract,
+        sender.target_group,
+    )
+    far.is_initiator, far.expires_at = not sender.is_initiator, sender.expires_at
+    far.far_broker = sender.service.database.broker_id
+    if sender.kind != POST:
+        far.far_handle = sender.handle
+    return far

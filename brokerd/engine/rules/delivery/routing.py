@@ -1,0 +1,187 @@
+"""Where an endpoint's messages go, and their place in line while they cannot."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+from uuid import UUID
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.delivery import order
+from brokerd.engine.rules.links import outbound
+from brokerd.engine.state.catalog import (
+    LINK,
+    LOCAL,
+    TCP,
+    Database,
+    Lane,
+    LaneKey,
+    Route,
+    Service,
+    did_you_mean,
+)
+from brokerd.engine.state.dialog_states import CO, DO
+from brokerd.engine.state.entities import POST, Endpoint
+from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.transmission import Held
+
+# These stand for full sentences, whose search for a near name is too dear to repeat per message.
+NO_SERVICE, NO_ROUTE = "no such service", "no route"
+IN_LINE = "It is waiting its turn."
+
+_PINNED = b""  # in a lane's key, for dialogs that need no route
+
+
+class Way(NamedTuple):
+    peer: Peer
+    broker: bytes | None
+
+
+def far_side(engine: Engine, endpoint: Endpoint) -> Endpoint | None:
+    """The other endpoint, if it is on this daemon."""
+    if endpoint.far_handle is None or endpoint.peer_id:
+        return None
+    far = engine.cache.endpoint(endpoint.far_handle)
+    # A handle that was cleaned up may since have been given to another dialog.
+    return far if far and far.alive and far.conversation == endpoint.conversation else None
+
+
+def resolve(engine: Engine, sender: Endpoint) -> Service | Way:
+    """Where a new dialog goes, by Service Broker's steps. Raises Held if nowhere yet."""
+    home, name, broker = sender.service.database, sender.far_service, sender.broker_instance
+    routes = matching_routes(engine, home, name, broker)
+    if not routes and broker is None:
+        raise Held(NO_ROUTE)
+    choices: list[Service | Way] = []
+    reason = NO_SERVICE if routes else NO_ROUTE
+    is_partial = False
+    for route in routes:
+        if route.address == LOCAL:
+            service = engine.catalog.find_service(home, name, route.broker_instance or broker)
+            if service is not None and route.broker_instance in (None, broker):
+                return service
+            if service is not None:  # one of several brokers to spread dialogs over
+                choices.append(service)
+        elif (peer := peer_at(engine, route.address)) is not None:
+            choices.append(Way(peer, route.broker_instance or broker))
+        else:
+            reason, is_partial = _why_unknown(engine, route), True
+    if not routes and (service := engine.catalog.find_service(home, name, broker)) is not None:
+        return service
+    # A target group must always go to the same place, so all the places must be known.
+    if not choices or (is_partial and sender.target_group is not None):
+        raise Held(reason)
+    return choices[0] if len(choices) == 1 else _spread(engine, sender, choices)
+
+
+def matching_routes(engine: Engine, home: Database, name: str, broker: bytes | None) -> list[Route]:
+    by_service, now = home.routes_by_service, engine.now
+    if name in by_service:
+        live = [route for route in by_service[name] if not 0 < route.expires_at <= now]
+        exact = [route for route in live if route.broker_instance == broker]
+        hits = exact or (live if broker is None else [r for r in live if not r.broker_instance])
+        if hits:
+            return hits
+    return [route for route in by_service.get(None, ()) if not 0 < route.expires_at <= now]
+
+
+def peer_at(engine: Engine, address: str) -> Peer | None:
+    if address.startswith(LINK):
+        return engine.links.peers.get(address.removeprefix(LINK))
+    return engine.links.at(address.removeprefix(TCP))
+
+
+def _why_unknown(engine: Engine, route: Route) -> str:
+    if route.address.startswith(LINK):
+        name = route.address.removeprefix(LINK)
+        cure = did_you_mean(name, engine.links.peers) or " Join it, or alter the route."
+        return f"The {route} leads to link {name!r}, which does not exist.{cure}"
+    fault = engine.links.faults.get(route.address.removeprefix(TCP))
+    return f"The address of {route} is {fault or 'unreachable: it has not answered yet.'}"
+
+
+def _spread(engine: Engine, sender: Endpoint, choices: list[Service | Way]) -> Service | Way:
+    choices = list(dict.fromkeys(choices))
+    if sender.target_group is None:
+        choices = [c for c in choices if isinstance(c, Service) or c.peer.is_up] or choices
+        engine.links.dialogs_spread += 1
+        return choices[engine.links.dialogs_spread % len(choices)]
+
+    # Rendezvous hashing: every sender agrees, and a new place takes only its share of the groups.
+    def weight(choice: Service | Way) -> bytes:
+        if isinstance(choice, Service):
+            place = choice.database.broker_id
+        else:
+            place = choice.broker or choice.peer.keys[0].instance
+        return blake2b(f"{sender.far_service}/{sender.target_group}".encode() + place).digest()
+
+    return max(choices, key=weight)
+
+
+def explain(engine: Engine, lane: Lane) -> str:
+    """The `transmission_status` of a lane's messages."""
+    if lane.reason not in (NO_SERVICE, NO_ROUTE):
+        return lane.reason or IN_LINE
+    home_id, name, broker, *_ = lane.key
+    home = engine.catalog.by_id.get(home_id) if home_id else None
+    routes = [] if home is None else list(home.routes.values())
+    for route in routes:
+        if route.service in (name, None) and 0 < route.expires_at <= engine.now:
+            return f"There is no route to service {name!r}: {route} has expired. Alter it."
+    routed = [route.service for route in routes if route.service not in (None, name)]
+    if lane.reason == NO_ROUTE:
+        cure = did_you_mean(name, routed) or " Create one."
+        return f"There is no route to service {name!r}.{cure}"
+    databases = [d for d in engine.catalog.databases.values() if broker in (None, d.broker_id)]
+    if broker and not databases:
+        return (
+            f"No database here has the broker id {UUID(bytes=broker)}, and no route leads to its "
+            f"service {name!r}."
+        )
+    names = [s.name for d in databases for s in d.services.values() if not s.built_in] + routed
+    place = "here" if broker is None else f"in {databases[0]}"
+    cure = did_you_mean(name, names) or " Create either, and its messages will be delivered."
+    return f"There is no such service as {name!r} {place}, and no route to it.{cure}"
+
+
+def lane_key(engine: Engine, sender: Endpoint) -> LaneKey:
+    """Dialogs to one name share a lane, and so an order, whether or not they have opened yet."""
+    home, broker = sender.service.database, sender.broker_instance
+    if sender.peer_id:
+        if sender.target_group is None or not sender.is_initiator or sender.kind == POST:
+            broker = _PINNED
+    elif broker is None and sender.far_broker is not None:
+        usual = engine.catalog.find_service(home, sender.far_service)
+        if usual is None or usual.database.broker_id != sender.far_broker:
+            broker = sender.far_broker
+    return LaneKey(home.id, sender.far_service, broker)
+
+
+def lane_at(engine: Engine, sender: Endpoint, place: int) -> LaneKey:
+    """The lane for the sender's message that has this place in line."""
+    key = order.lane_key(sender)
+    return key if key and order.must_wait(engine, key, place) else lane_key(engine, sender)
+
+
+def line_up(engine: Engine, sender: Endpoint) -> None:
+    """Put the endpoint in its lane if it has a message that is due, else take it out."""
+    head = engine.boxes.next_run(sender.outbox) if sender.state in (CO, DO) else None
+    if (
+        head is None
+        or head.not_before > engine.now
+        or outbound.awaits_bulk_track(engine, sender, head)
+    ):
+        engine.transmission.leave(sender)
+    elif sender.lane is None:
+        # A delayed message takes its place when it falls due, not when it was sent.
+        place = engine.new_number() if head.not_before else sender.outbox.head
+        change_lane(engine, sender, lane_at(engine, sender, place), place)
+    elif (place := sender.outbox.head) > sender.lane_place:
+        change_lane(engine, sender, lane_at(engine, sender, place), place)
+
+
+def change_lane(engine: Engine, sender: Endpoint, key: LaneKey, place: int) -> None:
+    lane = engine.transmission.lanes.get(key)
+    if lane is None:
+        lane = Lane(id=engine.new_transient_id(), key=key)
+        engine.transmission.add_lane(lane)
+    engine.transmission.join(sender, lane, place)
+    engine.changes.open.endpoints.add(sender)

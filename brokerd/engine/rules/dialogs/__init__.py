@@ -1,0 +1,1 @@
+"""Dialogs and their groups: sending, receiving, ending, and what a failure does."""

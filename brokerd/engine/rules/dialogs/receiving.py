@@ -1,0 +1,274 @@
+"""Choosing the next group and its messages. Receiving only moves the transaction's cursors."""
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from uuid import UUID
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.arguments import check_transaction_size
+from brokerd.engine.rules.dialogs import dialogs, failures, groups
+from brokerd.engine.state.catalog import Queue
+from brokerd.engine.state.dialog_states import ENDED
+from brokerd.engine.state.entities import Endpoint, Group, Run, rank
+from brokerd.engine.state.transaction import Bury, Take, Transaction
+from brokerd_protocol import errors
+from brokerd_protocol import operations as ops
+
+#: A receive stops past this many bytes.
+REPLY_SIZE = 4 * 1024 * 1024
+
+#: A rank, an endpoint, its next run, and the id of the first unread message in that.
+Unread = tuple[int, Endpoint, Run, int]
+
+
+def receive(engine: Engine, tx: Transaction, op: ops.Receive) -> list[Take]:
+    name = op.queue
+    if name is None:
+        if op.dialog is None:
+            raise errors.InvalidArgument("A receive needs a 'queue' or a 'dialog'.")
+        name = dialogs.find(engine, tx, op.dialog).service.queue.name
+    queue = _enabled_queue(engine, tx, name)
+    if tx.overlay.received_size > engine.limits.max_transaction:
+        raise errors.transaction_too_large(engine.limits.max_transaction)
+    if tx.holds_suspect:
+        return []
+    if op.dialog is not None or op.group is not None:
+        return _receive_filtered(engine, tx, op, queue)
+    haul = None
+    groups_left = op.groups
+    for group in _available_groups(engine, tx, queue):
+        haul = haul or _Haul(engine, tx, op.top)
+        if haul.take_from(group):
+            groups_left -= 1
+            if not groups_left or haul.is_full:
+                break
+    if haul is None or not haul.takes:
+        _find_none(engine, tx, queue, op.timeout)
+        return []
+    return haul.takes
+
+
+def next_group(engine: Engine, tx: Transaction, op: ops.NextGroup) -> bytes | None:
+    queue = _enabled_queue(engine, tx, op.queue)
+    group = next(_available_groups(engine, tx, queue), None)
+    if group is not None:
+        groups.hold(engine, tx, group)
+        return group.id
+    _find_none(engine, tx, queue, op.timeout)
+    return None
+
+
+def _find_none(engine: Engine, tx: Transaction, queue: Queue, timeout: float | None) -> None:
+    if timeout != 0:
+        raise engine.waits.watch(tx, queue, queue=queue)
+    queue.last_empty_at = engine.now
+
+
+def bury(engine: Engine, tx: Transaction, op: ops.Bury) -> None:
+    for take in reversed(tx.intents):
+        if isinstance(take, Take) and take.first <= op.id <= take.last:
+            start = op.id - take.run.first
+            tx.intend(Bury(take.endpoint, take.run.part(start, start + 1), op.reason[:4000]))
+            check_transaction_size(engine, tx)
+            return
+    raise errors.InvalidArgument(f"This transaction has not received message {op.id}.")
+
+
+def next_to_wake(engine: Engine) -> Transaction | None:
+    """A transaction whose wait may be over. Run it before asking again: one reader per group."""
+    waits = engine.waits
+    if waits.woken:
+        return waits.woken.popleft()
+    while waits.stirred:
+        queue, tries = waits.stirred.popitem()
+        readers = waits.watchers.get(queue)
+        if readers and any(map(engine.cache.first_ready_group, queue.services)):
+            if tries > 1:
+                waits.stirred[queue] = tries - 1
+            reader = next(iter(readers))
+            waits.stop(reader)
+            return reader
+    return None
+
+
+class _Haul:
+    """What one receive has taken, and how much room it has left."""
+
+    __slots__ = ("_engine", "_room", "_size", "_tx", "is_full", "takes")
+
+    def __init__(self, engine: Engine, tx: Transaction, top: int) -> None:
+        self._engine = engine
+        self._tx = tx
+        self._room = top
+        self._size = 0
+        self.is_full = False
+        self.takes: list[Take] = []
+
+    def take_from(self, group: Group, only: Endpoint | None = None) -> bool:
+        engine, tx = self._engine, self._tx
+        took = False
+        for _, endpoint, run, first in _unread(engine, tx, group, only):
+            if endpoint.failures is not None and failures.is_suspect(endpoint, first):
+                if tx.overlay.cursors:
+                    break  # a suspect comes alone, so that a failure is certainly its own
+                tx.holds_suspect, self._room = True, 1
+            if not took:
+                groups.hold(engine, tx, group)
+            last = run.last if run.last - first < self._room else first + self._room - 1
+            take = Take(endpoint, run, first, last)
+            tx.intend(take)
+            self.takes.append(take)
+            self._room -= last - first + 1
+            self._size += run.size
+            self.is_full = (
+                not self._room
+                or self._size >= REPLY_SIZE
+                or tx.overlay.received_size > engine.limits.max_transaction
+            )
+            took = True
+            if self.is_full:
+                break
+        return took
+
+
+def _enabled_queue(engine: Engine, tx: Transaction, name: str) -> Queue:
+    queue = tx.database.queues.need(name)
+    if queue.built_in:
+        raise errors.BuiltInObject(f"The {queue} is the broker's own.")
+    if not queue.enabled:
+        raise errors.QueueDisabled(f"The {queue} is disabled. Enable it.")
+    queue.is_received_from, queue.last_receive_at = True, engine.now
+    return queue
+
+
+def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Queue) -> list[Take]:
+    if op.groups != 1 or (op.dialog is not None and op.group is not None):
+        raise errors.InvalidArgument("Pass only one of 'dialog', 'group' and 'groups'.")
+    only = None
+    if op.dialog is not None:
+        only = dialogs.find(engine, tx, op.dialog)
+        if only.state in ENDED:
+            raise dialogs.unknown(tx, op.dialog)
+        ids = [tx.overlay.moved.get(only, only.group).id]
+    elif isinstance(op.group, str):
+        ids = [groups.named_id(service, op.group) for service in queue.services]
+    else:
+        assert op.group is not None
+        ids = [op.group]
+    held_by_another = None
+    for group_id in ids:
+        group = groups.existing(engine, tx, group_id)
+        if group is not None and group.service.queue is not queue:
+            what = "Dialog" if op.dialog else "Group"
+            raise errors.InvalidArgument(
+                f"{what} {UUID(bytes=op.dialog or group_id)} receives on {group.service.queue}, "
+                f"not on {queue}."
+            )
+        if engine.locks.holders.get(group_id, tx) is not tx:
+            held_by_another = group_id
+        elif group is not None and not group.paused and (group.rank or tx.overlay.moved):
+            haul = _Haul(engine, tx, op.top)
+            if haul.take_from(group, only):
+                return haul.takes
+    if op.timeout != 0:
+        engine.locks.want(tx, held_by_another or (ids[0] if ids else None))
+        # With no service yet, only a change of definitions can end the wait.
+        raise engine.waits.watch(tx, *(ids or [b""]), queue=queue)
+    return []
+
+
+def _available_groups(engine: Engine, tx: Transaction, queue: Queue) -> Iterator[Group]:
+    """The groups that `tx` holds or could lock and that have something unread, best first."""
+    own = _own_groups(engine, tx, queue) if tx.readable else []
+    from_rank = 0
+    while True:
+        best = None
+        for service in queue.services:
+            if service.messages:
+                group = engine.cache.first_ready_group(service, from_rank)
+                if group is not None and (best is None or group.rank < best.rank):
+                    best = group
+        if own and (best is None or own[-1][0] < best.rank):
+            yield own.pop()[1]
+        elif best is None:
+            return
+        else:
+            from_rank = best.rank + 1
+            yield best
+
+
+def _own_groups(engine: Engine, tx: Transaction, queue: Queue) -> list[tuple[int, Group]]:
+    """Held groups with unread messages, worst first."""
+    found = []
+    for group in list(tx.readable):
+        if group.service.queue is queue and not group.hidden:
+            unread = next(_unread(engine, tx, group), None)
+            if unread is None:
+                del tx.readable[group]
+            else:
+                found.append((unread[0], group))
+    return sorted(found, key=lambda ranked: -ranked[0])
+
+
+def _unread(
+    engine: Engine, tx: Transaction, group: Group, only: Endpoint | None = None
+) -> Iterator[Unread]:
+    """The group's runs that `tx` has not received, in the order to receive them."""
+    if only is None and group.members == 1 and not tx.overlay.moved:
+        only = engine.cache.first_ready_member(group)
+    return _merged(engine, tx, group) if only is None else _of_dialog(engine, tx, only)
+
+
+def _of_dialog(engine: Engine, tx: Transaction, endpoint: Endpoint) -> Iterator[Unread]:
+    from_id = tx.overlay.cursors.get(endpoint, 0)
+    while unread := _next_run(engine, tx, endpoint, from_id):
+        yield unread
+        from_id = unread[2].last + 1
+
+
+def _merged(engine: Engine, tx: Transaction, group: Group) -> Iterator[Unread]:
+    """Members come in order of committed rank, which the transaction's cursors can only raise, so
+    a heap merges them without loading more of a large group than is read.
+    """
+    moved = tx.overlay.moved
+    heap: list[Unread] = []
+    for endpoint in [e for e, to in moved.items() if to is group]:
+        if unread := _next_run(engine, tx, endpoint, tx.overlay.cursors.get(endpoint, 0)):
+            heappush(heap, unread)
+    from_rank = tx.readable.get(group, 0)
+    all_read_so_far = group in tx.readable
+    while True:
+        member = engine.cache.first_ready_member(group, from_rank)
+        if member is not None and (not heap or member.rank < heap[0][0]):
+            from_rank = member.rank + 1
+            cursor = tx.overlay.cursors.get(member, 0)
+            unread = None if member in moved else _next_run(engine, tx, member, cursor)
+            if unread is not None:
+                heappush(heap, unread)
+                all_read_so_far = False
+            elif all_read_so_far:
+                tx.readable[group] = from_rank
+            continue
+        if not heap:
+            return
+        unread = heappop(heap)
+        while unread is not None:
+            yield unread
+            endpoint = unread[1]
+            unread = _next_run(engine, tx, endpoint, unread[2].last + 1)
+            if unread is not None and endpoint.interleaves:
+                heappush(heap, unread)
+                break
+
+
+def _next_run(engine: Engine, tx: Transaction, endpoint: Endpoint, from_id: int) -> Unread | None:
+    if not endpoint.rank or endpoint in tx.overlay.ended:
+        return None
+    run = engine.boxes.next_run(endpoint.inbox, from_id)
+    if endpoint.ticks and endpoint in tx.overlay.ticks_cancelled:
+        while run is not None and run.last in endpoint.ticks:
+            run = engine.boxes.next_run(endpoint.inbox, run.last + 1)
+    if run is None:
+        return None
+    first = max(from_id, endpoint.inbox.head, run.first)
+    return rank(endpoint.priority, first), endpoint, run, first

@@ -1,0 +1,1 @@
+"""Work that no transaction asks for, and an operator's repairs."""

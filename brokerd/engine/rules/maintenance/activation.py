@@ -1,0 +1,87 @@
+"""When a queue needs another reader: Service Broker's rule, with no five-second steps."""
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.catalog import users
+from brokerd.engine.rules.delivery import notifications
+from brokerd.engine.state.catalog import EventNotification, Queue
+from brokerd.engine.state.monitors import Monitor, Reader
+from brokerd.engine.state.users import User
+from brokerd_protocol.system import QUEUE_ACTIVATION
+
+_EMPTY_COUNTS_FOR_MS = 1000
+_NOTIFY_AGAIN_MS = 60_000
+_FIRST_REST_MS, _LONGEST_REST_MS = 250, 60_000
+
+
+def review(engine: Engine) -> None:
+    """After a change of definitions: a monitor for each queue that activates or has readers."""
+    watched = [entry for entry in engine.catalog.by_id.values() if isinstance(entry, Queue)]
+    watched = [queue for queue in watched if queue.activation or listeners(queue)]
+    running = {queue: monitor for queue, monitor in engine.monitors.items() if monitor.readers}
+    engine.monitors = running | {q: engine.monitors.get(q) or Monitor(q) for q in watched}
+
+
+def listeners(queue: Queue) -> list[EventNotification]:
+    found = queue.database.notifications.values()
+    return [one for one in found if one.queue_id == queue.id and one.event == QUEUE_ACTIVATION]
+
+
+def attend(engine: Engine, monitor: Monitor) -> Reader | None:
+    """Notify the queue's listeners, or return a reader to start, if one is needed."""
+    queue = monitor.queue
+    if not _has_work_for_another(engine, monitor):
+        return None
+    if queue.activation is None:
+        if state(monitor) != "NOTIFIED" or engine.now - monitor.activated_at > _NOTIFY_AGAIN_MS:
+            monitor.activated_at, queue.is_received_from = engine.now, False
+            notifications.announce(engine, queue, QUEUE_ACTIVATION)
+        return None
+    if (
+        not queue.activation_enabled
+        or len(monitor.readers) >= queue.max_readers
+        or not all(reader.user.has_received for reader in monitor.readers)  # one is starting
+        or engine.now < monitor.rests_until
+    ):
+        return None
+    home = queue.database_id
+    grants = (("connect", home, None), ("receive", home, queue.id), ("send", home, None))
+    user = User(name=f"reader:{queue.name}", grants=grants)
+    monitor.readers.append(reader := Reader(queue, queue.activation, user, engine.now))
+    monitor.activated_at, queue.is_received_from = engine.now, False
+    return reader
+
+
+def finish(engine: Engine, monitor: Monitor, reader: Reader, failure: str | None) -> None:
+    monitor.readers.remove(reader)
+    users.cut_off(engine, reader.user, (), None)
+    if failure is None and not reader.user.has_received:
+        failure = "exited without receiving"
+    if failure is None:
+        monitor.failures, monitor.last_failure = 0, ""
+        return
+    rest = min(_FIRST_REST_MS << min(monitor.failures, 20), _LONGEST_REST_MS)
+    monitor.failures, monitor.rests_until = monitor.failures + 1, engine.now + rest
+    monitor.last_failure = f"The reader {reader.program!r} of {reader.queue} {failure}."
+    engine.notices.append(f"{monitor.last_failure} The next starts in {rest / 1000:g} s or more.")
+
+
+def note_recovery(engine: Engine, monitor: Monitor) -> None:
+    """A reader that has worked for a good while ends the run of failures."""
+    if any(engine.now - reader.started_at > _LONGEST_REST_MS for reader in monitor.readers):
+        monitor.failures, monitor.last_failure = 0, ""
+
+
+def state(monitor: Monitor) -> str:
+    if monitor.queue.is_received_from:
+        return "RECEIVES_OCCURRING" if monitor.readers or monitor.queue.depth else "INACTIVE"
+    return "NOTIFIED" if monitor.activated_at else "INACTIVE"
+
+
+def _has_work_for_another(engine: Engine, monitor: Monitor) -> bool:
+    """A locked or paused group is no work for another reader, however long its backlog."""
+    queue = monitor.queue
+    if not queue.enabled or queue in engine.waits.watchers:
+        return False
+    if monitor.readers and engine.now - queue.last_empty_at < _EMPTY_COUNTS_FOR_MS:
+        return False
+    return any(s.messages and engine.cache.first_ready_group(s) for s in queue.services)

@@ -1,0 +1,137 @@
+"""What the engine does unasked: deadlines, held messages, sweeps and old records."""
+
+from typing import Any
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.delivery import dead_letters, delivery
+from brokerd.engine.rules.dialogs import endpoints
+from brokerd.engine.rules.maintenance import sweeps
+from brokerd.engine.state.entities import POST, REQUEST, Endpoint
+from brokerd.engine.state.records import Ledger
+from brokerd_protocol import system
+from brokerd_protocol.errors import DialogFault
+from brokerd_protocol.system import ErrorInfo
+
+_SLICE = 200
+_SLICE_SIZE = 1024 * 1024
+_LOOK_AGAIN_MS = 100
+_EXPIRY_PAUSE_MS = 10
+_EXPIRY_INTERVAL_MS = 60_000
+
+
+def next_due(engine: Engine) -> int:
+    """When `work` next has something to do."""
+    if engine.transmission.stirred or sweeps.runnable(engine):
+        return engine.now
+    first = engine.cache.first_due()
+    return (
+        engine.expire_records_at if first is None else min(first.due_at, engine.expire_records_at)
+    )
+
+
+def work(engine: Engine) -> None:
+    """One bounded slice."""
+    caught_up = _meet_deadlines(engine)
+    deliver_held(engine)
+    # A sweep waits for the clearing that it causes, so it is over when it says so.
+    if caught_up and (sweep := sweeps.runnable(engine)):
+        sweeps.advance(engine, sweep)
+    if engine.expire_records_at <= engine.now:
+        _expire_records(engine)
+
+
+def deliver_held(engine: Engine) -> None:
+    stirred = engine.transmission.stirred
+    lanes = list(stirred)[:_SLICE]
+    size_limit = engine.changes.open.size + _SLICE_SIZE
+    for lane in lanes:
+        if lane in stirred:
+            stirred[lane] = stirred.pop(lane)  # to the back, so that each has its turn
+            for _ in range(_SLICE // len(lanes)):
+                delivery.drain(engine, lane, 1)
+                if lane not in stirred or engine.changes.open.size > size_limit:
+                    break
+
+
+def _meet_deadlines(engine: Engine) -> bool:
+    size_limit = engine.changes.open.size + _SLICE_SIZE
+    for _ in range(_SLICE):
+        endpoint = engine.cache.first_due()
+        if endpoint is None or endpoint.due_at > engine.now:
+            return True
+        if engine.changes.open.size > size_limit:
+            break
+        _attend(engine, endpoint)
+        if endpoint.alive and 0 < endpoint.due_at <= engine.now and _is_being_read(endpoint):
+            endpoints.set_due(engine, endpoint, engine.now + _LOOK_AGAIN_MS)
+    return False
+
+
+def _is_being_read(endpoint: Endpoint) -> bool:
+    return any(run.taken for run in endpoint.inbox.items[:1])
+
+
+def _attend(engine: Engine, endpoint: Endpoint) -> None:
+    now = engine.now
+    if endpoint.failures is not None and endpoint.failures.retry_at <= now:
+        endpoints.end_pause(engine, endpoint)
+    if 0 < endpoint.timer_at <= now:
+        _tick(engine, endpoint)
+    if 0 < endpoints.expiry(endpoint) <= now:
+        _expire(engine, endpoint)
+    elif 0 < endpoints.idle_deadline(endpoint) <= now:
+        _abandon(engine, endpoint)
+    endpoints.tidy(engine, endpoint)
+
+
+def _tick(engine: Engine, endpoint: Endpoint) -> None:
+    run = endpoints.system_run(system.TIMER)
+    run.sequence = system.TIMER_SEQUENCE
+    endpoints.enqueue(engine, endpoint, run)
+    endpoint.timer_at, endpoint.active_at = 0, engine.now
+    endpoint.ticks += (run.last,)
+
+
+def _expire(engine: Engine, endpoint: Endpoint) -> None:
+    why = endpoints.EXPIRED
+    unattended = endpoint.kind == POST or endpoint.is_caller
+    if _is_being_read(endpoint):
+        if not unattended:
+            endpoints.fault(engine, endpoint, why)
+    elif unattended or _is_unread_request(engine, endpoint):
+        endpoints.erase(engine, endpoint, why, tell_far_side=False)
+    else:
+        endpoints.fault(engine, endpoint, why)
+
+
+def _is_unread_request(engine: Engine, endpoint: Endpoint) -> bool:
+    head = engine.boxes.next_run(endpoint.inbox) if endpoint.kind == REQUEST else None
+    return head is not None and head.sequence == 0
+
+
+def _abandon(engine: Engine, endpoint: Endpoint) -> None:
+    unread = engine.boxes.next_run(endpoint.inbox)
+    has_work = unread is not None and unread.type not in system.SYSTEM_TYPES
+    if has_work or endpoint.group_id in engine.locks.holders:  # its readers may only be down
+        endpoint.active_at = engine.now
+        return
+    service = endpoint.service
+    text = f"The dialog was idle for {service.idle_limit:g} s, the limit of {service}."
+    endpoints.erase(engine, endpoint, ErrorInfo(DialogFault.ABANDONED, text), tell_far_side=True)
+
+
+def _expire_records(engine: Engine) -> None:
+    now, size = engine.now, 0
+    for _, letter in engine.dead_letters.expired(now, _SLICE):
+        dead_letters.remove(engine, letter)
+        size += len(letter.body) + 1
+        if size > _SLICE_SIZE:
+            break
+    ledgers: list[Ledger[Any, Any]] = [engine.commit_keys, engine.clients, engine.settled]
+    for ledger in ledgers:
+        for key, _ in ledger.expired(now, _SLICE):
+            ledger.delete(key)
+            size += 1
+    if size:
+        engine.changes.fold_soon()  # or the next slice would find the same keys
+    engine.expire_records_at = now + (_EXPIRY_PAUSE_MS if size else _EXPIRY_INTERVAL_MS)

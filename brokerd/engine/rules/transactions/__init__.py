@@ -1,0 +1,1 @@
+"""Commit and rollback, alone or together with a SQL database."""

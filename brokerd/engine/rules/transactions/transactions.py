@@ -1,0 +1,105 @@
+"""Commit, rollback, savepoints and transaction keys."""
+
+from brokerd.engine.core import Engine
+from brokerd.engine.rules.arguments import check_label, check_transaction_size
+from brokerd.engine.rules.delivery import routing
+from brokerd.engine.rules.dialogs import failures, groups
+from brokerd.engine.rules.transactions import clients, intents
+from brokerd.engine.state.transaction import ClaimKey, Intent, Open, Overlay, Take, Transaction
+from brokerd_protocol import errors
+from brokerd_protocol import operations as ops
+
+_MAX_KEY = 512
+_MAX_SAVEPOINTS = 256
+_NOWHERE = (routing.NO_SERVICE, routing.NO_ROUTE)
+
+
+def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
+    """Returns a warning for each missing service that the transaction sent to."""
+    warnings = None
+    if tx.intents:
+        intents.apply(engine, tx)
+        if engine.transmission.lanes:
+            lanes = {endpoint.lane for endpoint in tx.overlay.touched}
+            missing = [lane for lane in lanes if lane and lane.reason in _NOWHERE]
+            warnings = [routing.explain(engine, lane) for lane in missing] or None
+    if op.number is not None and tx.client is not None:
+        clients.note_commit(engine, tx.client, op.slot, op.number)
+    _finish(engine, tx)
+    return warnings
+
+
+def rollback(engine: Engine, tx: Transaction, op: ops.Rollback) -> None:
+    abort(engine, tx, op.reason or "The transaction was rolled back.")
+
+
+def abort(engine: Engine, tx: Transaction, failure: str | None) -> None:
+    """Undo the transaction. With a `failure`, the messages it received are charged an attempt."""
+    engine.waits.stop(tx)
+    _undo(engine, tx.intents)
+    takes = [intent for intent in tx.intents if isinstance(intent, Take)]
+    if takes and failure is not None:
+        failures.blame(engine, takes, failure)
+    _finish(engine, tx)
+
+
+def claim_key(engine: Engine, tx: Transaction, op: ops.ClaimKey) -> None:
+    check_label("key", op.key, _MAX_KEY)
+    key = intents.key_of(tx.database, op.key)
+    engine.locks.acquire(tx, key)
+    committed_at = engine.commit_keys.get(key, engine.now)
+    if committed_at is not None:
+        raise errors.AlreadyCommitted(
+            f"A transaction with the key {op.key!r} committed "
+            f"{(engine.now - committed_at) / 1000:.0f} s ago, so this one was rolled back."
+        )
+    tx.intend(ClaimKey(op.key))
+    check_transaction_size(engine, tx)
+
+
+def savepoint(engine: Engine, tx: Transaction, op: ops.Savepoint) -> None:
+    if len(tx.savepoints) >= _MAX_SAVEPOINTS:
+        raise errors.InvalidArgument(f"Savepoints nest at most {_MAX_SAVEPOINTS} deep.")
+    tx.savepoints.append(len(tx.intents))
+
+
+def release_savepoint(engine: Engine, tx: Transaction, op: ops.Operation) -> None:
+    _pop_savepoint(tx)
+
+
+def rollback_savepoint(engine: Engine, tx: Transaction, op: ops.Operation) -> None:
+    """Undo and release the innermost savepoint. Locks are kept, and no message is blamed."""
+    mark = _pop_savepoint(tx)
+    if mark == len(tx.intents):
+        return
+    _undo(engine, tx.intents[mark:])
+    del tx.intents[mark:]
+    tx.overlay = Overlay()
+    for intent in tx.intents:
+        if isinstance(intent, Take):
+            intent.run.taken = False
+    for intent in tx.intents:
+        intent.show(tx.overlay)
+    tx.holds_suspect = tx.holds_suspect and bool(tx.overlay.cursors)
+    held = map(engine.cache.groups.get, tx.locks)  # type: ignore[arg-type]
+    tx.readable = {group: 0 for group in held if group is not None}
+
+
+def _finish(engine: Engine, tx: Transaction) -> None:
+    groups.release_all(engine, tx)
+    engine.pending -= tx.pending
+    tx.reset()
+
+
+def _pop_savepoint(tx: Transaction) -> int:
+    if not tx.savepoints:
+        raise errors.InvalidArgument("The transaction has no savepoint.")
+    return tx.savepoints.pop()
+
+
+def _undo(engine: Engine, undone: list[Intent]) -> None:
+    for intent in undone:
+        if isinstance(intent, Take):
+            intent.run.taken = False
+        elif isinstance(intent, Open):
+            engine.cache.endpoints.pop(intent.endpoint.handle, None)

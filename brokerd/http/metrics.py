@@ -1,0 +1,132 @@
+"""Prometheus metrics. They are read from the engine at each scrape, so cost nothing in between."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from brokerd.admin import figures
+from brokerd.admin.status import find_problems
+from brokerd.admin.views import links
+from brokerd.engine.rules.transactions import prepared
+from brokerd.runtime.runtime import Runtime
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_VERSION = version("brokerd")
+_QUEUE, _SERVICE = ("database", "queue"), ("database", "service")
+
+
+class Family(NamedTuple):
+    labels: tuple[str, ...]
+    about: str
+
+
+#: Each name has `brokerd_` before it. Those that end in `_total` are counters, the rest gauges.
+FAMILIES = {
+    "info": Family(("version",), "Always 1."),
+    "healthy": Family((), "1 if /healthz answers ok, else 0."),
+    "uptime_seconds": Family((), "Time since the daemon started."),
+    "syncs_total": Family((), "Batches written to the disk."),
+    "disk_low": Family((), "1 while sends are refused for lack of disk space."),
+    "disk_free_bytes": Family((), "Free space on the data directory's disk."),
+    "locks": Family((), "Locks that transactions hold."),
+    "transactions_in_doubt": Family((), "Prepared transactions whose client has gone."),
+    "transmission_messages": Family((), "Messages in the transmission queue."),
+    "held_messages": Family(
+        ("database", "to_service"), "Waiting messages, for the 50 destinations with most."
+    ),
+    "database_enabled": Family(("database",), "1 if the database's broker is enabled."),
+    "dead_letters": Family(("database",), "Dead letters to retry or discard."),
+    "queue_enabled": Family(_QUEUE, "1 if the queue is enabled."),
+    "queue_depth": Family(_QUEUE, "Messages in the queue."),
+    "queue_oldest_age_seconds": Family(_QUEUE, "The age of its oldest message, or 0."),
+    "queue_enqueued_total": Family(_QUEUE, "Messages that have arrived in the queue."),
+    "queue_received_total": Family(_QUEUE, "Messages received by transactions that committed."),
+    "queue_readers": Family(_QUEUE, "Readers that wait for a message."),
+    "queue_busy_readers": Family(_QUEUE, "Open transactions that have received from the queue."),
+    "queue_failing_groups": Family(_QUEUE, "Groups with a message that was rolled back."),
+    "service_dialogs": Family(_SERVICE, "The service's dialog endpoints."),
+    "service_half_closed_dialogs": Family(_SERVICE, "Those that only the far side has ended."),
+    "link_up": Family(("link",), "1 if the link is connected."),
+    "link_backlog_messages": Family(("link",), "Messages that the link has yet to deliver."),
+    "link_certificate_expiry_timestamp_seconds": Family(
+        ("link",), "When the linked daemon's certificate expires."
+    ),
+}
+_QUEUE_FIGURES = {
+    "queue_enabled": "enabled",
+    "queue_depth": "depth",
+    "queue_oldest_age_seconds": "oldest_age",
+    "queue_enqueued_total": "enqueued",
+    "queue_received_total": "received",
+    "queue_readers": "readers",
+    "queue_busy_readers": "busy_readers",
+    "queue_failing_groups": "failing_groups",
+}
+_DESTINATIONS = 50  # senders choose these names, so there could be any number
+
+Readings = dict[str, dict[tuple[str, ...], float]]
+
+
+def read(runtime: Runtime) -> Readings:
+    """The part that must run on the event loop."""
+    engine = runtime.engine
+    found: Readings = {name: {} for name in FAMILIES}
+    found["info"][_VERSION,] = 1
+    found["healthy"][()] = not find_problems(runtime)
+    found["uptime_seconds"][()] = (runtime.now() - runtime.started_at) / 1000
+    found["syncs_total"][()] = engine.changes.durable - engine.history.epochs[-1][1]
+    found["disk_low"][()] = engine.disk_is_low
+    found["disk_free_bytes"][()] = engine.disk_free
+    found["locks"][()] = len(engine.locks.holders)
+    in_doubt = (prepared.is_orphan(engine, entry) for entry in engine.prepared.values())
+    found["transactions_in_doubt"][()] = sum(in_doubt)
+    found["transmission_messages"][()] = engine.instance.transmitting
+    held = found["held_messages"]
+    for waiting, count in links.summarise(engine)[:_DESTINATIONS]:
+        if waiting.to_service:
+            key = waiting.database or "", waiting.to_service
+            held[key] = held.get(key, 0) + count
+    queues = []
+    for database in engine.catalog.databases.values():
+        found["database_enabled"][database.name,] = database.enabled
+        found["dead_letters"][database.name,] = database.dead_letters
+        queues += [queue for queue in database.queues.values() if not queue.built_in]
+        for service in database.services.values():
+            if not service.built_in:
+                key = database.name, service.name
+                found["service_dialogs"][key] = service.dialogs
+                found["service_half_closed_dialogs"][key] = service.half_closed
+    for queue, row in zip(queues, figures.of_queues(runtime, queues), strict=True):
+        for name, figure in _QUEUE_FIGURES.items():
+            found[name][queue.database.name, queue.name] = row[figure] or 0
+    for peer in engine.links.peers.values():
+        found["link_up"][peer.name,] = peer.is_up
+        found["link_backlog_messages"][peer.name,] = links.backlog(peer)
+        expiry = peer.keys[0].expires_at / 1000
+        found["link_certificate_expiry_timestamp_seconds"][peer.name,] = expiry
+    return found
+
+
+def render(readings: Readings) -> bytes:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Snapshot(readings))
+    return generate_latest(registry)
+
+
+class _Snapshot(Collector):
+    def __init__(self, readings: Readings) -> None:
+        self._readings = readings
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (labels, about) in FAMILIES.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"brokerd_{name}", about, labels=labels)
+            for values, reading in self._readings[name].items():
+                family.add_metric(values, float(reading))
+            yield family

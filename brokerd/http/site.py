@@ -1,0 +1,130 @@
+"""The HTTP server: its routes, and the checks that every request passes."""
+
+import asyncio
+import ipaddress
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from brokerd.admin.status import find_problems
+from brokerd.http import api, metrics
+from brokerd.http.logins import Connect, Logins
+from brokerd.runtime.runtime import Runtime
+from brokerd.settings import Address, Settings
+from brokerd_client import BrokerError
+
+log = logging.getLogger("brokerd")
+
+_MAX_REQUEST = 16 * 1024
+_KEEP_ALIVE = 75
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_FILES = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Server": "brokerd",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@asynccontextmanager
+async def serving(
+    runtime: Runtime, settings: Settings, connect: Connect
+) -> AsyncIterator[web.Server]:
+    """Yields what makes a protocol for each connection."""
+
+    async def health(_: web.Request) -> web.Response:
+        if runtime.failure.done() or find_problems(runtime):
+            return web.Response(status=503, text="unhealthy: run `brokerd status` to see why\n")
+        return web.Response(text="ok\n")
+
+    scraping = asyncio.Lock()
+
+    async def scrape(_: web.Request) -> web.Response:
+        async with scraping:  # so that scrapers take one thread between them
+            body = await asyncio.to_thread(metrics.render, metrics.read(runtime))
+        return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    logins = Logins(connect, lambda: runtime.now() / 1000)
+    app = web.Application(middlewares=[_guard(settings)], client_max_size=_MAX_REQUEST)
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape)])
+    app.add_routes([web.get("/", _file), web.get("/static/{name}", _file)])
+    app.add_routes(api.Api(logins).routes())
+    # aiohttp would log the bytes of a malformed request, which may hold a password.
+    silent = logging.Logger("brokerd.http", logging.CRITICAL + 1)
+    runner = web.AppRunner(
+        app, access_log=None, logger=silent, shutdown_timeout=1, keepalive_timeout=_KEEP_ALIVE
+    )
+    await runner.setup()
+    reaping = asyncio.create_task(logins.reap())
+    try:
+        assert runner.server is not None
+        yield runner.server
+    finally:
+        reaping.cancel()
+        await runner.cleanup()
+        await logins.close_all()
+
+
+async def _file(request: web.Request) -> web.Response:
+    name = request.match_info.get("name", "index.html")
+    kind = _TYPES.get(name.rpartition(".")[2])
+    if name not in _FILES or kind is None:
+        raise web.HTTPNotFound
+    return web.Response(body=_FILES[name], content_type=kind, charset="utf-8")
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _guard(settings: Settings) -> Middleware:
+    names = {"localhost", *(settings.http_names or ())}
+    if isinstance(settings.http, Address):
+        names.add(settings.http.host.lower())
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        host = request.headers.get("Host", "localhost").lower()
+        if request.path != "/healthz" and not _is_ours(host, names):
+            text = "brokerd does not answer to this host name. Add it to the setting http_names.\n"
+            return web.Response(status=421, text=text)
+        origin = request.headers.get("Origin")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            text = "Requests from other sites are refused. A proxy must pass on the Host header.\n"
+            return web.Response(status=403, text=text)
+        try:
+            return await handler(request)
+        except BrokerError as error:
+            return api.refusal(error)
+        except (web.HTTPException, ConnectionError):
+            raise
+        except web.RequestPayloadError:
+            raise web.HTTPBadRequest from None
+        except Exception:
+            log.exception("An HTTP request failed unexpectedly")
+            return web.Response(status=500, text="The daemon met a fault. See its log.\n")
+
+    return guard
+
+
+def _is_ours(host: str, names: set[str]) -> bool:
+    """Another site can point its own name at this address, but cannot make its name an address."""
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name in names or ipaddress.ip_address(name) is not None
+    except ValueError:
+        return False
