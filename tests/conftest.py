@@ -6,14 +6,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from audit import audit
 from brokerd.cli import main
 from brokerd.testing import ThreadDaemon
 from brokerd.testing.child import ChildDaemon
 from brokerd_client import connect
-from facade import connect_through_async
-from proxy import Proxy
-from sites import QUICK, Site, Sites, link
+from support.audit import audit
+from support.facade import connect_through_async
+from support.proxy import Proxy
+from support.sites import QUICK, Site, Sites, link
 
 
 @pytest.fixture(autouse=True)

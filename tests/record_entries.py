@@ -17,11 +17,11 @@ from uuid import UUID
 from brokerd.engine.rules.maintenance import sweeps
 from brokerd.testing import ThreadDaemon
 from brokerd_client import NOTIFICATION_CONTRACT, AlreadyCommitted, connect
-from helpers import begin, column, converse, do, drain, eventually, fail, take
 from record_formats import FOLDER
-from rogue import Rogue, parcel
-from sites import Site
-from wire import Wire
+from support.helpers import begin, column, converse, do, drain, eventually, fail, take
+from support.rogue import Rogue, parcel
+from support.sites import Site
+from support.wire import Wire
 
 MOMENT = 1_798_761_600_000  # the first of 2027
 HOUR = 3600

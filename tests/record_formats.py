@@ -22,9 +22,9 @@ from brokerd_client import NOTIFICATION_CONTRACT, BrokerError, connect
 from brokerd_client.address import format_url, parse
 from brokerd_client.blocking import _drive
 from brokerd_protocol.framing import Splitter
-from helpers import begin, do, fail, take
-from rogue import Rogue, parcel
-from sites import Site
+from support.helpers import begin, do, fail, take
+from support.rogue import Rogue, parcel
+from support.sites import Site
 
 FOLDER = Path(__file__).parent / "formats"
 SECRET = "recorded"
