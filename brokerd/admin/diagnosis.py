@@ -144,7 +144,7 @@ class _Doctor:
                 yield self._lock(holder)
 
     def refused(self, database_id: int, name: str, contract: str) -> Iterator[Finding]:
-        home = self._engine.catalog.by_id.get(database_id)
+        home = self._engine.catalog.get(Database, database_id)
         service = None if home is None else self._engine.catalog.find_service(home, name)
         if service is None or contract not in service.contracts:
             cause = f"The service {name!r} does not accept contract {contract!r}."
@@ -172,7 +172,7 @@ class _Doctor:
 
     def _lane(self, lane: Lane) -> Iterator[Finding]:
         home_id, name, broker, *_ = lane.key
-        home = self._engine.catalog.by_id.get(home_id) if home_id else None
+        home = self._engine.catalog.get(Database, home_id)
         sender = self._engine.cache.first_in_lane(lane)
         if home is not None and sender is not None and not (sender.peer_id or sender.far_handle):
             try:
@@ -229,7 +229,7 @@ class _Doctor:
             cure = _run(None, "link", "alter", peer.name, "--address", "HOST:PORT")
             yield Finding("unreachable peer", outbound.why_down(peer), f"Start it, or {cure}")
         for channel in peer.channels.values():
-            if peer.is_up and channel.hold and service in (None, channel.key[1]):
+            if peer.is_up and channel.hold and service in (None, channel.key.service):
                 kind = "missing grant" if "not permitted" in channel.hold else "held by peer"
                 cause = outbound.explain(self._engine, channel)
                 yield Finding(kind, cause, "On that daemon, as it says; or there, brokerd diagnose")

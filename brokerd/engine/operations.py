@@ -10,6 +10,7 @@ from brokerd.engine.rules.dialogs import dialogs, groups, receiving
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.maintenance import repairs, sweeps
 from brokerd.engine.rules.transactions import prepared, transactions
+from brokerd.engine.state.catalog import Named
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import operations as ops
 
@@ -31,7 +32,7 @@ def _guarded(rule: Rule) -> Rule:
         first = engine.instance.next_definition
         result = rule(engine, tx, op)
         for created in range(first, engine.instance.next_definition):
-            engine.catalog.by_id[created].owner_id = tx.user.id
+            engine.catalog.need(Named, created).owner_id = tx.user.id
         return result
 
     return run

@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 
+from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.links import inbound
-from brokerd.engine.state.entities import POST, REQUEST, RETURNED, Endpoint, Return, Run
+from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entities import POST, REQUEST, RETURNED, Endpoint, Run
 from brokerd.engine.state.peers import Channel, Peer
 from brokerd_protocol.errors import ProtocolError
 from brokerd_protocol.framing import Frame
@@ -45,8 +47,8 @@ class Sender:
         """Send about `room` bytes: higher priorities first, and equal ones in turns."""
         ready = self._peer.ready
         while room > 0 and ready:
-            top = max(channel.level for channel in ready)
-            for channel in [channel for channel in ready if channel.level == top]:
+            top = max(channel.key.level for channel in ready)
+            for channel in [channel for channel in ready if channel.key.level == top]:
                 del ready[channel]
                 if size := self._take_turn(channel):
                     self._engine.links.stir(channel)
@@ -105,7 +107,7 @@ class Sender:
         if channel in self._fragmenting:
             return self._send_fragment(channel)
         engine, progress, size = self._engine, self._progress_of(channel), 0
-        database = engine.catalog.by_id.get(channel.database_id)
+        database = engine.catalog.get(Database, channel.key.database_id)
         if channel.is_waiting or (database is not None and not database.enabled):
             return 0
         while (
@@ -176,7 +178,7 @@ def _parcel(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> Fra
         "lifetime": max(0, sender.expires_at - engine.now) if sender.expires_at else None,
     }
     if run.type == RETURNED:
-        back = Return.of(run)
+        back = stored.read_return(run)
         optional |= {"type": back.type, "headers": back.headers, "from_service": back.service}
         optional |= {"returned": back.reason, "code": back.code}
     parcel.update((field, value) for field, value in optional.items() if value is not None)

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, suppress
 import msgpack
 
 from brokerd.engine import validation
-from brokerd.engine.rules.arguments import RUN_SIZE
+from brokerd.engine.state.entities import RUN_SIZE
 from brokerd.engine.state.verdicts import Check, Verdict
 
 log = logging.getLogger("brokerd")

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from brokerd.engine.state import catalog, peers, records
-from brokerd.engine.state.entities import BOXES, POST
+from brokerd.engine.state.entities import POST
 from brokerd.sqlite import version
 from brokerd.sqlite.faults import obstacle
 from brokerd.store import check_tables, codec, files, wal
@@ -108,7 +108,7 @@ def _checksums(db: sqlite3.Connection) -> Iterator[str]:
 def _invariants(db: sqlite3.Connection) -> Iterator[str]:
     yield from _offenders(db, _AGREEMENTS)
     db.create_function("messages_in", 1, codec.count_messages, deterministic=True)
-    for kind, box in enumerate(BOXES):
+    for kind, box in enumerate(codec.BOXES):
         query = f"""
             SELECT number FROM endpoints WHERE {box}_count != (
                 SELECT ifnull(sum(min(messages_in(content), last - {box}_head + 1)), 0)

@@ -1,18 +1,16 @@
 """The engine's types as rows, and back."""
 
-import dataclasses
 import sqlite3
-from operator import attrgetter
 from typing import Any
 from zlib import crc32
 
 import msgpack
 
-from brokerd.engine.state import catalog, peers, prepared, records, users
+from brokerd.engine.state import records
+from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.entities import (
     FLIGHT,
     INBOX,
-    NO_BOX,
     OUTBOX,
     RETAINED,
     Box,
@@ -22,61 +20,34 @@ from brokerd.engine.state.entities import (
     Group,
     Run,
 )
+from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.rows import Member
+from brokerd.engine.stored import ENTRY_FORMATS
 
 Row = tuple[Any, ...]
 
 # An endpoint's columns in three sets, so that the usual update rewrites few and no cold index.
-FIXED = (
-    "number handle conversation is_initiator kind service_id far_service contract priority "
-    "target_group broker_instance expires_at"
-).split()
-HOT = "state active_at send_sequence receive_sequence rank inbox.head inbox.count".split()
-COLD = (
-    "group_id outbox.head outbox.count retained.head retained.count far_handle far_broker "
-    "timer_at due_at lane_id lane_place reason error_code removal "
-    "peer_id link channel_id flight.head flight.count ticks failures"
-).split()
+# The functions below read and write them in this order.
+FIXED = """number handle conversation is_initiator kind service_id far_service contract priority
+    target_group broker_instance expires_at""".split()
+HOT = "state active_at send_sequence receive_sequence rank inbox_head inbox_count".split()
+COLD = """group_id outbox_head outbox_count retained_head retained_count far_handle far_broker
+    timer_at due_at lane_id lane_place reason error_code removal peer_id link channel_id
+    flight_head flight_count ticks failures""".split()
 GROUP = "service_id name members rank hidden paused has_state id".split()
+#: By a box's kind: how its columns begin.
+BOXES = ("inbox", "outbox", "retained", "flight")
 
-leading_values, cold_values = attrgetter(*FIXED, *HOT), attrgetter(*COLD)
-hot_update = attrgetter(*HOT, "number")
 
-
-def columns(attributes: list[str], template: str = "{}") -> str:
-    return ", ".join(template.format(name.replace(".", "_")) for name in attributes)
+def columns(names: list[str], template: str = "{}") -> str:
+    return ", ".join(map(template.format, names))
 
 
 MEMBER_COLUMNS = f"{columns(FIXED + HOT + COLD, 'e.{}')}, {columns(GROUP, 'g.{}')}"
 RUN_COLUMNS = "r.last, r.size, r.sequence, r.time, r.not_before, r.is_sent_copy, r.content"
 
-_ENTRY_KINDS: dict[str, type[catalog.Entry]] = {
-    "instance": catalog.Instance,
-    "history": catalog.History,
-    "database": catalog.Database,
-    "message_type": catalog.MessageType,
-    "contract": catalog.Contract,
-    "queue": catalog.Queue,
-    "service": catalog.Service,
-    "priority": catalog.Priority,
-    "topic": catalog.Topic,
-    "event_notification": catalog.EventNotification,
-    "route": catalog.Route,
-    "identity": peers.Identity,
-    "invitation": peers.Invitation,
-    "peer": peers.Peer,
-    "channel": peers.Channel,
-    "inflow": peers.Inflow,
-    "user": users.User,
-    "prepared": prepared.Prepared,
-    "lane": catalog.Lane,
-    "sweep": catalog.Sweep,
-}
-_KIND_NAMES = {cls: name for name, cls in _ENTRY_KINDS.items()}
-_STORED_FIELDS = {
-    cls: [field.name for field in dataclasses.fields(cls) if field.init] for cls in _KIND_NAMES
-}
-_STORED_VALUES = {cls: attrgetter(*names) for cls, names in _STORED_FIELDS.items()}
+_FORMAT_BY_TAG = {form.tag: form for form in ENTRY_FORMATS}
+_FORMAT_BY_CLASS = {form.kind: form for form in ENTRY_FORMATS}
 _CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of anything that ends in its own
 _REUSED_BUFFER_LIMIT = 256 * 1024
 
@@ -112,16 +83,37 @@ def count_messages(content: bytes) -> int:
     return len(unseal(content)[3])
 
 
-def entry_row(entry: catalog.Entry) -> Row:
-    kind = type(entry)
-    fields = dict(zip(_STORED_FIELDS[kind], _STORED_VALUES[kind](entry)))  # noqa: B905
-    return entry.id, _KIND_NAMES[kind], seal(fields, len(fields.get("content", b"")))
+def entry_row(entry: Entry) -> Row:
+    form = _FORMAT_BY_CLASS[type(entry)]
+    size = len(entry.content) if isinstance(entry, Prepared) else 0
+    return entry.id, form.tag, seal(form.write(entry), size)
 
 
-def read_entry(kind: str, fields: bytes) -> catalog.Entry:
-    if kind not in _ENTRY_KINDS:
-        raise Damaged(f"an entry has the unknown kind {kind!r}")
-    return _ENTRY_KINDS[kind](**unseal(fields, use_list=False))
+def read_entry(tag: str, fields: bytes) -> Entry:
+    if tag not in _FORMAT_BY_TAG:
+        raise Damaged(f"an entry has the unknown kind {tag!r}")
+    return _FORMAT_BY_TAG[tag].read(unseal(fields, use_list=False))
+
+
+# fmt: off
+def leading_values(e: Endpoint) -> Row:
+    """FIXED, then HOT."""
+    return (e.number, e.handle, e.conversation, e.is_initiator, e.kind, e.service_id, e.far_service,
+            e.contract, e.priority, e.target_group, e.broker_instance, e.expires_at, e.state,
+            e.active_at, e.send_sequence, e.receive_sequence, e.rank, e.inbox.head, e.inbox.count)
+
+
+def hot_update(e: Endpoint) -> Row:
+    return (e.state, e.active_at, e.send_sequence, e.receive_sequence, e.rank, e.inbox.head,
+            e.inbox.count, e.number)
+
+
+def cold_values(e: Endpoint) -> Row:
+    return (e.group_id, e.outbox.head, e.outbox.count, e.retained.head, e.retained.count,
+            e.far_handle, e.far_broker, e.timer_at, e.due_at, e.lane_id, e.lane_place, e.reason,
+            e.error_code, e.removal, e.peer_id, e.link, e.channel_id, e.flight.head, e.flight.count,
+            e.ticks, e.failures)
+# fmt: on
 
 
 def cold_row(cold: Row) -> Row:
@@ -136,36 +128,39 @@ def group_row(g: Group) -> Row:
 
 def read_group(row: Row) -> Group:
     service_id, name, members, rank, hidden, paused, has_state, group_id = row
-    return Group(
-        group_id, service_id, name, members, rank, bool(hidden), bool(paused), bool(has_state), row
-    )
+    group = Group(group_id, service_id, name)
+    group.members, group.rank, group.stored = members, rank, row
+    group.hidden, group.paused, group.has_state = bool(hidden), bool(paused), bool(has_state)
+    return group
 
 
 def read_member(row: Row) -> Member:
     # fmt: off
-    (number, handle, conversation, is_initiator, kind, service_id, far_service, contract, priority,
-     target_group, broker_instance, expires_at,
-     state, active_at, send_sequence, receive_sequence, rank, inbox_head, inbox_count,
-     group_id, outbox_head, outbox_count, retained_head, retained_count, far_handle, far_broker,
-     timer_at, due_at, lane_id, lane_place, reason, error_code, removal,
-     peer_id, link, channel_id, flight_head, flight_count, ticks, failures,
-     ) = row[: -len(GROUP)]
-    endpoint = Endpoint(
-        handle, conversation, bool(is_initiator), kind, service_id, far_service, contract,
-        priority, target_group, broker_instance, expires_at,
-        state, group_id, active_at, send_sequence, receive_sequence, rank,
-        Box(number, INBOX, inbox_head, inbox_count) if inbox_count else NO_BOX,
-        Box(number, OUTBOX, outbox_head, outbox_count) if outbox_count else NO_BOX,
-        Box(number, RETAINED, retained_head, retained_count) if retained_count else NO_BOX,
-        far_handle, far_broker, timer_at, msgpack.unpackb(ticks, use_list=False) if ticks else (),
-        due_at, lane_id, lane_place,
-        Failures(*msgpack.unpackb(failures, use_list=False)) if failures else None,
-        reason, error_code, removal, number, peer_id, link, channel_id,
-        Box(number, FLIGHT, flight_head, flight_count) if flight_count else NO_BOX, True,
-    )
+    e = Endpoint(handle=row[1], conversation=row[2], is_initiator=bool(row[3]), kind=row[4],
+                 service_id=row[5], far_service=row[6], contract=row[7], priority=row[8],
+                 state=row[12], active_at=row[13])
+    e.number, e.alive = row[0], True
+    e.target_group, e.broker_instance, e.expires_at = row[9:12]
+    (e.send_sequence, e.receive_sequence, e.rank, inbox_head, inbox_count,
+     e.group_id, outbox_head, outbox_count, retained_head, retained_count, e.far_handle,
+     e.far_broker, e.timer_at, e.due_at, e.lane_id, e.lane_place, e.reason, e.error_code, e.removal,
+     e.peer_id, e.link, e.channel_id, flight_head, flight_count, ticks, failures,
+     ) = row[14 : -len(GROUP)]
     # fmt: on
-    endpoint.stored = cold_values(endpoint)
-    return endpoint, read_group(row[-len(GROUP) :])
+    if inbox_count:
+        e.inbox = Box(e.number, INBOX, inbox_head, inbox_count)
+    if outbox_count:
+        e.outbox = Box(e.number, OUTBOX, outbox_head, outbox_count)
+    if retained_count:
+        e.retained = Box(e.number, RETAINED, retained_head, retained_count)
+    if flight_count:
+        e.flight = Box(e.number, FLIGHT, flight_head, flight_count)
+    if ticks:
+        e.ticks = msgpack.unpackb(ticks, use_list=False)
+    if failures:
+        e.failures = Failures(*msgpack.unpackb(failures, use_list=False))
+    e.stored = cold_values(e)
+    return e, read_group(row[-len(GROUP) :])
 
 
 def run_row(run: Run) -> Row:
@@ -181,22 +176,13 @@ def run_row(run: Run) -> Row:
 def read_run(row: Row) -> Run:
     last, size, sequence, time, not_before, is_sent_copy, content = row
     type_name, encoding, headers, bodies = unseal(content)
-    return Run(
-        type_name,
-        encoding,
-        headers,
-        bodies,
-        size,
-        sequence,
-        time,
-        not_before,
-        bool(is_sent_copy),
-        last - len(bodies) + 1,
-        last,
-    )
+    run = Run(type_name, encoding, headers, bodies, size, sequence, time)
+    run.not_before, run.is_sent_copy = not_before, bool(is_sent_copy)
+    run.first, run.last = last - len(bodies) + 1, last
+    return run
 
 
-def pack_record(value: Any) -> bytes:
+def pack_record(value: object) -> bytes:
     return seal(value, len(value.body) if isinstance(value, DeadLetter) else 0)
 
 

@@ -3,9 +3,9 @@
 import sqlite3
 from collections.abc import Collection
 from contextlib import closing
-from typing import Any
 
 from brokerd.engine.state.catalog import Entry
+from brokerd.engine.state.changes import Record, RecordKey
 from brokerd.engine.state.entities import INBOX, DeadLetter, Group, Run, rank
 from brokerd.engine.state.records import DEAD_LETTERS
 from brokerd.engine.state.rows import Member
@@ -151,31 +151,31 @@ class Reader:
         )
         return dict(self.db.execute(query, (_STRETCH,)))
 
-    def dead_letters(self, after: int) -> list[DeadLetter]:
+    def dead_letters(self, after: int, limit: int, room: int) -> tuple[list[DeadLetter], bool]:
         query = "SELECT value FROM dead_letters WHERE key > ? ORDER BY key"
-        page, size = [], 0
+        page = []
         with closing(self.db.execute(query, (after,))) as rows:
             for (value,) in rows:
                 page.append(codec.read_record(DEAD_LETTERS, value))
-                size += len(value)
-                if size >= _RUN_PAGE_SIZE:
-                    break
-        return page
+                room -= len(value)
+                if room < 0 or len(page) == limit:
+                    return page, True
+        return page, False
 
-    def record(self, ledger: str, key: Any) -> tuple[int, Any] | None:
+    def record(self, ledger: str, key: RecordKey) -> Record | None:
         query = f"SELECT expires_at, value FROM {ledger} WHERE key = ?"
         rows = self.db.execute(query, (key,)).fetchall()
         return (rows[0][0], codec.read_record(ledger, rows[0][1])) if rows else None
 
-    def expired_keys(self, ledger: str, now: int, limit: int) -> list[Any]:
+    def expired_keys(self, ledger: str, now: int, limit: int) -> list[RecordKey]:
         query = f"SELECT key FROM {ledger} WHERE expires_at <= ? LIMIT ?"
         return [row[0] for row in self.db.execute(query, (now, limit))]
 
-    def _members(self, where: str, *parameters: Any) -> list[Member]:
+    def _members(self, where: str, *parameters: object) -> list[Member]:
         rows = self.db.execute(f"{MEMBERS} WHERE {where}", parameters)
         return list(map(codec.read_member, rows))
 
-    def _stretch(self, table: str, key: str, after: Any, rows: int) -> Any:
+    def _stretch(self, table: str, key: str, after: int, rows: int) -> int | None:
         """The key that lies `rows` rows further on, or None if the table ends first."""
         query = f"SELECT {key} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT 1 OFFSET ?"
         found = self.db.execute(query, (after, rows)).fetchall()

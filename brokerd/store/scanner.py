@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from brokerd.engine.state import records
 from brokerd.engine.state.entities import (
-    BOXES,
     FLIGHT,
     INBOX,
     OUTBOX,
@@ -88,15 +87,8 @@ class Scanner(Reader):
         return page, page[-1][2].last if is_full else reach
 
     def dead_letter_page(self, after: int, limit: int) -> tuple[list[DeadLetter], int | None]:
-        query = "SELECT value FROM dead_letters WHERE key > ? ORDER BY key"
-        page, size = [], 0
-        with closing(self.db.execute(query, (after,))) as rows:
-            for (value,) in rows:
-                page.append(letter := codec.read_record(records.DEAD_LETTERS, value))
-                size += len(value)
-                if size > _PAGE_SIZE or len(page) == limit:
-                    return page, letter.id
-        return page, None
+        page, is_cut = self.dead_letters(after, limit, _PAGE_SIZE)
+        return page, page[-1].id if is_cut else None
 
     def newest_dead_letters(self, limit: int) -> list[DeadLetter]:
         query = "SELECT value FROM dead_letters ORDER BY expires_at DESC LIMIT ?"
@@ -156,7 +148,7 @@ class Scanner(Reader):
             for row in rows:
                 run = codec.read_run(row[:_RUN_WIDTH])
                 endpoint, group = codec.read_member(row[_RUN_WIDTH:-1])
-                run.box = box = getattr(endpoint, BOXES[row[-1]])
+                run.box = box = endpoint.box(row[-1])
                 yield endpoint, group, run, max(run.first, box.head)
 
 

@@ -6,7 +6,8 @@ from brokerd.admin.views.shape import Page, Query, View, moment, page_of
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.links import outbound, peers
-from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.catalog import Database, LaneKey
+from brokerd.engine.state.peers import ChannelKey, Peer
 
 
 class Waiting(NamedTuple):
@@ -20,19 +21,24 @@ def summarise(engine: Engine) -> list[tuple[Waiting, int]]:
     """The transmission queue's messages by destination and reason, most first."""
     counts: dict[Waiting, int] = {}
 
-    def count(database_id: int, service: str, link: str | None, reason: str, number: int) -> None:
-        database = engine.catalog.by_id.get(database_id) if database_id else None
-        key = Waiting(database and database.name, service or None, link, reason)
+    def count(to: LaneKey | ChannelKey, link: str | None, reason: str, number: int) -> None:
+        database = engine.catalog.get(Database, to.database_id)
+        key = Waiting(database.name if database else None, to.service or None, link, reason)
         counts[key] = counts.get(key, 0) + number
 
     for lane in engine.transmission.lanes.values():
-        count(*lane.key[:2], None, routing.explain(engine, lane), lane.messages)
+        count(lane.key, None, routing.explain(engine, lane), lane.messages)
     for channel in engine.links.channels.values():
         if channel.messages:
             link = None if channel.peer is None else channel.peer.name
-            count(*channel.key[:2], link, outbound.explain(engine, channel), channel.messages)
+            count(channel.key, link, outbound.explain(engine, channel), channel.messages)
     if rest := engine.instance.transmitting - sum(counts.values()):
-        count(0, "", None, "It is delayed, or follows another message on its dialog.", rest)
+        count(
+            LaneKey(0, "", None),
+            None,
+            "It is delayed, or follows another message on its dialog.",
+            rest,
+        )
     return sorted(counts.items(), key=lambda counted: -counted[1])
 
 
@@ -54,7 +60,7 @@ async def _links(query: Query) -> Page:
 
 
 def _allowed(engine: Engine, peer: Peer) -> list[dict[str, Any]]:
-    homes = [(engine.catalog.by_id.get(home), service) for home, service in peer.grants]
+    homes = [(engine.catalog.get(Database, home), service) for home, service in peer.grants]
     return [{"database": home.name, "service": name} for home, name in homes if home is not None]
 
 

@@ -8,6 +8,7 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.state import dialog_states as states
+from brokerd.engine.state.catalog import Lane, Service
 from brokerd.engine.state.entities import (
     FLIGHT,
     NOTICE,
@@ -19,6 +20,7 @@ from brokerd.engine.state.entities import (
     Return,
     Run,
 )
+from brokerd.engine.stored import read_return
 from brokerd.store.scanner import Stored
 from brokerd_protocol import system
 
@@ -40,7 +42,7 @@ class _Message(NamedTuple):
 
 def _link(engine: Engine, endpoint: Endpoint, group: Group) -> bool:
     """Give a scanned endpoint its group and service, unless that has gone since."""
-    service = engine.catalog.by_id.get(endpoint.service_id)
+    service = engine.catalog.get(Service, endpoint.service_id)
     if service is not None:
         endpoint.service, endpoint.group = service, group
     return service is not None
@@ -119,7 +121,7 @@ def _status(engine: Engine, stored: Stored, reasons: dict[int, str]) -> str:
     if not endpoint.lane_id:
         return "It follows another message on its dialog."
     if endpoint.lane_id not in reasons:
-        lane = engine.catalog.by_id.get(endpoint.lane_id)
+        lane = engine.catalog.get(Lane, endpoint.lane_id)
         reasons[endpoint.lane_id] = routing.explain(engine, lane) if lane else routing.IN_LINE
     return reasons[endpoint.lane_id]
 
@@ -147,7 +149,7 @@ async def _failing_messages(query: Query) -> Page:
 
 def _as_sent(message: _Message) -> Return:
     if message.run.type == RETURNED:
-        return Return.of(message.run)
+        return read_return(message.run)
     return Return(message.run.type, None, message.endpoint.service.name, 0, "")
 
 

@@ -9,7 +9,8 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.catalog import users
 from brokerd.engine.rules.maintenance import activation
 from brokerd.engine.rules.transactions import prepared
-from brokerd.engine.state.transaction import Take, Transaction
+from brokerd.engine.state.catalog import Database, Queue
+from brokerd.engine.state.transaction import LockKey, Take, Transaction
 from brokerd.engine.state.users import ADMIN
 
 _LOCKS_SHOWN = 20
@@ -25,7 +26,7 @@ def _view(things: Callable[[Engine], Iterable[Any]], **columns: Callable[..., An
     return View(fetch, {name: lambda row, read=read: read(*row) for name, read in columns.items()})  # type: ignore[misc]
 
 
-def describe_lock(engine: Engine, key: Any) -> str:
+def describe_lock(engine: Engine, key: LockKey) -> str:
     if not isinstance(key, bytes):
         return f"key {str(key).partition('/')[2] or key}"
     group = engine.cache.groups.get(key)
@@ -34,15 +35,15 @@ def describe_lock(engine: Engine, key: Any) -> str:
 
 
 def _blocker(engine: Engine, tx: Transaction) -> int | None:
-    holder = engine.locks.holders.get(tx.wanted)
+    holder = engine.locks.blocker_of(tx)
     return None if holder is None or holder is tx else users.number_of(engine, holder)
 
 
 def _grants(engine: Engine) -> Iterable[dict[str, Any]]:
     for user in engine.users.values():
         for permission, database_id, target in user.grants:
-            database = engine.catalog.by_id.get(database_id) if database_id else None
-            queue = engine.catalog.by_id.get(target) if isinstance(target, int) else None
+            database = engine.catalog.get(Database, database_id)
+            queue = engine.catalog.get(Queue, target) if isinstance(target, int) else None
             if bool(database) == bool(database_id) and bool(queue) == isinstance(target, int):
                 yield {
                     "user": user.name,

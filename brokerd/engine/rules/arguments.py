@@ -1,16 +1,12 @@
 """Checks of names, bodies and sizes against the limits."""
 
-from typing import Any
-
 from brokerd.engine.core import Engine
-from brokerd.engine.state.entities import Run, weigh
+from brokerd.engine.state.entities import RUN_SIZE, Headers, Run, weigh
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, values
 from brokerd_protocol.fields import are_headers
 
 _MAX_REMOTE_NAME = 256
-#: Larger batches are cut into several runs, so that reading one message never loads many.
-RUN_SIZE = 64 * 1024
 
 
 def check_label(field: str, text: str, limit: int) -> None:
@@ -38,7 +34,7 @@ def make_runs(
     bodies: list[bytes],
     type_name: str,
     encoding: str | None,
-    headers: dict[str, Any] | None,
+    headers: Headers | None,
 ) -> list[Run]:
     header_size = len(values.pack(headers)) if headers else 0
     if header_size > engine.limits.max_headers:

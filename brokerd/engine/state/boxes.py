@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from brokerd.engine.state.catalog import Instance
 from brokerd.engine.state.changes import Changes
-from brokerd.engine.state.entities import BOXES, FLIGHT, INBOX, NO_BOX, OUTBOX, Box, Endpoint, Run
+from brokerd.engine.state.entities import FLIGHT, INBOX, NO_BOX, OUTBOX, Box, Endpoint, Run
 from brokerd.engine.state.rows import Rows
-from brokerd.engine.state.window import COMPLETE
+from brokerd.engine.state.window import COMPLETE, Window
 
 
 class Boxes:
@@ -25,10 +25,9 @@ class Boxes:
 
     def append(self, endpoint: Endpoint, kind: int, run: Run, first: int = 0) -> None:
         """Put the run at the end of a box, with new ids or with reserved ones from `first` on."""
-        box: Box = getattr(endpoint, BOXES[kind])
+        box = endpoint.inbox if kind == INBOX else endpoint.box(kind)
         if box is NO_BOX:
-            box = Box(endpoint.number, kind)
-            setattr(endpoint, BOXES[kind], box)
+            box = endpoint.add_box(kind)
         count = len(run.bodies)
         if not first:
             first = self._instance.next_number
@@ -124,7 +123,8 @@ class Boxes:
         del self._cached[run.last]
         self.cached_size -= run.size
 
-    def _refill(self, box: Box) -> int:
+    def _refill(self, box: Window[int, Run]) -> int:
+        assert isinstance(box, Box)
         runs, more = self._rows.runs(box.owner, box.kind, box.horizon)
         for run in runs:
             if run.last not in self._cached and not self._changes.has_removed_run(run.last):

@@ -32,7 +32,7 @@ class Cache:
         self._holders = locks.holders
         self.endpoints: dict[bytes, Endpoint] = {}  # oldest first
         self.groups: dict[bytes, Group] = {}
-        self.due: Window[Endpoint] = Window(None, horizon=1)
+        self.due: Window[None, Endpoint] = Window(None, horizon=1)
         self._removed: set[Endpoint] = set()
         self._loose_groups: set[Group] = set()  # may have no cached member
         # Handles mostly rise with time, so this spares a read for each new one.
@@ -81,7 +81,7 @@ class Cache:
         return channel.runs.seek(from_id, self._refill_channel)
 
     def admit_group(self, group: Group) -> None:
-        group.service = self._catalog.by_id[group.service_id]
+        group.service = self._catalog.need(Service, group.service_id)
         group.ready = Window(group.id, group.rank or COMPLETE)
         self.groups[group.id] = group
         self._loose_groups.add(group)
@@ -108,8 +108,7 @@ class Cache:
             if endpoint.due_at:
                 self.due.add(endpoint.due_key, endpoint)
             if endpoint.lane_id:
-                lane: Lane = self._catalog.by_id[endpoint.lane_id]
-                endpoint.lane = lane
+                lane = endpoint.lane = self._catalog.need(Lane, endpoint.lane_id)
                 lane.waiting.add(endpoint.lane_place, endpoint)
             admitted.append(endpoint)
         return admitted
@@ -174,23 +173,23 @@ class Cache:
         if endpoint.lane is not None:
             endpoint.lane.waiting.evict(endpoint.lane_place)
 
-    def _refill_service(self, window: Window[Group]) -> int:
+    def _refill_service(self, window: Window[int, Group]) -> int:
         page = self._rows.ready_groups(window.owner, window.horizon, _PAGE)
         return self._admit_page(page, lambda endpoint: endpoint.rank, with_messages=True)
 
-    def _refill_group(self, window: Window[Endpoint]) -> int:
+    def _refill_group(self, window: Window[bytes, Endpoint]) -> int:
         page = self._rows.ready_members(window.owner, window.horizon, _PAGE)
         return self._admit_page(page, lambda endpoint: endpoint.rank, with_messages=True)
 
-    def _refill_due(self, window: Window[Endpoint]) -> int:
+    def _refill_due(self, window: Window[None, Endpoint]) -> int:
         page = self._rows.due_endpoints(window.horizon, _PAGE)
         return self._admit_page(page, lambda endpoint: endpoint.due_key)
 
-    def _refill_lane(self, window: Window[Endpoint]) -> int:
+    def _refill_lane(self, window: Window[int, Endpoint]) -> int:
         page = self._rows.lane_endpoints(window.owner, window.horizon, _PAGE)
         return self._admit_page(page, lambda endpoint: endpoint.lane_place)
 
-    def _refill_channel(self, window: Window[tuple[int, bytes]]) -> int:
+    def _refill_channel(self, window: Window[int, tuple[int, bytes]]) -> int:
         page = self._rows.channel_runs(window.owner, window.horizon, _PAGE)
         for last, handle in page:
             if not (window.has(last) or self._changes.has_removed_run(last)):

@@ -1,4 +1,4 @@
-"""Entries: the few things that are always wholly in memory. Their `__init__` fields are stored."""
+"""Entries: the few things that are always wholly in memory. engine/stored.py has their format."""
 
 from __future__ import annotations
 
@@ -70,6 +70,7 @@ class Named(Entry):
         return f"{self.noun} {self.name!r}"
 
 
+E = TypeVar("E", bound=Entry)
 N = TypeVar("N", bound=Named)
 
 
@@ -156,7 +157,7 @@ class Service(Named):
     dialogs: int = 0
     half_closed: int = 0
     queue: Queue = field(init=False, repr=False)
-    ready: Window[Group] = field(init=False, repr=False)
+    ready: Window[int, Group] = field(init=False, repr=False)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -225,9 +226,9 @@ class Database(Named):
         self.routes = Names(Route)
         self.routes_by_service: dict[str | None, list[Route]] = {}
         self.notifications = Names(EventNotification)
-        self.names: dict[type[Named], Names[Any]] = {
-            names.kind: names for names in vars(self).values() if isinstance(names, Names)
-        }
+        spaces: list[Names[Any]] = [self.message_types, self.contracts, self.queues, self.services]
+        spaces += [self.priorities, self.topics, self.routes, self.notifications]
+        self.names: dict[type[Named], Names[Any]] = {names.kind: names for names in spaces}
 
     @property
     def why_disabled(self) -> str:
@@ -257,7 +258,7 @@ class Lane(Entry):
     key: LaneKey
     messages: int = 0
     reason: str = field(init=False, default="")  # why it stands still; empty while it moves
-    waiting: Window[Endpoint] = field(init=False, repr=False)
+    waiting: Window[int, Endpoint] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.key = LaneKey(*self.key)
@@ -288,7 +289,7 @@ class Catalog:
 
     def __init__(self, entries: list[Entry], changes: Changes) -> None:
         self._changes = changes
-        self.by_id: dict[int, Any] = {}
+        self.by_id: dict[int, Entry] = {}
         self._own_names: dict[type[Named], Names[Any]] = {}
         self.databases = self.names_of(Database)
         self.lanes: dict[LaneKey, Lane] = {}
@@ -299,6 +300,15 @@ class Catalog:
             self._link(entry)
         for database in self.databases.values():
             database.index_routes()
+
+    def get(self, kind: type[E], entry_id: int) -> E | None:
+        entry = self.by_id.get(entry_id)
+        return entry if isinstance(entry, kind) else None
+
+    def need(self, kind: type[E], entry_id: int) -> E:
+        entry = self.by_id[entry_id]
+        assert isinstance(entry, kind)
+        return entry
 
     def names_of(self, kind: type[N]) -> Names[N]:
         """The entries of a kind that belongs to no database."""
@@ -314,6 +324,10 @@ class Catalog:
     def services_of(self, database: Database) -> list[Service]:
         """With the dropped services, whose posts may still be on their way."""
         return [service for service in self.services() if service.database is database]
+
+    def dropped_among(self, service_ids: Iterable[int]) -> list[Service]:
+        services = (self.get(Service, service_id) for service_id in service_ids)
+        return [service for service in services if service is not None and service.dropped]
 
     def revive(self, service: Service) -> None:
         """Store a dropped service again, because a transaction that outlasted it refers to it."""
@@ -372,11 +386,11 @@ class Catalog:
         self.by_id[entry.id] = entry
         if isinstance(entry, Named):
             if entry.database_id:
-                entry.database = self.by_id[entry.database_id]
-            if not getattr(entry, "dropped", False):
+                entry.database = self.need(Database, entry.database_id)
+            if not (isinstance(entry, Service | Database) and entry.dropped):
                 self._names_for(entry)[entry.name] = entry
         if isinstance(entry, Service):
-            entry.queue = self.by_id[entry.queue_id]
+            entry.queue = self.need(Queue, entry.queue_id)
             entry.queue.services.append(entry)
             entry.ready = Window(entry.id, horizon=1)
         elif isinstance(entry, Lane):

@@ -7,12 +7,16 @@ tables up to date. By then most short-lived messages and dialogs are gone, and n
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from brokerd.engine.state.entities import Endpoint, Group, Run
 
 if TYPE_CHECKING:
     from brokerd.engine.state.catalog import Entry
+
+RecordKey = bytes | str | int
+#: When a record expires, and its value.
+Record = tuple[int, object]
 
 _ROW_WEIGHT = 512
 _LARGEST_JOURNALED = 256 * 1024  # more would cost more to write twice than a fold does
@@ -31,8 +35,8 @@ class Batch:
         self.groups: set[Group] = set()
         self.added_runs: dict[int, Run] = {}
         self.removed_runs: set[int] = set()
-        #: By ledger and key: when the record expires and its value, or None to delete it.
-        self.records: defaultdict[str, dict[Any, tuple[int, Any] | None]] = defaultdict(dict)
+        #: By table and key. None deletes the record.
+        self.records: defaultdict[str, dict[RecordKey, Record | None]] = defaultdict(dict)
         self.payload_size = 0
         self.is_fold = False
 

@@ -1,19 +1,23 @@
-"""Runs, endpoints and groups: the things there can be millions of. Times are UTC milliseconds."""
+"""Runs, endpoints and groups: the things there can be millions of.
+
+They are plain classes with slots, because mypyc does not compile a dataclass's `__init__`. Times
+are UTC milliseconds.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from brokerd.engine.state.window import COMPLETE, Window
 
 if TYPE_CHECKING:
     from brokerd.engine.state.catalog import Lane, Service
 
-# An endpoint's boxes. The outbox has what cannot go yet, and the flight what a linked daemon has
-# still to acknowledge. Those of all endpoints together are the transmission queue.
+Headers = dict[str, object]
+
+# An endpoint's boxes. The outbox holds what cannot be sent yet, and the flight box what a linked
+# daemon has not acknowledged. All outboxes and flight boxes together are the transmission queue.
 INBOX, OUTBOX, RETAINED, FLIGHT = 0, 1, 2, 3
-BOXES = ("inbox", "outbox", "retained", "flight")
 
 # Kinds of dialog. A notice carries the broker's own word about a dialog to a linked daemon.
 DIALOG, POST, REQUEST, NOTIFICATION, NOTICE = 0, 1, 2, 3, 4
@@ -25,6 +29,8 @@ RETURNED = "\0returned"
 WITH_FAR_SIDE, ALONE, DESTROYED = 0, 1, 2
 
 DEFAULT_PRIORITY = 5
+#: Larger batches are cut into several runs, so that reading one message never loads many.
+RUN_SIZE = 64 * 1024
 _MESSAGE_OVERHEAD = 48
 _RUN_OVERHEAD = 320
 
@@ -41,25 +47,30 @@ def weigh(bodies: list[bytes], header_size: int) -> int:
     return content + _MESSAGE_OVERHEAD * count + _RUN_OVERHEAD + header_size
 
 
-@dataclass(slots=True, eq=False)
 class Run:
     """Messages sent together on a dialog, alike but for their bodies, with consecutive ids."""
 
-    type: str
-    encoding: str | None
-    headers: dict[str, Any] | None
-    bodies: list[bytes]
-    size: int
-    sequence: int = 0  # of the first message
-    time: int = 0
-    not_before: int = 0
-    is_sent_copy: bool = False
-    first: int = 0  # the ids of its messages; `last` is the run's key
-    last: int = 0
-    channel_id: int = 0
+    __slots__ = """type encoding headers bodies size sequence time not_before is_sent_copy first
+        last channel_id box taken""".split()
 
-    box: Box | None = None
-    taken: bool = False  # an open transaction has received from it
+    def __init__(
+        self,
+        type: str,
+        encoding: str | None,
+        headers: Headers | None,
+        bodies: list[bytes],
+        size: int,
+        sequence: int = 0,
+        time: int = 0,
+    ) -> None:
+        self.type, self.encoding, self.headers = type, encoding, headers
+        self.bodies, self.size, self.time = bodies, size, time
+        self.sequence = sequence  # of the first message
+        self.first = self.last = 0  # the ids of its messages; `last` is the run's key
+        self.not_before = self.channel_id = 0
+        self.is_sent_copy = False
+        self.box: Box | None = None
+        self.taken = False  # an open transaction has received from it
 
     def part(self, start: int = 0, stop: int | None = None) -> Run:
         """A copy of some of the messages, in no box and with no ids."""
@@ -76,18 +87,14 @@ class Return(NamedTuple):
     """What a returned run was, who would not have it, and why. Kept as that run's headers."""
 
     type: str
-    headers: dict[str, Any] | None
+    headers: Headers | None
     service: str
     code: int
     reason: str
 
-    @staticmethod
-    def of(run: Run) -> Return:
-        return Return(**run.headers or {})
 
-
-class Box(Window[Run]):
-    """A row of runs. `head` is the id of the first message still in it, or 0."""
+class Box(Window[int, Run]):
+    """An endpoint's runs, in order. `head` is the id of the first message still in it, or 0."""
 
     __slots__ = ("count", "head", "kind")
 
@@ -114,79 +121,97 @@ class Failures(NamedTuple):
         return sum(count for reach, count in self.marks if message_id <= reach)
 
 
-@dataclass(slots=True, eq=False)
 class Group:
     """The unit of locking. It exists while it has members, or a name and state."""
 
-    id: bytes
-    service_id: int
-    name: str | None = None
-    members: int = 0
-    rank: int = 0  # the lowest among its members
-    hidden: bool = False  # passed over by unfiltered receives: paused, or a request's
-    paused: bool = False
-    has_state: bool = False
+    __slots__ = """id service_id name members rank hidden paused has_state stored service ready
+        cached_members listed""".split()
 
-    stored: Any = None  # as an endpoint's
-    service: Service = field(init=False)
-    ready: Window[Endpoint] = field(init=False)
-    cached_members: int = 0
-    listed: int = 0  # its key in the service's ready window, or 0
+    service: Service  # the cache sets these two when it admits the group
+    ready: Window[bytes, Endpoint]
+
+    def __init__(self, id: bytes, service_id: int, name: str | None = None) -> None:
+        self.id, self.service_id, self.name = id, service_id, name
+        self.members = self.cached_members = 0
+        self.rank = 0  # the lowest among its members
+        self.listed = 0  # its key in the service's ready window, or 0
+        self.hidden = False  # unfiltered receives pass over a paused group, and a request's
+        self.paused = self.has_state = False
+        self.stored: tuple[object, ...] | None = None  # the row that the store last wrote
 
     @property
     def alive(self) -> bool:
         return self.members > 0 or self.has_state
 
 
-@dataclass(slots=True, eq=False)
 class Endpoint:
     """One side of a dialog."""
 
-    # Fixed when it is made
-    handle: bytes
-    conversation: bytes
-    is_initiator: bool
-    kind: int
-    service_id: int
-    far_service: str
-    contract: str
-    priority: int
-    target_group: str | None
-    broker_instance: bytes | None  # the broker that the initiator asked for
-    expires_at: int
-    # Changed by most messages
-    state: str
-    group_id: bytes
-    active_at: int
-    send_sequence: int = 0
-    receive_sequence: int = 0
-    rank: int = 0
-    inbox: Box = NO_BOX
-    # Changed now and then
-    outbox: Box = NO_BOX
-    retained: Box = NO_BOX
-    far_handle: bytes | None = None
-    far_broker: bytes | None = None
-    timer_at: int = 0
-    ticks: tuple[int, ...] = ()  # ids of the DialogTimer messages in its inbox
-    due_at: int = 0  # when it next needs attention, or 0
-    lane_id: int = 0
-    lane_place: int = 0
-    failures: Failures | None = None
-    reason: str | None = None  # why its leftover messages are dead letters
-    error_code: int = 0
-    removal: int = WITH_FAR_SIDE
-    number: int = 0  # its row; given at commit
-    peer_id: int = 0  # the linked daemon that it is pinned to, for good
-    link: str | None = None  # that peer's name, which outlasts it
-    channel_id: int = 0
-    flight: Box = NO_BOX
+    __slots__ = """handle conversation is_initiator kind service_id far_service contract priority
+        target_group broker_instance expires_at state group_id active_at send_sequence
+        receive_sequence rank inbox outbox retained flight far_handle far_broker timer_at ticks
+        due_at lane lane_id lane_place failures reason error_code removal number peer_id link
+        channel_id alive stored service group""".split()
 
-    alive: bool = False  # False before its transaction commits, and once it is removed
-    stored: Any = None  # the store's note of what it last wrote; None if it has no row
-    service: Service = field(init=False)
-    group: Group = field(init=False)
-    lane: Lane | None = None
+    service: Service  # whoever makes or loads the endpoint sets these two
+    group: Group
+
+    def __init__(
+        self,
+        *,
+        handle: bytes,
+        conversation: bytes,
+        is_initiator: bool,
+        kind: int,
+        service_id: int,
+        far_service: str,
+        contract: str,
+        priority: int,
+        state: str,
+        active_at: int,
+    ) -> None:
+        self.handle, self.conversation, self.is_initiator = handle, conversation, is_initiator
+        self.kind, self.service_id, self.far_service = kind, service_id, far_service
+        self.contract, self.priority = contract, priority
+        self.state, self.active_at = state, active_at
+        self.target_group: str | None = None
+        self.broker_instance: bytes | None = None  # the broker that the initiator asked for
+        self.group_id = b""
+        self.number = 0  # its row in the store, given at commit
+        self.alive = False  # False before its transaction commits, and once it is removed
+        self.stored: tuple[object, ...] | None = None  # the cold columns that were last written
+
+        self.inbox = self.outbox = self.retained = self.flight = NO_BOX
+        self.send_sequence = self.receive_sequence = self.rank = 0
+        self.far_handle: bytes | None = None
+        self.far_broker: bytes | None = None
+        self.lane: Lane | None = None
+        self.lane_id = self.lane_place = 0
+
+        self.expires_at = self.timer_at = 0
+        self.due_at = 0  # its next deadline of any kind, or 0
+        self.ticks: tuple[int, ...] = ()  # ids of the DialogTimer messages in its inbox
+        self.failures: Failures | None = None
+        self.reason: str | None = None  # why its leftover messages are dead letters
+        self.error_code, self.removal = 0, WITH_FAR_SIDE
+
+        self.peer_id = self.channel_id = 0  # the peer that it is pinned to never changes
+        self.link: str | None = None  # that peer's name, which outlasts the peer
+
+    def box(self, kind: int) -> Box:
+        return (self.inbox, self.outbox, self.retained, self.flight)[kind]
+
+    def add_box(self, kind: int) -> Box:
+        box = Box(self.number, kind)
+        if kind == INBOX:
+            self.inbox = box
+        elif kind == OUTBOX:
+            self.outbox = box
+        elif kind == RETAINED:
+            self.retained = box
+        else:
+            self.flight = box
+        return box
 
     @property
     def due_key(self) -> int:
@@ -218,7 +243,7 @@ class DeadLetter(NamedTuple):
     sequence: int
     type: str
     encoding: str | None
-    headers: dict[str, Any] | None
+    headers: Headers | None
     body: bytes
     enqueued_at: int
     dead_at: int

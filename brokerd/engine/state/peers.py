@@ -80,8 +80,13 @@ class Peer(Named):
         self.mended = False  # what made us hold its messages may be gone
 
 
-#: The sender's database, the far service and broker, whether initiators send, a level and a track.
-ChannelKey = tuple[int, str, bytes | None, bool, int, int]
+class ChannelKey(NamedTuple):
+    database_id: int  # the sender's
+    service: str
+    broker: bytes | None
+    from_initiators: bool
+    level: int  # the priority
+    track: int
 
 
 @dataclass(eq=False, kw_only=True)
@@ -94,10 +99,10 @@ class Channel(Entry):
     messages: int = 0
 
     def __post_init__(self) -> None:
-        self.database_id, *_, self.level, self.track = self.key
+        self.key = ChannelKey(*self.key)
         self.peer: Peer | None = None  # None once the link is removed
         #: Each run's last id, with its sender's handle.
-        self.runs: Window[tuple[int, bytes]] = Window(self.id, horizon=1)
+        self.runs: Window[int, tuple[int, bytes]] = Window(self.id, horizon=1)
         self.hold = ""  # the peer's reason for not taking the first message
         self.is_waiting = False  # for the peer's word that the hold may be over
 
@@ -136,8 +141,7 @@ class Links:
             entry.runs.horizon = COMPLETE
 
     def peer(self, peer_id: int) -> Peer | None:
-        peer: Peer | None = self._catalog.by_id.get(peer_id)
-        return peer
+        return self._catalog.get(Peer, peer_id)
 
     def by_key(self, fingerprint: bytes) -> Peer | None:
         known = (p for p in self.peers.values() for key in p.keys if key.fingerprint == fingerprint)
@@ -208,4 +212,4 @@ class Links:
             if entry.peer is not None:
                 entry.peer.channels[entry.key] = entry
         elif isinstance(entry, Inflow):
-            self._catalog.by_id[entry.peer_id].inflows[entry.channel] = entry
+            self._catalog.need(Peer, entry.peer_id).inflows[entry.channel] = entry

@@ -1,21 +1,19 @@
 """Stored records that are looked up by key and never cached."""
 
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
-from brokerd.engine.state.changes import Changes
+from brokerd.engine.state.changes import Changes, Record, RecordKey
 from brokerd.engine.state.rows import Rows
 
-K = TypeVar("K")
+K = TypeVar("K", bound=RecordKey)
 V = TypeVar("V")
 
-CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_STATES, SETTLED = LEDGERS = (
-    "clients",
-    "commit_keys",
-    "dead_letters",
-    "group_states",
-    "settled",
-)
+# The tables' names in the store.
+CLIENTS, COMMIT_KEYS, DEAD_LETTERS = "clients", "commit_keys", "dead_letters"
+GROUP_STATES, SETTLED = "group_states", "settled"
+LEDGERS = (CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_STATES, SETTLED)
+
 NEVER = 2**62
 _RECORD_WEIGHT = 512
 
@@ -31,7 +29,7 @@ class Ledger(Generic[K, V]):
     def get(self, key: K, now: int = 0) -> V | None:
         """The value, unless it has expired by `now`."""
         record = self._record(key)
-        return None if record is None or record[0] <= now else record[1]
+        return None if record is None or record[0] <= now else cast(V, record[1])
 
     def put(self, key: K, value: V, expires_at: int = NEVER, size: int = 0) -> None:
         batch = self._changes.open
@@ -46,9 +44,15 @@ class Ledger(Generic[K, V]):
         for key in dict.fromkeys([*self._rows.expired_keys(self._name, now, limit), *recent]):
             record = self._record(key)
             if record is not None and record[0] <= now:
-                yield key, record[1]
+                yield cast(K, key), cast(V, record[1])
 
-    def _record(self, key: K) -> tuple[int, V] | None:
+    def delete_expired(self, now: int, limit: int) -> int:
+        keys = [key for key, _ in self.expired(now, limit)]
+        for key in keys:
+            self.delete(key)
+        return len(keys)
+
+    def _record(self, key: RecordKey) -> Record | None:
         for batch in (self._changes.open, self._changes.unfolded):
             records = batch.records.get(self._name)
             if records is not None and key in records:

@@ -1,8 +1,9 @@
 """What the engine asks of stored rows. The store answers; a miss in the cache reads through."""
 
 from collections.abc import Collection
-from typing import Any, Protocol
+from typing import Protocol
 
+from brokerd.engine.state.changes import Record, RecordKey
 from brokerd.engine.state.entities import DeadLetter, Endpoint, Group, Run
 
 #: An endpoint always comes with its group.
@@ -46,9 +47,9 @@ class Rows(Protocol):
     def owner_of_message(self, message_id: int) -> bytes | None:
         """The handle of the endpoint whose inbox may hold the message."""
 
-    def dead_letters(self, after: int) -> list[DeadLetter]:
-        """The next page by id, bounded in bytes."""
+    def dead_letters(self, after: int, limit: int, room: int) -> tuple[list[DeadLetter], bool]:
+        """A page by id of about `room` bytes at most, and whether there may be more."""
 
-    def record(self, ledger: str, key: Any) -> tuple[int, Any] | None: ...
+    def record(self, ledger: str, key: RecordKey) -> Record | None: ...
 
-    def expired_keys(self, ledger: str, now: int, limit: int) -> list[Any]: ...
+    def expired_keys(self, ledger: str, now: int, limit: int) -> list[RecordKey]: ...

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from brokerd.engine.state.catalog import Database, Queue, Sweep
 from brokerd.engine.state.entities import Endpoint, Group, Run
 from brokerd.engine.state.users import User
 from brokerd_protocol.system import ErrorInfo
+
+#: A group's id; or, as text, a transaction key or the lock on tables or a sweep.
+LockKey = bytes | str
 
 _INTENT_WEIGHT = 256
 _DIALOG_WEIGHT = 1536
@@ -18,18 +21,8 @@ _DIALOG_WEIGHT = 1536
 class Overlay:
     """How the transaction's intents make the committed state look, to it alone."""
 
-    __slots__ = (
-        "cursors",
-        "ended",
-        "moved",
-        "opened",
-        "received_size",
-        "sent_count",
-        "sent_size",
-        "ticks_cancelled",
-        "touched",
-        "values",
-    )
+    __slots__ = """touched opened cursors ended moved ticks_cancelled values sent_size sent_count
+        received_size""".split()
 
     def __init__(self) -> None:
         self.touched: set[Endpoint] = set()  # these stay in the cache
@@ -45,9 +38,11 @@ class Overlay:
 _BLANK = Overlay()  # shared by every transaction without intents, and never written to
 
 
-@dataclass(slots=True)
 class Open:
-    endpoint: Endpoint
+    __slots__ = ("endpoint",)
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)
@@ -55,12 +50,12 @@ class Open:
         overlay.sent_size += _DIALOG_WEIGHT
 
 
-@dataclass(slots=True)
 class Send:
-    endpoint: Endpoint
-    run: Run
-    delay_ms: int
-    turn: int = field(default=0, kw_only=True)  # the first id that a prepare reserved for it
+    __slots__ = ("delay_ms", "endpoint", "run", "turn")
+
+    def __init__(self, endpoint: Endpoint, run: Run, delay_ms: int) -> None:
+        self.endpoint, self.run, self.delay_ms = endpoint, run, delay_ms
+        self.turn = 0  # the first message id that a prepare has reserved for the run
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)
@@ -68,14 +63,13 @@ class Send:
         overlay.sent_count += len(self.run.bodies)
 
 
-@dataclass(slots=True)
 class Take:
     """The messages of `run` with ids from `first` to `last` were received."""
 
-    endpoint: Endpoint
-    run: Run
-    first: int
-    last: int
+    __slots__ = ("endpoint", "first", "last", "run")
+
+    def __init__(self, endpoint: Endpoint, run: Run, first: int, last: int) -> None:
+        self.endpoint, self.run, self.first, self.last = endpoint, run, first, last
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)
@@ -85,12 +79,12 @@ class Take:
             overlay.received_size += self.run.size
 
 
-@dataclass(slots=True)
 class End:
-    endpoint: Endpoint
-    error: ErrorInfo | None
-    cleanup: bool
-    turn: int = field(default=0, kw_only=True)  # as a Send's
+    __slots__ = ("cleanup", "endpoint", "error", "turn")
+
+    def __init__(self, endpoint: Endpoint, error: ErrorInfo | None, cleanup: bool) -> None:
+        self.endpoint, self.error, self.cleanup = endpoint, error, cleanup
+        self.turn = 0  # the message id that a prepare has reserved for the EndDialog
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)
@@ -98,10 +92,9 @@ class End:
         overlay.sent_size += _INTENT_WEIGHT
 
 
-@dataclass(slots=True)
 class SetTimer:
-    endpoint: Endpoint
-    delay_ms: int | None
+    def __init__(self, endpoint: Endpoint, delay_ms: int | None) -> None:
+        self.endpoint, self.delay_ms = endpoint, delay_ms
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)
@@ -110,10 +103,9 @@ class SetTimer:
             overlay.ticks_cancelled.add(self.endpoint)
 
 
-@dataclass(slots=True)
 class Move:
-    endpoint: Endpoint
-    group: Group
+    def __init__(self, endpoint: Endpoint, group: Group) -> None:
+        self.endpoint, self.group = endpoint, group
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.add(self.endpoint)
@@ -121,31 +113,28 @@ class Move:
         overlay.sent_size += _INTENT_WEIGHT
 
 
-@dataclass(slots=True)
 class SetState:
-    group: Group
-    value: bytes | None
+    def __init__(self, group: Group, value: bytes | None) -> None:
+        self.group, self.value = group, value
 
     def show(self, overlay: Overlay) -> None:
         overlay.values[self.group] = self.value
         overlay.sent_size += _INTENT_WEIGHT + len(self.value or b"")
 
 
-@dataclass(slots=True)
 class ClaimKey:
-    key: str
+    def __init__(self, key: str) -> None:
+        self.key = key
 
     def show(self, overlay: Overlay) -> None:
         overlay.sent_size += _INTENT_WEIGHT
 
 
-@dataclass(slots=True)
 class Bury:
     """A received message is also to become a dead letter."""
 
-    endpoint: Endpoint
-    run: Run
-    reason: str
+    def __init__(self, endpoint: Endpoint, run: Run, reason: str) -> None:
+        self.endpoint, self.run, self.reason = endpoint, run, reason
 
     def show(self, overlay: Overlay) -> None:
         overlay.sent_size += self.run.size
@@ -202,7 +191,7 @@ class Transaction:
         self.owner = owner  # has resume(), for a wake-up, and kill(error); None if it is prepared
         self.companion: Any = None  # the runtime's: a T-SQL session that ends with it
         self.sweep: Sweep | None = None  # the last one that it started
-        self.wanted: Hashable = None  # the lock that stands in its way
+        self.wanted: LockKey | None = None  # the lock that stands in its way
         self.watched: tuple[Hashable, ...] = ()
         self.watched_queue: Queue | None = None
         self.reset()
@@ -210,7 +199,7 @@ class Transaction:
     def reset(self) -> None:
         self.intents: list[Intent] = []
         self.savepoints: list[int] = []
-        self.locks: list[Hashable] = []
+        self.locks: list[LockKey] = []
         self.overlay = _BLANK
         #: Held groups that may have unread messages, and the rank below which they have none.
         self.readable: dict[Group, int] = {}

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Hashable
 
 from brokerd.engine.state.catalog import Queue
-from brokerd.engine.state.transaction import Transaction
+from brokerd.engine.state.transaction import LockKey, Transaction
 from brokerd_protocol.errors import Deadlock
 
 
@@ -60,14 +60,14 @@ class Waits:
 class Locks:
     """Invariant: one transaction holds a key, and no cycle of waits is ever completed.
 
-    A key is a group's id or a transaction key. A freed lock passes to the longest waiter.
+    A freed lock passes to the longest waiter.
     """
 
     def __init__(self, waits: Waits) -> None:
-        self.holders: dict[Hashable, Transaction] = {}
+        self.holders: dict[LockKey, Transaction] = {}
         self._waits = waits
 
-    def acquire(self, tx: Transaction, key: Hashable) -> None:
+    def acquire(self, tx: Transaction, key: LockKey) -> None:
         holder = self.holders.get(key)
         if holder is None:
             self.holders[key] = tx
@@ -76,13 +76,13 @@ class Locks:
             self.want(tx, key)
             raise self._waits.watch(tx, (Locks, key))
 
-    def want(self, tx: Transaction, key: Hashable) -> None:
+    def want(self, tx: Transaction, key: LockKey) -> None:
         """Note that `tx` cannot go on while another holds `key`, unless that closes a cycle."""
         holder = self.holders.get(key)
         seen = set()
         while holder is not None and holder is not tx and holder not in seen:
             seen.add(holder)
-            holder = self.holders.get(holder.wanted)
+            holder = self.blocker_of(holder)
         if holder is tx and seen:
             raise Deadlock(
                 "This transaction and another waited for each other's conversation groups, and "
@@ -90,7 +90,10 @@ class Locks:
             )
         tx.wanted = key
 
-    def release(self, key: Hashable) -> None:
+    def blocker_of(self, tx: Transaction) -> Transaction | None:
+        return None if tx.wanted is None else self.holders.get(tx.wanted)
+
+    def release(self, key: LockKey) -> None:
         del self.holders[key]
         waiting = self._waits.watchers.get((Locks, key))
         if waiting:

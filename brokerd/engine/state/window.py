@@ -1,16 +1,19 @@
 """The part of a stored index that is in memory."""
 
+from __future__ import annotations
+
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
+Owner = TypeVar("Owner")
 T = TypeVar("T")
 
 #: A horizon beyond every key: nothing is left to load.
 COMPLETE = 1 << 200
 
 
-class Window(Generic[T]):
+class Window(Generic[Owner, T]):
     """Cached items, sorted by a unique integer key.
 
     Invariant: every cached item of the index is here, and so is every item whose key is below
@@ -19,7 +22,7 @@ class Window(Generic[T]):
 
     __slots__ = ("horizon", "items", "keys", "owner")
 
-    def __init__(self, owner: Any, horizon: int = COMPLETE) -> None:
+    def __init__(self, owner: Owner, horizon: int = COMPLETE) -> None:
         self.owner = owner  # tells the store which index this is
         self.horizon = horizon
         self.keys: list[int] = []
@@ -54,7 +57,7 @@ class Window(Generic[T]):
         self.remove(key)
         self.horizon = min(self.horizon, key)
 
-    def seek(self, key: int, refill: Callable[[Any], int]) -> T | None:
+    def seek(self, key: int, refill: Callable[[Window[Owner, T]], int]) -> T | None:
         """The first item at or after `key`. `refill` loads a page and returns the new horizon."""
         while True:
             keys = self.keys

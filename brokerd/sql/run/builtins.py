@@ -134,7 +134,9 @@ def _object_property(frame: Frame, object_id: int, name: str) -> int | None:
 def _database_name(frame: Frame, database_id: int | None = None) -> str | None:
     session = frame.session
     found = (
-        session.database if database_id is None else session.engine.catalog.by_id.get(database_id)
+        session.database
+        if database_id is None
+        else session.engine.catalog.get(Database, database_id)
     )
     return found.name if isinstance(found, Database) and _database(frame, found.name) else None
 

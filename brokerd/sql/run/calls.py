@@ -37,7 +37,7 @@ _IDLE_PROCEDURES = {
 
 
 def user_with_id(session: Session, user_id: int) -> User | None:
-    user = session.engine.catalog.by_id.get(user_id) if user_id else None
+    user = session.engine.catalog.get(User, user_id)
     if user_id and not isinstance(user, User):
         raise SqlError(15517, "The user to execute as no longer exists.")
     return user

@@ -141,7 +141,7 @@ class Host:
     def note_commits(self, file: TableFile) -> None:
         """A step: by this, a start knows a file that is missing or from another moment."""
         catalog = self.runtime.engine.catalog
-        database = catalog.by_id.get(file.database_id)
+        database = catalog.get(Database, file.database_id)
         if database is not None and database.table_commits != file.last_commit.shared:
             database.table_commits = file.last_commit.shared
             catalog.changed(database)
@@ -163,7 +163,7 @@ class Host:
     def notice_drops(self) -> None:
         """A step: a database may be dropped by any client."""
         for file in self.files.by_database.values():
-            database = self.runtime.engine.catalog.by_id.get(file.database_id)
+            database = self.runtime.engine.catalog.get(Database, file.database_id)
             if (database is None or database.dropped) and file not in self._leaving:
                 self._leaving.add(file)
                 self.publish(file.database_id, _NO_OBJECTS)

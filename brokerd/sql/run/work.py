@@ -238,7 +238,7 @@ class Work:
         workspace.execute(
             f"UPDATE {file.alias}.commits SET marker=?, client=?, slot=?, number=?, shared=?", last
         )
-        database = engine.catalog.by_id.get(file.database_id)
+        database = engine.catalog.get(Database, file.database_id)
         if not self._session.is_guest and database is not None:
             tx.database = database
         if database is None or database.dropped or tx.database.dropped:

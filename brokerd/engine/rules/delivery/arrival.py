@@ -4,11 +4,10 @@ from collections.abc import Hashable, Sequence
 
 from brokerd.engine import validation
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.arguments import RUN_SIZE
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state.catalog import MessageType, Service
 from brokerd.engine.state.dialog_states import DO, END_ARRIVES, MESSAGE_ARRIVES, OPEN, SI
-from brokerd.engine.state.entities import POST, Endpoint, Run
+from brokerd.engine.state.entities import POST, RUN_SIZE, Endpoint, Run
 from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATING, Held
 from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd_protocol import system
@@ -45,22 +44,18 @@ def new_target(
 ) -> Endpoint:
     """The endpoint that a first message will open, if it is accepted."""
     target = Endpoint(
-        handle,
-        conversation,
-        False,
-        kind,
-        service.id,
-        from_service,
-        contract,
-        endpoints.match_priority(service, from_service, contract),
-        target_group,
-        None,
-        0,
-        SI,
-        b"",
-        engine.now,
+        handle=handle,
+        conversation=conversation,
+        is_initiator=False,
+        kind=kind,
+        service_id=service.id,
+        far_service=from_service,
+        contract=contract,
+        priority=endpoints.match_priority(service, from_service, contract),
+        state=SI,
+        active_at=engine.now,
     )
-    target.service = service
+    target.service, target.target_group = service, target_group
     return target
 
 

@@ -1,11 +1,29 @@
 """A message that would otherwise be discarded becomes a dead letter, with the reason."""
 
-from typing import Any
+from typing import TypedDict, Unpack
 
+from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.entities import DeadLetter, Endpoint, Failures, Return, Run
+from brokerd.engine.state.entities import DeadLetter, Endpoint, Failures, Run
+
+
+class Envelope(TypedDict):
+    """The fields of a dead letter that its run does not supply."""
+
+    from_database_id: int
+    from_service: str
+    to_service: str
+    to_broker: bytes | None
+    contract: str
+    from_initiator: bool
+    target_group: str | None
+    conversation: bytes
+    handle: bytes
+    reason: str
+    error_code: int
+    link: str | None
 
 
 def bury(
@@ -51,7 +69,7 @@ def bury(
 
 def keep_unreturned(engine: Engine, notice: Endpoint, run: Run, start: int, note: str) -> None:
     """Messages that were going back to their sender stay here, as the link is gone."""
-    details = Return.of(run)
+    details = stored.read_return(run)
     original = run.part()
     original.type, original.headers = details.type, details.headers
     home = notice.service.database
@@ -83,9 +101,8 @@ def keep(
     run: Run,
     start: int,
     failures: Failures | None,
-    **envelope: Any,
+    **envelope: Unpack[Envelope],
 ) -> None:
-    """`envelope` has the fields of a DeadLetter that the run does not supply."""
     if database.dropped:
         return
     expires_at = engine.now + milliseconds(engine.limits.dead_letter_time)
@@ -113,7 +130,7 @@ def keep(
 
 def remove(engine: Engine, letter: DeadLetter) -> None:
     engine.dead_letters.delete(letter.id)
-    database = engine.catalog.by_id.get(letter.database_id)
+    database = engine.catalog.get(Database, letter.database_id)
     if database is not None:
         database.dead_letters -= 1
         engine.catalog.changed(database)

@@ -121,7 +121,7 @@ def explain(engine: Engine, lane: Lane) -> str:
     if lane.reason not in (NO_SERVICE, NO_ROUTE):
         return lane.reason or IN_LINE
     home_id, name, broker, *_ = lane.key
-    home = engine.catalog.by_id.get(home_id) if home_id else None
+    home = engine.catalog.get(Database, home_id)
     routes = [] if home is None else list(home.routes.values())
     for route in routes:
         if route.service in (name, None) and 0 < route.expires_at <= engine.now:

@@ -67,22 +67,18 @@ def new_endpoint(
 ) -> Endpoint:
     """An initiator's endpoint, not yet part of the state."""
     endpoint = Endpoint(
-        handle or engine.new_uuid(),
-        engine.new_uuid(),
-        True,
-        kind,
-        service.id,
-        to_service,
-        contract,
-        endpoints.match_priority(service, to_service, contract),
-        None,
-        None,
-        0,
-        states.SO,
-        group.id,
-        engine.now,
+        handle=handle or engine.new_uuid(),
+        conversation=engine.new_uuid(),
+        is_initiator=True,
+        kind=kind,
+        service_id=service.id,
+        far_service=to_service,
+        contract=contract,
+        priority=endpoints.match_priority(service, to_service, contract),
+        state=states.SO,
+        active_at=engine.now,
     )
-    endpoint.service, endpoint.group = service, group
+    endpoint.service, endpoint.group, endpoint.group_id = service, group, group.id
     return endpoint
 
 

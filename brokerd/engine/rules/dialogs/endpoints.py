@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import dead_letters, routing
@@ -115,7 +116,7 @@ def returning(run: Run, service: str, why: ErrorInfo) -> Run:
     """The run as it goes back over a link, to become dead letters at its sender."""
     back = run.part()
     details = Return(run.type, run.headers, service, int(why.code), why.description)
-    back.type, back.headers = RETURNED, details._asdict()
+    back.type, back.headers = RETURNED, stored.write_return(details)
     back.size += len(why.description)
     return back
 
@@ -124,21 +125,18 @@ def send_notice(engine: Engine, peer: Peer, about: Endpoint, runs: list[Run]) ->
     """Send the broker's own word to an endpoint's far side, whatever becomes of the endpoint."""
     service = engine.catalog.system_service
     notice = Endpoint(
-        engine.new_uuid(),
-        about.conversation,
-        about.is_initiator,
-        NOTICE,
-        service.id,
-        about.far_service,
-        about.contract,
-        DEFAULT_PRIORITY,
-        about.target_group,
-        None,
-        0,
-        CD,
-        b"",
-        engine.now,
+        handle=engine.new_uuid(),
+        conversation=about.conversation,
+        is_initiator=about.is_initiator,
+        kind=NOTICE,
+        service_id=service.id,
+        far_service=about.far_service,
+        contract=about.contract,
+        priority=DEFAULT_PRIORITY,
+        state=CD,
+        active_at=engine.now,
     )
+    notice.target_group = about.target_group
     notice.service, notice.peer_id, notice.link = service, peer.id, peer.name
     notice.far_handle, notice.far_broker = about.far_handle, about.far_broker
     establish(engine, notice, groups.fresh(engine, service))

@@ -86,7 +86,7 @@ def hold(engine: Engine, tx: Transaction, group: Group) -> None:
 def release_all(engine: Engine, tx: Transaction) -> None:
     for key in tx.locks:
         engine.locks.release(key)
-        group = engine.cache.groups.get(key)  # type: ignore[call-overload]
+        group = engine.cache.groups.get(key) if isinstance(key, bytes) else None
         if group is not None and group.rank:
             engine.ready.relist(group)
             engine.ready.announce(group)

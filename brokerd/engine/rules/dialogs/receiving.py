@@ -171,7 +171,8 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
             if haul.take_from(group, only):
                 return haul.takes
     if op.timeout != 0:
-        engine.locks.want(tx, held_by_another or (ids[0] if ids else None))
+        if ids:
+            engine.locks.want(tx, held_by_another or ids[0])
         # With no service yet, only a change of definitions can end the wait.
         raise engine.waits.watch(tx, *(ids or [b""]), queue=queue)
     return []

@@ -9,13 +9,12 @@ from hashlib import blake2b
 from uuid import UUID
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.arguments import RUN_SIZE
 from brokerd.engine.rules.delivery import arrival, dead_letters, schemas
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import Service
+from brokerd.engine.state.catalog import Database, Service
 from brokerd.engine.state.dialog_states import DO, OPEN
-from brokerd.engine.state.entities import POST, RETURNED, Endpoint, Run, weigh
+from brokerd.engine.state.entities import POST, RETURNED, RUN_SIZE, Endpoint, Run, weigh
 from brokerd.engine.state.peers import Channel, Inflow, Peer
 from brokerd.engine.state.transmission import Held
 from brokerd_protocol import system, values
@@ -240,13 +239,14 @@ def _stand_in(
 
 def _granted(engine: Engine, peer: Peer, parcel: Parcel) -> Service:
     name = parcel.to_service
-    granted = [engine.catalog.by_id.get(home) for home, service in peer.grants if service == name]
+    granted = [
+        engine.catalog.get(Database, home) for home, service in peer.grants if service == name
+    ]
     if not granted:
         raise _not_permitted(peer, name)
     for database in sorted(filter(None, granted), key=lambda database: not database.enabled):
         if name in database.services and parcel.to_broker in (None, database.broker_id):
-            service: Service = database.services[name]
-            return service
+            return database.services[name]
     if any(database and name in database.routes_by_service for database in granted):
         raise Held(f"It only has a route to {name!r}, and forwarding is not supported.")
     if parcel.to_broker is not None:

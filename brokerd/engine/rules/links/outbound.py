@@ -8,6 +8,7 @@ from zlib import crc32
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters
+from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.dialog_states import DO, OPEN
 from brokerd.engine.state.entities import (
     DEFAULT_PRIORITY,
@@ -18,7 +19,7 @@ from brokerd.engine.state.entities import (
     Endpoint,
     Run,
 )
-from brokerd.engine.state.peers import Channel, Peer
+from brokerd.engine.state.peers import Channel, ChannelKey, Peer
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.links import FRAGMENT
@@ -43,7 +44,7 @@ def channel_for(engine: Engine, peer: Peer, sender: Endpoint, is_large: bool = F
     database = sender.service.database
     level = sender.priority if database.honor_priority else DEFAULT_PRIORITY
     broker = sender.far_broker if sender.is_initiator else None  # a wrong one holds up no other
-    key = database.id, sender.far_service, broker, sender.is_initiator, level, track
+    key = ChannelKey(database.id, sender.far_service, broker, sender.is_initiator, level, track)
     channel = peer.channels.get(key)
     if channel is None:
         channel = Channel(id=engine.new_transient_id(), peer_id=peer.id, key=key)
@@ -60,7 +61,7 @@ def awaits_bulk_track(engine: Engine, sender: Endpoint, run: Run) -> bool:
     return (
         sender.flight.count > 0
         and is_large(run)
-        and engine.links.channels[sender.channel_id].track == _PLAIN
+        and engine.links.channels[sender.channel_id].key.track == _PLAIN
     )
 
 
@@ -136,11 +137,11 @@ def recall(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> None
 
 def explain(engine: Engine, channel: Channel) -> str:
     """The `transmission_status` of a channel's messages."""
-    peer, database = channel.peer, engine.catalog.by_id.get(channel.database_id)
+    peer, database = channel.peer, engine.catalog.get(Database, channel.key.database_id)
     if peer is None:
         return f"It is becoming a dead letter: {UNLINKED.description}"
     if database is not None and not database.enabled:
-        return str(database.why_disabled)
+        return database.why_disabled
     if not peer.is_up:
         return why_down(peer)
     if channel.hold:

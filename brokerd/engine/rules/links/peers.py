@@ -108,7 +108,7 @@ def admit_guest(
     engine: Engine, invitation: Invitation, keys: tuple[Key, ...], services: Sequence[str]
 ) -> None:
     """Someone has come with the token. It may come again only to hear the same answer."""
-    home = engine.catalog.by_id.get(invitation.home_id)
+    home = engine.catalog.get(Database, invitation.home_id)
     if invitation.id not in engine.catalog.by_id or home is None or home.dropped:
         raise errors.LinkFailed("The invitation was withdrawn. Ask for another.")
     if invitation.expires_at <= engine.now:

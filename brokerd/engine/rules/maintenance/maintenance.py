@@ -1,13 +1,10 @@
 """What the engine does unasked: deadlines, held messages, sweeps and old records."""
 
-from typing import Any
-
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, delivery
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.maintenance import sweeps
 from brokerd.engine.state.entities import POST, REQUEST, Endpoint
-from brokerd.engine.state.records import Ledger
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.system import ErrorInfo
@@ -127,11 +124,8 @@ def _expire_records(engine: Engine) -> None:
         size += len(letter.body) + 1
         if size > _SLICE_SIZE:
             break
-    ledgers: list[Ledger[Any, Any]] = [engine.commit_keys, engine.clients, engine.settled]
-    for ledger in ledgers:
-        for key, _ in ledger.expired(now, _SLICE):
-            ledger.delete(key)
-            size += 1
+    for table in (engine.commit_keys, engine.clients, engine.settled):
+        size += table.delete_expired(now, _SLICE)
     if size:
         engine.changes.fold_soon()  # or the next slice would find the same keys
     engine.expire_records_at = now + (_EXPIRY_PAUSE_MS if size else _EXPIRY_INTERVAL_MS)

@@ -5,6 +5,7 @@ from brokerd.engine.rules.arguments import make_runs, milliseconds
 from brokerd.engine.rules.delivery import arrival, dead_letters, delivery
 from brokerd.engine.rules.dialogs import dialogs, endpoints, failures, groups
 from brokerd.engine.rules.maintenance import sweeps
+from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.dialog_states import END, ENDED, SEND
 from brokerd.engine.state.entities import POST, DeadLetter, Endpoint
 from brokerd.engine.state.transaction import Transaction
@@ -87,7 +88,7 @@ def _repost(engine: Engine, letter: DeadLetter) -> None:
     if not letter.from_database_id:
         _requeue(engine, letter)
         return
-    database = engine.catalog.by_id.get(letter.from_database_id)
+    database = engine.catalog.get(Database, letter.from_database_id)
     service = None if database is None else database.services.get(letter.from_service)
     if service is None:
         raise errors.UnknownService(
@@ -121,7 +122,7 @@ def _repost(engine: Engine, letter: DeadLetter) -> None:
 
 def _requeue(engine: Engine, letter: DeadLetter) -> None:
     """A message that came over a link goes back into its queue, as a post from its sender."""
-    service = engine.catalog.by_id[letter.database_id].services.need(letter.to_service)
+    service = engine.catalog.need(Database, letter.database_id).services.need(letter.to_service)
     (run,) = make_runs(engine, [letter.body], letter.type, letter.encoding, letter.headers)
     group = letter.target_group if letter.from_initiator else None
     handle, conversation = engine.new_uuid(), engine.new_uuid()

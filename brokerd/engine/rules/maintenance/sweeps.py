@@ -19,6 +19,7 @@ NEW_BROKER, FAIL, PURGE, COUNT, REVIEW = "new broker", "fail", "purge", "count",
 UNLINK = "unlink"
 
 _SLICE = 250
+_SLICE_SIZE = 1024 * 1024
 
 
 def start(
@@ -95,8 +96,7 @@ def advance(engine: Engine, sweep: Sweep) -> None:
             if _matches(sweep, endpoint):
                 _ACTIONS[sweep.action](engine, sweep, endpoint)
         return
-    services = [catalog.by_id[i] for i in sweep.service_ids if i in catalog.by_id]
-    dropped = [service for service in services if service.dropped]
+    dropped = catalog.dropped_among(sweep.service_ids)
     if any(_forget_state(engine, service) for service in dropped):
         sweep.starts_after = engine.changes.open.number
         return
@@ -105,7 +105,7 @@ def advance(engine: Engine, sweep: Sweep) -> None:
     catalog.remove(sweep)
     for service in dropped:
         endpoints.reap(engine, service)
-    if (database := catalog.by_id.get(sweep.enables or -1)) is not None:
+    if (database := catalog.get(Database, sweep.enables or 0)) is not None:
         database.enabled = True
         catalog.changed(database)
         engine.stir_all()
@@ -122,13 +122,15 @@ def _deferred_by(engine: Engine, sweep: Sweep) -> Transaction | None:
 
 def _forget_dead_letters(engine: Engine, sweep: Sweep, database: Database) -> bool:
     """Delete a slice of the database's dead letters. Returns whether there may be more."""
-    page = engine.rows.dead_letters(sweep.letters_position) if database.dead_letters else []
+    if not database.dead_letters:
+        return False
+    page, has_more = engine.rows.dead_letters(sweep.letters_position, _SLICE, _SLICE_SIZE)
     for letter in page:
         # A letter that has expired since the last fold still has its row.
         if letter.database_id == database.id and engine.dead_letters.get(letter.id) is not None:
             dead_letters.remove(engine, letter)
         sweep.letters_position = letter.id
-    return bool(page)
+    return has_more
 
 
 def _forget_state(engine: Engine, service: Service) -> bool:

@@ -4,17 +4,13 @@ The world may have changed since an intent was made. If its object has gone, a m
 a dead letter and anything else becomes nothing.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.arguments import RUN_SIZE
 from brokerd.engine.rules.delivery import dead_letters, delivery
 from brokerd.engine.rules.dialogs import endpoints, failures, groups
 from brokerd.engine.rules.maintenance import sweeps
 from brokerd.engine.state import dialog_states as states
 from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.entities import DESTROYED, POST, RETAINED, Endpoint, Run, weigh
+from brokerd.engine.state.entities import DESTROYED, POST, RETAINED, RUN_SIZE, Endpoint, Run, weigh
 from brokerd.engine.state.transaction import (
     Bury,
     ClaimKey,
@@ -36,7 +32,26 @@ _EMPTY_RUN = weigh([], 0)
 
 def apply(engine: Engine, tx: Transaction) -> None:
     for intent in tx.intents:
-        _APPLY[type(intent)](engine, tx, intent)
+        if type(intent) is Send:
+            _send(engine, intent)
+        elif type(intent) is Take:
+            _take(engine, tx, intent)
+        elif type(intent) is Open:
+            _open(engine, tx, intent)
+        elif type(intent) is End:
+            _end(engine, intent)
+        elif type(intent) is SetState:
+            groups.store_state(engine, intent.group, intent.value)
+        elif type(intent) is SetTimer:
+            _set_timer(engine, intent)
+        elif type(intent) is Move:
+            _move(engine, intent)
+        elif type(intent) is Bury:
+            _bury(engine, intent)
+        else:
+            assert type(intent) is ClaimKey
+            key = key_of(tx.database, intent.key)
+            engine.commit_keys.put(key, engine.now, engine.now + _KEY_TIME_MS)
     for endpoint in tx.overlay.cursors:
         endpoints.tidy(engine, endpoint)
     for endpoint in tx.overlay.opened:
@@ -83,7 +98,7 @@ def _open(engine: Engine, tx: Transaction, intent: Open) -> None:
         endpoints.establish(engine, endpoint, endpoint.group)
 
 
-def _send(engine: Engine, tx: Transaction, intent: Send) -> None:
+def _send(engine: Engine, intent: Send) -> None:
     sender, run = intent.endpoint, intent.run
     if not sender.alive or not states.allows(sender.state, states.SEND):
         run.sequence = sender.send_sequence
@@ -120,7 +135,7 @@ def _take(engine: Engine, tx: Transaction, take: Take) -> None:
     failures.note_success(engine, endpoint)
 
 
-def _bury(engine: Engine, tx: Transaction, intent: Bury) -> None:
+def _bury(engine: Engine, intent: Bury) -> None:
     endpoint, code = intent.endpoint, intent.endpoint.error_code
     dead_letters.bury(engine, endpoint, intent.run, incoming=True, reason=intent.reason, code=code)
 
@@ -136,7 +151,7 @@ def _reject_post(engine: Engine, endpoint: Endpoint, run: Run, error: ErrorInfo)
         )
 
 
-def _end(engine: Engine, tx: Transaction, intent: End) -> None:
+def _end(engine: Engine, intent: End) -> None:
     endpoint, error = intent.endpoint, intent.error
     if not endpoint.alive:
         return
@@ -153,7 +168,7 @@ def _rejected(endpoint: Endpoint, error: ErrorInfo) -> str:
     return f"The {endpoint.service} ended the dialog with error {error.code}: {error.description}"
 
 
-def _set_timer(engine: Engine, tx: Transaction, intent: SetTimer) -> None:
+def _set_timer(engine: Engine, intent: SetTimer) -> None:
     endpoint = intent.endpoint
     if intent.delay_ms is None:
         endpoint.timer_at = 0
@@ -167,31 +182,10 @@ def _set_timer(engine: Engine, tx: Transaction, intent: SetTimer) -> None:
     endpoints.tidy(engine, endpoint)
 
 
-def _move(engine: Engine, tx: Transaction, intent: Move) -> None:
+def _move(engine: Engine, intent: Move) -> None:
     endpoint, group = intent.endpoint, intent.group
     if endpoint.alive and group is not endpoint.group:
         endpoints.end_pause(engine, endpoint)
         groups.leave(engine, endpoint)
         groups.join(engine, endpoint, group)
         endpoints.tidy(engine, endpoint)
-
-
-def _set_state(engine: Engine, tx: Transaction, intent: SetState) -> None:
-    groups.store_state(engine, intent.group, intent.value)
-
-
-def _claim_key(engine: Engine, tx: Transaction, intent: ClaimKey) -> None:
-    engine.commit_keys.put(key_of(tx.database, intent.key), engine.now, engine.now + _KEY_TIME_MS)
-
-
-_APPLY: dict[type, Callable[[Engine, Transaction, Any], None]] = {
-    Open: _open,
-    Send: _send,
-    Take: _take,
-    Bury: _bury,
-    End: _end,
-    SetTimer: _set_timer,
-    Move: _move,
-    SetState: _set_state,
-    ClaimKey: _claim_key,
-}

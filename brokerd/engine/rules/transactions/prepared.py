@@ -2,19 +2,18 @@
 
 from typing import Any
 
+from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import delivery, order
-from brokerd.engine.rules.dialogs import endpoints, groups
+from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.transactions import clients, transactions
 from brokerd.engine.rules.transactions.intents import join_sends
-from brokerd.engine.state import transaction as intents
-from brokerd.engine.state.dialog_states import CD, SO
-from brokerd.engine.state.entities import Endpoint, Group, Run
+from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.prepared import Prepared
-from brokerd.engine.state.transaction import Intent, Transaction
-from brokerd_protocol import errors, system, values
+from brokerd.engine.state.transaction import Transaction
+from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 
 #: Past this age, others try to settle it even if its client is still connected.
@@ -22,10 +21,6 @@ _ORPHANED_AFTER_MS = 5000
 #: Past this age, it fails the health check.
 OLD_AFTER_MS = 60_000
 
-_DESCRIBED = (
-    "handle conversation is_initiator kind service_id far_service contract priority target_group "
-    "broker_instance expires_at"
-).split()
 _COMMIT = ops.Commit()
 #: A prepared transaction is one row of the store, and SQLite takes no row over 10**9 bytes.
 _MAX_CONTENT = 900 * 1024 * 1024
@@ -53,7 +48,8 @@ def prepare(
         transactions.commit(engine, tx, _COMMIT)
         return
     join_sends(tx)
-    if tx.overlay.sent_size > _MAX_CONTENT or len(content := _freeze(tx)) > _MAX_CONTENT:
+    content = stored.write_prepared(tx) if tx.overlay.sent_size <= _MAX_CONTENT else None
+    if content is None or len(content) > _MAX_CONTENT:
         raise errors.TransactionTooLarge(
             f"A transaction that shares its commit with tables can hold at most {_MAX_CONTENT} "
             "bytes, whatever max_transaction is. Commit it in parts."
@@ -116,9 +112,8 @@ def settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) ->
         transactions.abort(engine, entry.tx, "The shared SQL transaction did not commit.")
     for lane in waiting:
         delivery.drain(engine, lane, _RELEASED_AT_ONCE // len(waiting))
-    for service in map(engine.catalog.by_id.get, entry.service_ids):
-        if service is not None and service.dropped:
-            endpoints.reap(engine, service)
+    for service in engine.catalog.dropped_among(entry.service_ids):
+        endpoints.reap(engine, service)
     return commit
 
 
@@ -145,88 +140,15 @@ def is_orphan(engine: Engine, entry: Prepared) -> bool:
 
 
 def restore(engine: Engine) -> None:
-    """The first step of a start, so that nothing else gets at what these hold."""
+    """The first step of a start, so that nothing else can take what these transactions hold."""
     for entry in engine.prepared.values():
-        described, frozen, locks = values.unpack(entry.content)
-        held = entry.tx = Transaction(engine.catalog.by_id[entry.database_id])
+        held = entry.tx = Transaction(engine.catalog.need(Database, entry.database_id))
         held.locked_at = entry.prepared_at
-        opened = {fields[0] for kind, *fields in frozen if kind == "Open"}
-        found = [_thaw_endpoint(engine, one, i in opened) for i, one in enumerate(described)]
-        for kind, *fields in frozen:
-            held.intend(_thaw(engine, found, kind, fields))
+        intents, locks = stored.read_prepared(engine, entry.content)
+        for intent in intents:
+            held.intend(intent)
         order.take_turns(engine, entry)
         for key in locks:
             engine.locks.acquire(held, key)
             if isinstance(key, bytes) and (group := engine.cache.group(key)) is not None:
                 engine.ready.relist(group)
-
-
-def _freeze(tx: Transaction) -> bytes:
-    places: dict[Endpoint, int] = {}
-    frozen: list[tuple[Any, ...]] = []
-    for intent in tx.intents:
-        fields: list[Any] = [type(intent).__name__]
-        for name in intent.__match_args__:
-            value = getattr(intent, name)
-            if isinstance(value, Endpoint):
-                value = places.setdefault(value, len(places))
-            elif isinstance(value, Group):
-                value = _freeze_group(value)
-            elif isinstance(value, Run):
-                is_new = not isinstance(intent, intents.Take)  # a received run is stored already
-                value = is_new and (
-                    value.type,
-                    value.encoding,
-                    value.headers,
-                    value.bodies,
-                    value.size,
-                    value.sequence,
-                )
-            fields.append(value)
-        frozen.append(tuple(fields))
-    described = [
-        ([getattr(e, name) for name in _DESCRIBED], _freeze_group(e.group), e.peer_id, e.link)
-        for e in places
-    ]
-    return values.pack((described, frozen, tx.locks))
-
-
-def _freeze_group(group: Group) -> tuple[bytes, int, str | None]:
-    return group.id, group.service_id, group.name
-
-
-def _thaw(engine: Engine, found: list[Endpoint], kind: str, fields: list[Any]) -> Intent:
-    if kind == "ClaimKey":
-        return intents.ClaimKey(*fields)
-    if kind == "SetState":
-        return intents.SetState(_thaw_group(engine, *fields[0]), fields[1])
-    endpoint, rest = found[fields[0]], fields[1:]
-    if kind in ("Send", "Bury"):
-        rest[0] = Run(*rest[0])
-    elif kind == "Take":
-        rest[0] = engine.boxes.next_run(endpoint.inbox, rest[1])
-    elif kind == "End" and rest[0] is not None:
-        rest[0] = system.ErrorInfo(*rest[0])
-    elif kind == "Move":
-        rest[0] = _thaw_group(engine, *rest[0])
-    intent: Intent = getattr(intents, kind)(endpoint, *rest)
-    return intent
-
-
-def _thaw_group(engine: Engine, group_id: bytes, service_id: int, name: str | None) -> Group:
-    service = engine.catalog.by_id[service_id]
-    return engine.cache.group(group_id) or groups.fresh(engine, service, group_id, name)
-
-
-def _thaw_endpoint(engine: Engine, described: list[Any], is_new: bool) -> Endpoint:
-    fixed, group, peer_id, link = described
-    stored = engine.cache.endpoint(fixed[0])
-    if stored is not None and stored.conversation == fixed[1]:
-        return stored
-    # It is the transaction's own, or has been removed since.
-    endpoint = Endpoint(*fixed, SO if is_new else CD, group[0], engine.now)  # type: ignore[call-arg]
-    endpoint.service = engine.catalog.by_id[endpoint.service_id]
-    endpoint.group, endpoint.peer_id, endpoint.link = _thaw_group(engine, *group), peer_id, link
-    if is_new:
-        engine.cache.endpoints[endpoint.handle] = endpoint
-    return endpoint

@@ -81,7 +81,7 @@ def rollback_savepoint(engine: Engine, tx: Transaction, op: ops.Operation) -> No
     for intent in tx.intents:
         intent.show(tx.overlay)
     tx.holds_suspect = tx.holds_suspect and bool(tx.overlay.cursors)
-    held = map(engine.cache.groups.get, tx.locks)  # type: ignore[arg-type]
+    held = (engine.cache.groups.get(key) for key in tx.locks if isinstance(key, bytes))
     tx.readable = {group: 0 for group in held if group is not None}
 
 
