@@ -25,10 +25,10 @@ from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import MASTER
 from brokerd.engine.state.limits import Limits
 from brokerd.http.listener import HttpListener
-from brokerd.links.manager import Switchboard
+from brokerd.links.manager import LinkManager
 from brokerd.links.pairing import Pairing
 from brokerd.runtime.runtime import Runtime
-from brokerd.runtime.sessions import Sessions
+from brokerd.runtime.sessions import ClientSessions
 from brokerd.security import identity, tls
 from brokerd.security.admin import ADMIN, Admin, write_private
 from brokerd.security.logins import Logins
@@ -74,7 +74,7 @@ async def running(
     directory = settings.data.absolute()
     async with AsyncExitStack() as stack:
         try:
-            stack.enter_context(hold(directory))
+            stack.enter_context(lock_directory(directory))
             context, certificate = _client_tls(settings, directory)
             bound = stack.enter_context(
                 _bind(settings.listen, "--listen", not (context or settings.insecure))
@@ -100,7 +100,7 @@ async def running(
             clock=clock,
             max_unwritten=settings.max_unwritten,
         )
-        sessions = Sessions(runtime, settings.max_open_transactions, settings.max_connections)
+        sessions = ClientSessions(runtime, settings.max_open_transactions, settings.max_connections)
         logins = Logins()
         listener = Listener(Shared(runtime, sessions, settings, Accounts(runtime, admin, logins)))
         address = Address(*bound.getsockname()[:2])
@@ -111,16 +111,16 @@ async def running(
         except TablesError as error:
             raise DaemonError(str(error)) from None
         stack.push_async_callback(sql.stop)
-        board = Switchboard(runtime, settings, directory)
-        pairing = Pairing(board)
+        links = LinkManager(runtime, settings, directory)
+        pairing = Pairing(links)
         if (directory / AS_COPY).exists():
             pairing.become_copy()
             await runtime.gate.passed()
             (directory / AS_COPY).unlink()
         stack.callback(Backups(runtime, sql.files).discard)
         runtime.errands[Diagnose] = partial(diagnose, runtime)
-        board.start(for_links or None)
-        stack.push_async_callback(board.stop)
+        links.start(for_links or None)
+        stack.push_async_callback(links.stop)
         listener.start(bound, context)
         stack.push_async_callback(listener.stop_serving)
         fingerprint = identity.fingerprint(certificate).hex() if certificate else None
@@ -134,8 +134,8 @@ async def running(
         activator.start()
         stack.push_async_callback(activator.stop)  # first, so that readers can finish their work
         log.info("Listening on %s%s", address, ", with TLS" * bool(context))
-        if board.listening is not None:
-            log.info("Listening for links on %s", board.listening)
+        if links.listening is not None:
+            log.info("Listening for links on %s", links.listening)
         http = None
         if for_http is not None:
             http = _reachable(Address(*for_http.getsockname()[:2]))
@@ -144,7 +144,7 @@ async def running(
             log.info("The console is at http://%s/", http)
         log.info("Data is in %s; the URL to connect with is in %s", directory, URL_FILE)
         _publish(directory / URL_FILE, url)
-        yield Daemon(url, runtime, board.listening, http)
+        yield Daemon(url, runtime, links.listening, http)
 
 
 async def serve(settings: Settings, stop: asyncio.Event) -> None:
@@ -166,7 +166,7 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
 
 
 @contextmanager
-def hold(directory: Path) -> Iterator[None]:
+def lock_directory(directory: Path) -> Iterator[None]:
     """The lock has a file of its own: opening the store's by other means drops SQLite's locks."""
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(directory / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)

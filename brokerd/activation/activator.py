@@ -6,7 +6,7 @@ from typing import Protocol
 
 from brokerd import descriptors
 from brokerd.engine.rules.maintenance import activation
-from brokerd.engine.state.monitors import Monitor, Reader
+from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.runtime import answers
 from brokerd.runtime.runtime import Runtime
 from brokerd_protocol.errors import DaemonBusy
@@ -17,9 +17,9 @@ _INTERVAL = 0.025
 
 
 class Launcher(Protocol):
-    def handles(self, reader: Reader) -> bool: ...
+    def handles(self, reader: ActivatedReader) -> bool: ...
 
-    async def run(self, reader: Reader) -> str | None:
+    async def run(self, reader: ActivatedReader) -> str | None:
         """Run it to its end, and return how it failed ("exited with 3"), if it did.
 
         If it is cancelled, the reader must be gone by the time that it returns.
@@ -49,7 +49,7 @@ class Activator:
         engine = self._runtime.engine
         if engine.monitors_are_stale:
             engine.monitors_are_stale = False
-            activation.review(engine)
+            activation.review_monitors(engine)
             if self._timer is None:
                 self._look()
 
@@ -58,7 +58,7 @@ class Activator:
         for monitor in engine.monitors.values():
             if monitor.failures:
                 activation.note_recovery(engine, monitor)
-            if (reader := activation.attend(engine, monitor)) is not None:
+            if (reader := activation.activate_if_needed(engine, monitor)) is not None:
                 task = runtime.loop.create_task(self._run(monitor, reader))
                 self._running.add(task)
                 task.add_done_callback(self._running.discard)
@@ -66,7 +66,7 @@ class Activator:
         if engine.monitors:
             self._timer = runtime.loop.call_later(_INTERVAL, runtime.step, self._look)
 
-    async def _run(self, monitor: Monitor, reader: Reader) -> None:
+    async def _run(self, monitor: Monitor, reader: ActivatedReader) -> None:
         await self._runtime.gate.passed()  # a reader's start reveals that there is a message
         failure: str | None = "is not a program of this daemon's configuration file"
         for launcher in self.launchers:
@@ -81,5 +81,5 @@ class Activator:
                     failure = f"could not be run: {error}"
                 break
         failure = failure and answers.encodable(failure)
-        self._runtime.step(activation.finish, self._runtime.engine, monitor, reader, failure)
+        self._runtime.step(activation.finish_reader, self._runtime.engine, monitor, reader, failure)
         self._runtime.stir()

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from brokerd.engine.state.monitors import Reader
+from brokerd.engine.state.monitors import ActivatedReader
 from brokerd.security.logins import Logins
 from brokerd.settings import Program
 
@@ -28,10 +28,10 @@ class Programs:
     ) -> None:
         self._programs, self._logins, self._make_url = programs, logins, make_url
 
-    def handles(self, reader: Reader) -> bool:
+    def handles(self, reader: ActivatedReader) -> bool:
         return reader.program in self._programs
 
-    async def run(self, reader: Reader) -> str | None:
+    async def run(self, reader: ActivatedReader) -> str | None:
         program = self._programs[reader.program]
         with self._logins.token_for(reader.user) as token:
             environment = {k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")}
@@ -61,7 +61,7 @@ class Programs:
 
 
 async def _watch(
-    child: asyncio.subprocess.Process, reader: Reader, program: Program, token: str
+    child: asyncio.subprocess.Process, reader: ActivatedReader, program: Program, token: str
 ) -> str | None:
     assert child.stdin is not None and child.stdout is not None
     loop = asyncio.get_running_loop()

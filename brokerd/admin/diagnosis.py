@@ -16,7 +16,7 @@ from brokerd.engine.rules.dialogs import dialogs
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.rules.maintenance import activation
 from brokerd.engine.rules.transactions import prepared
-from brokerd.engine.state.catalog import MASTER, Database, Lane, Queue, Service
+from brokerd.engine.state.catalog import MASTER, Database, DestinationQueue, Queue, Service
 from brokerd.engine.state.dialog_states import HALF_CLOSED, SO
 from brokerd.engine.state.entities import DIALOG, Endpoint, Group
 from brokerd.engine.state.peers import Peer
@@ -48,17 +48,17 @@ async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[
         raise errors.InvalidArgument("'contract' and 'user' go with a pair of services.")
     failing, _ = await runtime.scan(lambda scanner: scanner.failing_page(0, 1000))
     codes = await runtime.scan(lambda scanner: scanner.newest_dead_letters(_MOST))
-    doctor = _Doctor(runtime, failing)
+    diagnosis = _Diagnosis(runtime, failing)
     if op.dialog is not None:
-        found = list(doctor.dialog(dialogs.find(runtime.engine, tx, op.dialog)))
+        found = list(diagnosis.dialog(dialogs.find_endpoint(runtime.engine, tx, op.dialog)))
     elif op.to_service is not None:
-        found = list(doctor.pair(tx.database, op))
+        found = list(diagnosis.pair(tx.database, op))
     else:
-        found = list(doctor.everything())
+        found = list(diagnosis.everything())
         for letter in codes:
             if letter.error_code == errors.DialogFault.CONTRACT_NOT_ACCEPTED:
-                found += doctor.refused(letter.database_id, letter.to_service, letter.contract)
-    return [finding._asdict() for finding in dict.fromkeys([*found, *doctor.daemon()])]
+                found += diagnosis.refused(letter.database_id, letter.to_service, letter.contract)
+    return [finding._asdict() for finding in dict.fromkeys([*found, *diagnosis.daemon()])]
 
 
 def _run(database: Database | None, *words: object) -> str:
@@ -66,7 +66,7 @@ def _run(database: Database | None, *words: object) -> str:
     return shlex.join(["brokerd", *place, *map(str, words)])
 
 
-class _Doctor:
+class _Diagnosis:
     def __init__(self, runtime: Runtime, failing: list[Stored]) -> None:
         self._runtime, self._failing = runtime, failing
         self._engine: Engine = runtime.engine
@@ -85,8 +85,8 @@ class _Doctor:
 
     def everything(self) -> Iterator[Finding]:
         engine = self._engine
-        for lane in engine.transmission.lanes.values():
-            yield from self._lane(lane)
+        for destination in engine.transmission.destinations.values():
+            yield from self._destination(destination)
         for peer in engine.links.peers.values():
             yield from self._link(peer, None)
         for database in engine.catalog.databases.values():
@@ -118,7 +118,7 @@ class _Doctor:
             yield from self._grants(op.user, source, op.to_service)
         group = Group(b"", source.id)
         sender = dialogs.new_endpoint(engine, source, group, DIALOG, op.to_service, contract)
-        yield from self._way(sender)
+        yield from self._route(sender)
         yield from self._queue(source.queue)
 
     def dialog(self, endpoint: Endpoint) -> Iterator[Finding]:
@@ -136,7 +136,7 @@ class _Doctor:
             yield Finding("delayed", cause, "None is needed.")
         far = routing.far_side(engine, endpoint)
         if far is None and endpoint.state not in HALF_CLOSED:
-            yield from self._way(endpoint)
+            yield from self._route(endpoint)
         for side in filter(None, (endpoint, far)):
             yield from self._database(side.service.database)
             yield from self._queue(side.service.queue, side)
@@ -154,26 +154,26 @@ class _Doctor:
                 "contract", cause, place + _run(service.database if service else None, *cure)
             )
 
-    def _way(self, sender: Endpoint) -> Iterator[Finding]:
+    def _route(self, sender: Endpoint) -> Iterator[Finding]:
         engine, home, name = self._engine, sender.service.database, sender.far_service
         yield from self._database(home)
-        way: Any = engine.links.peer(sender.peer_id) if sender.peer_id else None
+        target: Any = engine.links.peer(sender.peer_id) if sender.peer_id else None
         try:
-            way = way or routing.resolve(engine, sender)
+            target = target or routing.resolve(engine, sender)
         except Held as held:
             yield from self._held(home, name, sender.broker_instance, held.reason)
             return
-        if isinstance(way, Service):
-            yield from self.refused(way.database_id, name, sender.contract)
-            yield from self._database(way.database)
-            yield from self._queue(way.queue)
+        if isinstance(target, Service):
+            yield from self.refused(target.database_id, name, sender.contract)
+            yield from self._database(target.database)
+            yield from self._queue(target.queue)
         else:
-            yield from self._link(getattr(way, "peer", way), name)
+            yield from self._link(getattr(target, "peer", target), name)
 
-    def _lane(self, lane: Lane) -> Iterator[Finding]:
-        home_id, name, broker, *_ = lane.key
+    def _destination(self, destination: DestinationQueue) -> Iterator[Finding]:
+        home_id, name, broker, *_ = destination.key
         home = self._engine.catalog.get(Database, home_id)
-        sender = self._engine.cache.first_in_lane(lane)
+        sender = self._engine.cache.first_waiting(destination)
         if home is not None and sender is not None and not (sender.peer_id or sender.far_handle):
             try:
                 routing.resolve(self._engine, sender)
@@ -231,7 +231,7 @@ class _Doctor:
         for channel in peer.channels.values():
             if peer.is_up and channel.hold and service in (None, channel.key.service):
                 kind = "missing grant" if "not permitted" in channel.hold else "held by peer"
-                cause = outbound.explain(self._engine, channel)
+                cause = outbound.explain_channel(self._engine, channel)
                 yield Finding(kind, cause, "On that daemon, as it says; or there, brokerd diagnose")
 
     def _database(self, database: Database) -> Iterator[Finding]:
@@ -253,7 +253,7 @@ class _Doctor:
         elif (
             waiting
             and not self._is_read(queue)
-            and not (monitor and activation.state(monitor) != "INACTIVE")
+            and not (monitor and activation.monitor_state(monitor) != "INACTIVE")
         ):
             cause = f"The {queue} has {counted(queue.depth, 'message')}, and no reader."
             yield Finding("no reader", cause, "brokerd work MODULE:WORKER, or start its reader")

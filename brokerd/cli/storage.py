@@ -68,7 +68,7 @@ def held(data: Path) -> Iterator[None]:
     from brokerd import daemon
 
     try:
-        with refusals(), daemon.hold(data):
+        with refusals(), daemon.lock_directory(data):
             yield
     except daemon.DaemonError as error:
         raise click.ClickException(str(error)) from None

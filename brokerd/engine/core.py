@@ -5,7 +5,7 @@ from hashlib import blake2b
 from brokerd.engine.state import records
 from brokerd.engine.state.boxes import Boxes
 from brokerd.engine.state.cache import Cache
-from brokerd.engine.state.catalog import Catalog, Entry, History, Instance, Lane, Queue
+from brokerd.engine.state.catalog import Catalog, DestinationQueue, Entry, History, Instance, Queue
 from brokerd.engine.state.changes import Batch, Changes
 from brokerd.engine.state.entities import DeadLetter
 from brokerd.engine.state.limits import Limits
@@ -14,7 +14,7 @@ from brokerd.engine.state.peers import Links, Peer
 from brokerd.engine.state.poison import Poison
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.ready import ReadyIndex
-from brokerd.engine.state.records import Ledger
+from brokerd.engine.state.records import RecordTable
 from brokerd.engine.state.rows import Rows
 from brokerd.engine.state.transmission import Transmission
 from brokerd.engine.state.users import User
@@ -45,7 +45,9 @@ class Engine:
         self.monitors: dict[Queue, Monitor] = {}
         self.monitors_are_stale = True
         self.notices: list[str] = []  # for the log
-        self.full_queues: dict[Queue, dict[Lane | Peer, None]] = {}  # and who waits for room
+        self.full_queues: dict[
+            Queue, dict[DestinationQueue | Peer, None]
+        ] = {}  # and who waits for room
 
         entries = entries or [Instance(), History()]
         self.instance = next(entry for entry in entries if isinstance(entry, Instance))
@@ -63,11 +65,11 @@ class Engine:
         self.links = Links(self.catalog, changes)
         self.users = self.catalog.names_of(User)
         self.prepared = {entry.marker: entry for entry in entries if isinstance(entry, Prepared)}
-        self.settled = Ledger[bytes, bool](records.SETTLED, changes, rows)
-        self.clients = Ledger[bytes, list[int]](records.CLIENTS, changes, rows)
-        self.commit_keys = Ledger[str, int](records.COMMIT_KEYS, changes, rows)
-        self.dead_letters = Ledger[int, DeadLetter](records.DEAD_LETTERS, changes, rows)
-        self.group_states = Ledger[bytes, bytes](records.GROUP_STATES, changes, rows)
+        self.settled = RecordTable[bytes, bool](records.SETTLED, changes, rows)
+        self.clients = RecordTable[bytes, list[int]](records.CLIENTS, changes, rows)
+        self.commit_keys = RecordTable[str, int](records.COMMIT_KEYS, changes, rows)
+        self.dead_letters = RecordTable[int, DeadLetter](records.DEAD_LETTERS, changes, rows)
+        self.group_states = RecordTable[bytes, bytes](records.GROUP_STATES, changes, rows)
 
         self.history.epochs = (*self.history.epochs[-_EPOCHS_KEPT:], (epoch, changes.durable))
         self.catalog.changed(self.history)
@@ -95,16 +97,16 @@ class Engine:
         return _FIRST_TRANSIENT_ID + self.instance.next_number - 1
 
     @property
-    def has_errands(self) -> bool:
+    def has_work(self) -> bool:
         """Whether a step has left the runtime something to do besides writing."""
-        return bool(self.links.stirred or self.transmission.stirred)
+        return bool(self.links.has_work or self.transmission.runnable)
 
-    def stir_all(self) -> None:
+    def unblock_all(self) -> None:
         """Have everything that is held tried again."""
         self.full_queues.clear()
-        self.transmission.stir_all()
-        self.links.stir_all()
-        self.monitors_are_stale = self.links.stirred = True
+        self.transmission.unblock_all()
+        self.links.unblock_all()
+        self.monitors_are_stale = self.links.has_work = True
 
     def seal(self) -> Batch:
         """Close the open batch. The store must copy it before the next step."""

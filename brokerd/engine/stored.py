@@ -70,7 +70,7 @@ ENTRY_FORMATS = (
     EntryFormat("user", users.User, f"{_NAMED} password_hash grants"),
     EntryFormat("prepared", prepared.Prepared,
                 "marker table database_id prepared_at service_ids content place server turn"),
-    EntryFormat("lane", catalog.Lane, "key messages"),
+    EntryFormat("lane", catalog.DestinationQueue, "key messages"),
     EntryFormat("sweep", catalog.Sweep,
                 "action subject service_ids up_to starts_after contract state active_before "
                 "peer_id enables position letters_position dialogs messages"),

@@ -19,7 +19,7 @@ from brokerd_protocol.frames import read_frame
 from brokerd_protocol.framing import Frame
 
 if TYPE_CHECKING:
-    from brokerd.links.manager import Switchboard
+    from brokerd.links.manager import LinkManager
 
 _ROOM = 512 * 1024  # bytes that may wait for one sync
 _UNSENT_IN_KERNEL = 128 * 1024  # more would keep a small message behind a large one's fragments
@@ -27,12 +27,12 @@ _MAX_REASON = 500
 _NOT_TRUSTED = "it does not trust this daemon's key. Set the link up on that side."
 
 
-class Secured(Stream):
+class TlsConnection(Stream):
     """`ended` gets the reason for the close, worded to follow "The link is"."""
 
-    def __init__(self, board: Switchboard) -> None:
-        super().__init__(board.runtime, board.settings.login_timeout)
-        self.board = board
+    def __init__(self, manager: LinkManager) -> None:
+        super().__init__(manager.runtime, manager.settings.login_timeout)
+        self.manager = manager
         self.ended: asyncio.Future[str] = self.runtime.loop.create_future()
 
     def begin(self, key: bytes) -> None:
@@ -43,7 +43,7 @@ class Secured(Stream):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.board.connections[self] = None
+        self.manager.connections[self] = None
         with suppress(AttributeError, OSError):
             raw = transport.get_extra_info("socket")
             raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_IN_KERNEL)
@@ -52,7 +52,7 @@ class Secured(Stream):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        del self.board.connections[self]
+        del self.manager.connections[self]
         self.runtime.step(self.end, self.why_lost())
 
     def why_lost(self) -> str:
@@ -96,11 +96,11 @@ class Secured(Stream):
             self.refuse(error)
 
 
-class Connection(Secured):
+class Connection(TlsConnection):
     """With a linked daemon, or with one that has an invitation."""
 
-    def __init__(self, board: Switchboard, dialled: str | None = None) -> None:
-        super().__init__(board)
+    def __init__(self, manager: LinkManager, dialled: str | None = None) -> None:
+        super().__init__(manager)
         self.dialled = dialled
         self.peer: Peer | None = None
         self.exchange: exchange.Exchange | None = None
@@ -113,13 +113,13 @@ class Connection(Secured):
         self.peer = engine.links.by_key(key)
         invited = [i for i in engine.links.invitations.values() if i.key.fingerprint == key]
         if self.peer is not None:
-            self._rival = self.board.up.get(self.peer)
+            self._rival = self.manager.up.get(self.peer)
             if self.dialled is not None:
                 self.emit(exchange.hello(engine, self.peer))
         elif invited and self.dialled is None:
             self._invitation = invited[0]
         else:
-            is_us = key == peers.identity(engine).keys[0].fingerprint
+            is_us = key == peers.own_identity(engine).keys[0].fingerprint
             cure = "It is this daemon itself." if is_us else "Set the link up."
             reason = f"untrusted: no link here has its key, {key.hex()[:16]}. {cure}"
             self.hang_up(reason, f"untrusted: {_NOT_TRUSTED}")
@@ -165,7 +165,7 @@ class Connection(Secured):
             if self.exchange is not None:
                 self.exchange.close()
                 self.exchange = None
-            self.board.note_end(self, reason)
+            self.manager.note_end(self, reason)
         super().end(reason)
 
     def _ask_for_more(self) -> None:
@@ -174,7 +174,7 @@ class Connection(Secured):
 
     def _greet(self, frame: frames.LinkFrame) -> None:
         assert self.peer is not None
-        engine, rival = self.runtime.engine, self.board.up.get(self.peer)
+        engine, rival = self.runtime.engine, self.manager.up.get(self.peer)
         if self.dialled is not None and rival not in (None, self._rival) and self._gives_way():
             peers.learn_address(engine, self.peer, self.dialled)
             self.hang_up("up already.")
@@ -186,7 +186,7 @@ class Connection(Secured):
             peers.learn_address(engine, self.peer, self.dialled)
         if verdict is Verdict.GO_ON:
             assert isinstance(frame, frames.Hello)
-            self.board.note_up(self, self.peer)
+            self.manager.note_up(self, self.peer)
             self.logged_in(frames.MAX_FRAME)
             self.was_up = True
             self.exchange = exchange.Exchange(engine, self.peer, frame.epochs[-1], self.emit)
@@ -198,7 +198,7 @@ class Connection(Secured):
     def _gives_way(self) -> bool:
         """Both sides dialled at once, and both keep the connection of the same one."""
         assert self.peer is not None
-        return self.peer.keys[0].instance < peers.identity(self.runtime.engine).keys[0].instance
+        return self.peer.keys[0].instance < peers.own_identity(self.runtime.engine).keys[0].instance
 
     def _admit_guest(self, invitation: Invitation, frame: frames.LinkFrame) -> None:
         engine = self.runtime.engine

@@ -25,7 +25,7 @@ def read_keys(certificates: list[bytes]) -> tuple[Key, ...]:
 
 
 def own_certificates(engine: Engine) -> list[bytes]:
-    return [key.certificate for key in peers.identity(engine).keys]
+    return [key.certificate for key in peers.own_identity(engine).keys]
 
 
 def hello(engine: Engine, peer: Peer) -> Frame:
@@ -58,7 +58,7 @@ class Exchange:
         self._engine, self._peer, self._epoch, self._emit = engine, peer, epoch, emit
         self._keys_told: Frame | None = None
         self._version = -1
-        peer.is_up = engine.links.stirred = True
+        peer.is_up = engine.links.has_work = True
         self.sender = Sender(engine, peer, emit)
         self._receiver = Receiver(engine, peer, emit)
 

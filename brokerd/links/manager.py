@@ -15,7 +15,7 @@ from brokerd.acceptor import Acceptor
 from brokerd.engine.rules.catalog import routes
 from brokerd.engine.rules.links import peers
 from brokerd.engine.state.peers import Peer
-from brokerd.links.connection import Connection, Secured
+from brokerd.links.connection import Connection, TlsConnection
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.stream import BEATS_OF_SILENCE
 from brokerd.security import tls
@@ -24,17 +24,17 @@ from brokerd.settings import address as read_address
 
 log = logging.getLogger("brokerd")
 
-S = TypeVar("S", bound=Secured)
+S = TypeVar("S", bound=TlsConnection)
 
 _FIRST_RETRY = 0.05
 _MAX_HANDSHAKES = 128
 _REPEAT_LOG_AFTER = 60.0
 
 
-class Switchboard:
+class LinkManager:
     def __init__(self, runtime: Runtime, settings: Settings, directory: Path) -> None:
         self.runtime, self.settings, self.directory = runtime, settings, directory
-        self.connections: dict[Secured, None] = {}
+        self.connections: dict[TlsConnection, None] = {}
         self.up: dict[Peer, Connection] = {}
         self.listening: Address | None = None
         self.jitter = random.random
@@ -152,7 +152,7 @@ class Switchboard:
 
     def _context(self, accepting: bool) -> ssl.SSLContext:
         if accepting not in self._contexts:
-            links, own = self.runtime.engine.links, peers.identity(self.runtime.engine)
+            links, own = self.runtime.engine.links, peers.own_identity(self.runtime.engine)
             pair = own.keys[0].certificate, own.secrets[0]
             keys = [key for peer in links.peers.values() for key in peer.keys]
             keys += [invitation.key for invitation in links.invitations.values()]
@@ -206,7 +206,7 @@ class Switchboard:
         elif engine.links.faults.get(address) != reason:
             engine.links.faults[address] = reason
             log.warning("The daemon at %s is %s", address, reason)
-            engine.transmission.stir_all()
+            engine.transmission.unblock_all()
 
     async def _shake_hands(self, accepted: socket.socket, host: str) -> None:
         try:

@@ -12,8 +12,8 @@ from brokerd.engine.rules.links import peers
 from brokerd.engine.state.peers import Key, Peer
 from brokerd.engine.state.transaction import Transaction
 from brokerd.links import exchange
-from brokerd.links.connection import Secured
-from brokerd.links.manager import Switchboard, describe
+from brokerd.links.connection import TlsConnection
+from brokerd.links.manager import LinkManager, describe
 from brokerd.links.token import Token
 from brokerd.security import identity, tls
 from brokerd_protocol import errors
@@ -24,8 +24,12 @@ _PATIENCE = 3.0  # for what follows by itself: a first connection, or a rotation
 
 
 class Pairing:
-    def __init__(self, board: Switchboard) -> None:
-        self._board, self._runtime, self._engine = board, board.runtime, board.runtime.engine
+    def __init__(self, manager: LinkManager) -> None:
+        self._manager, self._runtime, self._engine = (
+            manager,
+            manager.runtime,
+            manager.runtime.engine,
+        )
         self._runtime.errands |= {
             ops.InviteLink: self._invite,
             ops.JoinLink: self._join,
@@ -42,7 +46,7 @@ class Pairing:
         self._runtime.step(peers.become_copy, self._engine, Key._make(facts), secret)
 
     async def _invite(self, tx: Transaction, op: ops.InviteLink) -> str:
-        engine, listening = self._engine, self._board.listening
+        engine, listening = self._engine, self._manager.listening
         if listening is None:
             raise errors.LinkFailed(
                 "This daemon takes no links. Start it with --link HOST:PORT, or invite from the "
@@ -62,7 +66,7 @@ class Pairing:
         key = Key._make(identity.from_seed(seed)[0])
         expires_at = self._runtime.now() + milliseconds(op.lifetime)
         self._runtime.call(peers.invite, engine, tx.database, op.name, key, expires_at, allow)
-        own = peers.identity(engine).keys[0]
+        own = peers.own_identity(engine).keys[0]
         return str(Token(address, own.fingerprint, seed, expires_at, allow))
 
     async def _join(self, tx: Transaction, op: ops.JoinLink) -> dict[str, Any]:
@@ -75,9 +79,9 @@ class Pairing:
         peers.check_pairing(engine, tx.database, op.name, allow, token.services)
         facts, secret = identity.from_seed(token.seed)
         try:
-            context = tls.for_dialling(facts.certificate, secret, self._board.directory)
-            guest = await self._board.dial(
-                address, lambda: _Guest(self._board, token, allow), context
+            context = tls.for_dialling(facts.certificate, secret, self._manager.directory)
+            guest = await self._manager.dial(
+                address, lambda: _Guest(self._manager, token, allow), context
             )
         except OSError as error:
             raise errors.LinkFailed(
@@ -92,7 +96,7 @@ class Pairing:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
                 while not peer.is_up:
-                    await self._board.news()
+                    await self._manager.news()
         return {"address": address, "services": list(token.services), "is_up": peer.is_up}
 
     async def _create(self, tx: Transaction, op: ops.CreateLink) -> None:
@@ -107,11 +111,11 @@ class Pairing:
         self._runtime.call(peers.trust, self._engine, *terms)
 
     async def _certificate(self, tx: Transaction, op: ops.Certificate) -> str:
-        return identity.as_pem(peers.identity(self._engine).keys[0].certificate)
+        return identity.as_pem(peers.own_identity(self._engine).keys[0].certificate)
 
     async def _rotate(self, tx: Transaction, op: ops.RotateKey) -> dict[str, Any]:
         engine = self._engine
-        instance = None if op.new_identity else peers.identity(engine).keys[0].instance
+        instance = None if op.new_identity else peers.own_identity(engine).keys[0].instance
         facts, secret = identity.generate(instance)
         if op.new_identity:
             self._runtime.call(peers.take_identity, engine, tx, Key._make(facts), secret)
@@ -120,16 +124,16 @@ class Pairing:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
                 while any(peer.is_up for peer in peers.awaiting_key(engine)):
-                    await self._board.news()
+                    await self._manager.news()
         waiting = [peer.name for peer in peers.awaiting_key(engine)]
         return {"fingerprint": facts.fingerprint.hex(), "waiting_for": waiting}
 
 
-class _Guest(Secured):
+class _Guest(TlsConnection):
     """The joining side, which shows the invitation's certificate and then sends its own."""
 
-    def __init__(self, board: Switchboard, token: Token, allow: list[str]) -> None:
-        super().__init__(board)
+    def __init__(self, manager: LinkManager, token: Token, allow: list[str]) -> None:
+        super().__init__(manager)
         self.keys: tuple[Key, ...] = ()
         self._token, self._allow = token, allow
 

@@ -72,7 +72,7 @@ class Receiver:
             self._drop_waiting(self._intakes.pop(number))
             self._owed.pop(number, None)
             self._held.pop(number, None)
-        inbound.retire(self._engine, self._peer, frame.first, frame.last)
+        inbound.retire_inflows(self._engine, self._peer, frame.first, frame.last)
 
     def pump(self) -> None:
         for intake in list(self._validating):
@@ -81,8 +81,8 @@ class Receiver:
             through = inbound.stored_through(self._peer, number)
             self._emit({"t": "ack", "channel": number, "through": through})
         self._owed.clear()
-        if self._peer.mended:
-            self._peer.mended = False
+        if self._peer.may_resume:
+            self._peer.may_resume = False
             for number in self._held:
                 self._emit({"t": "resume", "channel": number})
             self._held.clear()
@@ -127,7 +127,7 @@ class Receiver:
         if held.reason in (VALIDATING, OUT_OF_BUDGET):
             self._validating[intake] = None
             if held.check is None:
-                engine.links.stirred = True
+                engine.links.has_work = True
             else:
                 engine.transmission.start_check(intake, held.check)
             return
@@ -152,4 +152,4 @@ class Receiver:
 
     def _owe(self, channel: int) -> None:
         self._owed[channel] = None
-        self._engine.links.stirred = True
+        self._engine.links.has_work = True

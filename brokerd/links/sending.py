@@ -38,7 +38,7 @@ class Sender:
         first = 0
         for channel in sorted(peer.channels.values(), key=lambda channel: channel.id):
             channel.hold, channel.is_waiting = "", False
-            engine.links.stir(channel)
+            engine.links.mark_ready(channel)
             self._retire(first, channel.id - 1)  # a last connection may have lost this word
             first = channel.id + 1
         self._retire(first, engine.last_transient_id)
@@ -51,7 +51,7 @@ class Sender:
             for channel in [channel for channel in ready if channel.key.level == top]:
                 del ready[channel]
                 if size := self._take_turn(channel):
-                    self._engine.links.stir(channel)
+                    self._engine.links.mark_ready(channel)
                     room -= size
                     if room <= 0:
                         break
@@ -63,7 +63,7 @@ class Sender:
         progress = self._progress_of(channel)
         inbound.acknowledge(self._engine, channel, ack.through)
         if ack.held is not None:
-            inbound.hold(self._engine, channel, ack.through, ack.held)
+            inbound.note_held(self._engine, channel, ack.through, ack.held)
             self._progress[channel] = _Progress(progress.turn + 1, _FIRST_WINDOW)
             self._stop_fragmenting(channel)
             return
@@ -73,12 +73,12 @@ class Sender:
         if ack.through >= progress.cursor:  # it had the large body already
             self._stop_fragmenting(channel)
         if channel.messages:
-            self._engine.links.stir(channel)
+            self._engine.links.mark_ready(channel)
 
     def resume(self, number: int) -> None:
         if (channel := self._own(number)) is not None:
             channel.is_waiting = False
-            self._engine.links.stir(channel)
+            self._engine.links.mark_ready(channel)
 
     def retire_idle(self) -> None:
         for channel in list(self._peer.channels.values()):
@@ -121,7 +121,7 @@ class Sender:
                 self._awaiting_slot.append(channel)
                 break
             size += min(run.size, FRAGMENT)
-            if inbound.release(engine, channel, sender, run):
+            if inbound.mark_sent(engine, channel, sender, run):
                 self._send_run(channel, progress, sender, run)
         return size
 
@@ -148,7 +148,7 @@ class Sender:
     def _stop_fragmenting(self, channel: Channel) -> None:
         if self._fragmenting.pop(channel, None) is not None:
             while self._awaiting_slot:
-                self._engine.links.stir(self._awaiting_slot.pop(0))
+                self._engine.links.mark_ready(self._awaiting_slot.pop(0))
 
 
 def _parcel(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> Frame:

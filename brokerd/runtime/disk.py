@@ -31,7 +31,7 @@ class Disk:
         #: The table files, once T-SQL has opened them.
         self.tables: Files | None = None
 
-    def attend(self, now: int) -> None:
+    def check_if_due(self, now: int) -> None:
         if (
             abs(now - self._checked_at) >= _CHECK_EVERY_MS
             or self.written >= self._space.log_size // 4
@@ -45,7 +45,7 @@ class Disk:
         is_low, self._store.was_full = space.is_low(), False
         # More room may be enough for what a link was refused.
         if space.free > 2 * engine.disk_free or is_low != engine.disk_is_low:
-            engine.links.stir_all()
+            engine.links.unblock_all()
             self._runtime.loop.call_soon(self._runtime.wake_writer)
         engine.disk_free = space.free
         if is_low != engine.disk_is_low:

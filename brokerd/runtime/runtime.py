@@ -27,7 +27,7 @@ Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
 _VALIDATION_BUDGET = 256 * 1024
-_CHORES_YIELD_AT = 1024 * 1024  # unwritten bytes, so that their batches stay quick to write
+_MAINTENANCE_YIELDS_AT = 1024 * 1024  # unwritten bytes, so that their batches stay quick to write
 _LONGEST_SLEEP_MS = 1000  # the wall clock may jump
 
 
@@ -65,7 +65,7 @@ class Runtime:
         self.disk = Disk(self)
         self._writer = self.loop.create_task(self._write_batches())
         self.disk.check(clock())
-        self.step(prepared.restore, engine)
+        self.step(prepared.restore_prepared, engine)
         self.step(databases.ensure_master, engine)
 
     @property
@@ -84,14 +84,14 @@ class Runtime:
         engine.validation_budget = _VALIDATION_BUDGET
         try:
             action(*arguments)
-            while (waits.woken or waits.stirred) and (tx := receiving.next_to_wake(engine)):
+            while (waits.woken or waits.ready_queues) and (tx := receiving.next_to_wake(engine)):
                 tx.owner.resume()
         except Exception as error:
             self.fail(error)
             return
         while engine.transmission.unstarted_checks and not self._stopping:
             self.spawn(self._validate(engine.transmission.unstarted_checks.pop(0)))
-        if self._idle is not None and (engine.changes.open or engine.has_errands):
+        if self._idle is not None and (engine.changes.open or engine.has_work):
             self.wake_writer()
 
     def call(self, action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -111,7 +111,7 @@ class Runtime:
 
     def stir(self) -> None:
         """Have the attendants run soon."""
-        self.engine.links.stirred = True
+        self.engine.links.has_work = True
         self.wake_writer()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -135,10 +135,10 @@ class Runtime:
             raise InternalError(f"The store could not be read: {error}. Try again.") from None
 
     async def catch_up(self) -> None:
-        """Return once no chore is due and all is on disk. For a clock that has jumped."""
+        """Return once no maintenance is due and all is on disk. For a clock that has jumped."""
         engine = self.engine
         while not self.failure.done():
-            self.step(maintenance.work, engine)
+            self.step(maintenance.run_slice, engine)
             passed = self.loop.create_task(self.folded())
             either: list[asyncio.Future[Any]] = [passed, self.failure]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -173,8 +173,8 @@ class Runtime:
             while not self.failure.done():
                 if self.disk.is_slice_due and not self._stopping:
                     await self.disk.shrink_store()
-                if engine.links.stirred:
-                    engine.links.stirred = False
+                if engine.links.has_work:
+                    engine.links.has_work = False
                     for attendant in self.attendants:
                         self.step(attendant)
                 if self.failure.done():
@@ -183,8 +183,8 @@ class Runtime:
                     changes.fold_soon()
                 if changes.open:
                     batch = engine.seal()
-                    if batch.is_fold:  # so that the next slice of chores runs during its sync
-                        self._attend()
+                    if batch.is_fold:  # so that the next slice of maintenance runs during its sync
+                        self._follow_up()
                     await self.store.write(batch)
                     self.disk.written += changes.sealed_size
                     del batch
@@ -192,53 +192,55 @@ class Runtime:
                     self.gate.release()
                     engine.trim()
                     if changes.open:  # or else it is done on going idle
-                        self._attend()
+                        self._follow_up()
                 elif self._stopping:
                     return
-                elif engine.links.stirred:
-                    self._attend()
+                elif engine.links.has_work:
+                    self._follow_up()
                     await asyncio.sleep(0)
                 else:
-                    self._attend()
+                    self._follow_up()
                     self._idle = self.loop.create_future()
                     await self._idle
         except Exception as error:
             self.fail(error)
 
-    def _attend(self) -> None:
-        """Follow up on what steps have left for us, and set the alarm for the next chore."""
+    def _follow_up(self) -> None:
+        """Log the engine's notices, check the disk, and set the alarm for the next maintenance."""
         engine = self.engine
         if self._stopping:
             return
         while engine.notices:
             log.warning("%s", engine.notices.pop(0))
         now = self.now()
-        self.disk.attend(now)
+        self.disk.check_if_due(now)
         at = min(maintenance.next_due(engine), now + _LONGEST_SLEEP_MS)
         if self._alarm is None or at < self._alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
             self._alarm_at = at
-            self._alarm = self.loop.call_later(max(0, at - now) / 1000, self.step, self._do_chores)
+            self._alarm = self.loop.call_later(max(0, at - now) / 1000, self.step, self._maintain)
 
-    def _do_chores(self) -> None:
+    def _maintain(self) -> None:
         self._alarm = None
         engine = self.engine
-        if engine.changes.open.size < _CHORES_YIELD_AT:  # or else the next batch sets the alarm
-            maintenance.work(engine)
+        if (
+            engine.changes.open.size < _MAINTENANCE_YIELDS_AT
+        ):  # or else the next batch sets the alarm
+            maintenance.run_slice(engine)
             if abs(engine.now - self._folded_at) >= _LONGEST_SLEEP_MS:
                 self._folded_at = engine.now
                 engine.changes.fold_soon()
             engine.trim()
-            self._attend()
+            self._follow_up()
 
     async def _validate(self, check: Check) -> None:
         self.step(self._finish_check, check, await self._validator.run(check))
 
     def _finish_check(self, check: Check, verdicts: list[Verdict]) -> None:
-        schemas.finish(self.engine, check, verdicts)
-        if self.engine.transmission.stirred:
-            self._attend()
+        schemas.finish_check(self.engine, check, verdicts)
+        if self.engine.transmission.runnable:
+            self._follow_up()
 
     def fail(self, error: BaseException) -> None:
         self.gate.shut()

@@ -24,7 +24,7 @@ _ENDING = {*_COMMITS, ops.Rollback}
 _Timed = ops.Receive | ops.NextGroup | ops.AwaitSweep
 
 
-class Peer(Outlet, Protocol):
+class ClientSocket(Outlet, Protocol):
     name: str
 
     def fence(self) -> None:
@@ -34,7 +34,7 @@ class Peer(Outlet, Protocol):
         """Return once the client has read most of what it was sent, or has gone."""
 
 
-class Companion(Protocol):
+class Participant(Protocol):
     """A T-SQL session, whose tables commit and roll back with the transaction."""
 
     holds_locks: bool
@@ -51,20 +51,20 @@ class Companion(Protocol):
         """A commit that is under way is decided before this returns."""
 
 
-class Session:
+class ClientSession:
     """Every method must be called within a step of the runtime."""
 
     def __init__(
         self,
         runtime: Runtime,
-        peer: Peer,
+        socket: ClientSocket,
         client: Client,
         database: Database,
         user: User | None,
         max_open: int,
     ) -> None:
         self.runtime = runtime
-        self.peer = peer
+        self.socket = socket
         self.client = client
         self.user = user
         self.open: dict[int, _Runner] = {}
@@ -102,8 +102,10 @@ class Session:
     def age(self, seconds: float, limit: float) -> None:
         """Time has passed. Roll back what holds locks and has been left alone for too long."""
         for runner in list(self.open.values()):
-            companion = runner.tx.companion
-            if (runner.tx.locks or (companion and companion.holds_locks)) and not runner.request_id:
+            participant = runner.tx.participant
+            if (
+                runner.tx.locks or (participant and participant.holds_locks)
+            ) and not runner.request_id:
                 runner.idle += seconds
                 if runner.idle > limit + seconds / 2:
                     why = f"The transaction was idle for {limit:g} s (idle_transaction_timeout)."
@@ -115,7 +117,7 @@ class Session:
             runner.abort(failure)
 
     def send(self, frame: Frame) -> None:
-        self.runtime.gate.send(self.peer, frame)
+        self.runtime.gate.send(self.socket, frame)
 
     def _refuse(self, request: frames.Request, error: errors.BrokerError) -> None:
         fate = frames.ACTIVE if request.tx in self.open else frames.ROLLED_BACK
@@ -140,7 +142,7 @@ class _Runner:
         "tx",
     )
 
-    def __init__(self, session: Session, tx_id: int, database: Database) -> None:
+    def __init__(self, session: ClientSession, tx_id: int, database: Database) -> None:
         self._session = session
         self.id = tx_id
         self.tx = Transaction(database, session.client, self, session.user)
@@ -170,8 +172,8 @@ class _Runner:
             try:
                 if tx.database.dropped:
                     databases.check_dropped(tx, op)
-                if tx.companion is not None:
-                    result = self._with_companion(tx.companion, op)
+                if tx.participant is not None:
+                    result = self._with_participant(tx.participant, op)
                 else:
                     result = rules[kind](engine, tx, op) if kind in rules else self._look(op)
                 if kind is ops.Receive:
@@ -201,7 +203,7 @@ class _Runner:
 
     def kill(self, error: errors.BrokerError) -> None:
         """Roll back for a reason that is not the client's, and tell it at the first chance."""
-        if self.tx.companion is not None and self.tx.companion.is_committing:
+        if self.tx.participant is not None and self.tx.participant.is_committing:
             return  # too late to promise a rollback
         if self.request_id:
             self._send_error(error, frames.ROLLED_BACK)
@@ -218,43 +220,45 @@ class _Runner:
     def is_ended(self) -> bool:
         return False
 
-    def _with_companion(self, companion: Companion, op: ops.Operation) -> Any:
+    def _with_participant(self, participant: Participant, op: ops.Operation) -> Any:
         runtime, kind = self._session.runtime, type(op)
-        if companion.is_busy and kind not in (ops.Tsql, ops.Rollback):
+        if participant.is_busy and kind not in (ops.Tsql, ops.Rollback):
             raise errors.InvalidArgument("A T-SQL batch is running. Read its output first.")
-        if companion.must_commit and kind in _COMMITS:
+        if participant.must_commit and kind in _COMMITS:
             if not isinstance(op, ops.Commit):
                 raise errors.NotSupported("A shared transaction cannot change brokerd's tables.")
-            companion.is_committing = True
-            runtime.spawn(self._await_commit(companion, op, self.request_id))
+            participant.is_committing = True
+            runtime.spawn(self._await_commit(participant, op, self.request_id))
             raise Wait
         if kind in _ENDING:
             self._dismiss(None)
         result = RULES[kind](runtime.engine, self.tx, op) if kind in RULES else self._look(op)
         if kind in (ops.ReleaseSavepoint, ops.RollbackSavepoint):
-            companion.left_savepoint(is_undone=kind is ops.RollbackSavepoint)
+            participant.left_savepoint(is_undone=kind is ops.RollbackSavepoint)
         return result
 
-    async def _await_commit(self, companion: Companion, op: ops.Commit, request_id: int) -> None:
+    async def _await_commit(
+        self, participant: Participant, op: ops.Commit, request_id: int
+    ) -> None:
         runtime = self._session.runtime
         try:
             if self.request_id == request_id:
-                await companion.commit(op)
+                await participant.commit(op)
         except errors.BrokerError as error:
             if self.request_id == request_id:
                 runtime.step(self._fail, op, error)
         except Exception:
             # No answer is known to be true. The client learns the outcome when it connects again.
             faults.internal_error()
-            runtime.step(self._session.peer.fence)
+            runtime.step(self._session.socket.fence)
         else:
             if self.request_id == request_id:
                 runtime.step(self.resume)  # the commit runs again, and finds nothing left to do
 
     def _dismiss(self, failure: str | None) -> None:
-        companion, self.tx.companion = self.tx.companion, None
-        if companion is not None:
-            companion.end(failure)
+        participant, self.tx.participant = self.tx.participant, None
+        if participant is not None:
+            participant.end(failure)
 
     def _look(self, op: ops.Operation) -> Any:
         runtime = self._session.runtime
@@ -268,7 +272,7 @@ class _Runner:
         try:
             if isinstance(op, ops.Peek | ops.View):
                 async with self._session.looking:  # their answers are large, so one at a time
-                    await self._session.peer.caught_up()
+                    await self._session.socket.caught_up()
                     if self.request_id != request_id:
                         return
                     outcome = await answers.look(runtime, self.tx, op)
@@ -319,7 +323,7 @@ class _Runner:
         engine, tx = self._session.runtime.engine, self.tx
         fatal = isinstance(error, errors.Deadlock | errors.InternalError | errors.UnknownDatabase)
         asks = isinstance(op, ops.Query) or (isinstance(op, ops.Unreadable) and op.is_query)
-        fatal = fatal or bool(tx.companion and (tx.companion.is_lost or tx.companion.is_busy))
+        fatal = fatal or bool(tx.participant and (tx.participant.is_lost or tx.participant.is_busy))
         if fatal or self._cancel is not None or not (asks or tx.savepoints):
             said = answers.encodable(f"{type(error).__name__}: {error}")
             failure = None if isinstance(error, errors.Deadlock) else said
@@ -330,8 +334,8 @@ class _Runner:
             return
         if not asks:
             transactions.rollback_savepoint(engine, tx, op)
-            if tx.companion is not None:
-                tx.companion.left_savepoint(is_undone=True)
+            if tx.participant is not None:
+                tx.participant.left_savepoint(is_undone=True)
         self._send_error(error, frames.ACTIVE)
         self._finish(ends=False)
 
@@ -358,7 +362,7 @@ class _Runner:
             frame["commits"] = self._commits
         if self._warnings:
             frame["warnings"], self._warnings = list(map(answers.encodable, self._warnings)), None
-        self._session.runtime.gate.send(self._session.peer, frame)
+        self._session.runtime.gate.send(self._session.socket, frame)
 
     def _finish(self, ends: bool) -> None:
         self.request_id, self._ops = 0, []

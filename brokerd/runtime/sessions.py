@@ -5,20 +5,20 @@ from brokerd.engine.rules.transactions import clients
 from brokerd.engine.state.catalog import quote
 from brokerd.engine.state.users import User
 from brokerd.runtime.runtime import Runtime
-from brokerd.runtime.session import Peer, Session
+from brokerd.runtime.session import ClientSession, ClientSocket
 from brokerd_protocol import errors, frames
 
 
-class Sessions:
+class ClientSessions:
     """Every method must be called within a step of the runtime."""
 
     def __init__(self, runtime: Runtime, max_open_transactions: int, max_connections: int) -> None:
         self._runtime = runtime
         self._max_open = max_open_transactions
         self._max_connections = max_connections
-        self._by_client: dict[bytes, Session] = {}
+        self._by_client: dict[bytes, ClientSession] = {}
 
-    def open(self, peer: Peer, hello: frames.Hello, user: User | None) -> Session:
+    def open(self, socket: ClientSocket, hello: frames.Hello, user: User | None) -> ClientSession:
         """Take over the identity that the client asks for, or give it a new one."""
         engine = self._runtime.engine
         databases = engine.catalog.databases
@@ -29,7 +29,7 @@ class Sessions:
             user.denied_at = engine.now
             raise access.denied(user, "connect", f"to database {quote(hello.database)}")
         client = None
-        if hello.client is not None and not clients.is_of(hello.client, user_id):
+        if hello.client is not None and not clients.is_client_of(hello.client, user_id):
             hello.client = None
         if len(self._by_client) >= self._max_connections and hello.client not in self._by_client:
             raise errors.TooManyConnections(
@@ -39,26 +39,26 @@ class Sessions:
         if hello.client is not None:
             previous = self._by_client.get(hello.client)
             if previous is not None:
-                previous.peer.fence()
-            client = clients.resume(engine, hello.client, hello.epoch, hello.seen)
-        client = client or clients.register(engine, user_id)
-        client.address = peer.name
-        session = self._by_client[client.id] = Session(
-            self._runtime, peer, client, database, user, self._max_open
+                previous.socket.fence()
+            client = clients.resume_client(engine, hello.client, hello.epoch, hello.seen)
+        client = client or clients.register_client(engine, user_id)
+        client.address = socket.name
+        session = self._by_client[client.id] = ClientSession(
+            self._runtime, socket, client, database, user, self._max_open
         )
         return session
 
-    def close(self, session: Session, failure: str | None, forget: bool = False) -> None:
+    def close(self, session: ClientSession, failure: str | None, forget: bool = False) -> None:
         session.close(failure)
         session.client.is_connected = False
         del self._by_client[session.client.id]
         if forget:
-            clients.forget(self._runtime.engine, session.client)
+            clients.forget_client(self._runtime.engine, session.client)
 
     def renew(self) -> None:
         """Keep the records of connected clients from expiring."""
         for session in self._by_client.values():
-            clients.remember(self._runtime.engine, session.client)
+            clients.remember_client(self._runtime.engine, session.client)
 
     def age(self, seconds: float, limit: float) -> None:
         for session in self._by_client.values():

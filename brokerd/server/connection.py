@@ -8,8 +8,8 @@ from brokerd import descriptors
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.runtime import answers
 from brokerd.runtime.runtime import Runtime
-from brokerd.runtime.session import Session
-from brokerd.runtime.sessions import Sessions
+from brokerd.runtime.session import ClientSession
+from brokerd.runtime.sessions import ClientSessions
 from brokerd.runtime.stream import BEATS_OF_SILENCE, Stream
 from brokerd.security.logins import FAILURE_TIME
 from brokerd.server.accounts import Accounts
@@ -28,7 +28,7 @@ class Shared:
     """What all connections have in common."""
 
     runtime: Runtime
-    sessions: Sessions
+    sessions: ClientSessions
     settings: Settings
     accounts: Accounts
     connections: dict["Connection", None] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Connection(Stream):
         """Unless it `may_stay`, its descriptor is of the reserve, and it will be refused."""
         super().__init__(shared.runtime, shared.settings.login_timeout)
         self._shared, self._may_stay = shared, may_stay
-        self._session: Session | None = None
+        self._session: ClientSession | None = None
         self._buffered = 0
         self._unread_for = 0.0
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from brokerd.engine.state.monitors import Reader
+from brokerd.engine.state.monitors import ActivatedReader
 from brokerd.engine.state.transaction import Transaction
 from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.run import builtins, calls, failures, interpreter
@@ -19,7 +19,7 @@ log = logging.getLogger("brokerd")
 class _Log:
     """Results are dropped. What is printed, and errors, go to the daemon's log."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ActivatedReader) -> None:
         self._name = f"{reader.program} on {reader.queue}"
         self.last_error: SqlError | None = None
 
@@ -44,10 +44,10 @@ class Procedures:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    def handles(self, reader: Reader) -> bool:
+    def handles(self, reader: ActivatedReader) -> bool:
         return reader.queue.activation_user is not None
 
-    async def run(self, reader: Reader) -> str | None:
+    async def run(self, reader: ActivatedReader) -> str | None:
         host, output = self._host, _Log(reader)
         session = Session(host, Transaction(reader.queue.database), output, is_guest=False)
         session.application, reader.process = "brokerd activation", session.spid
@@ -61,7 +61,7 @@ class Procedures:
             await asyncio.wait([task])
             raise
 
-    async def _read(self, session: Session, reader: Reader, output: _Log) -> str | None:
+    async def _read(self, session: Session, reader: ActivatedReader, output: _Log) -> str | None:
         failure: str | None = None
         try:
             failure = await self._call(session, reader, output)
@@ -76,7 +76,7 @@ class Procedures:
             await session.close()
         return failure
 
-    async def _call(self, session: Session, reader: Reader, output: _Log) -> str | None:
+    async def _call(self, session: Session, reader: ActivatedReader, output: _Log) -> str | None:
         user_id, name = reader.queue.activation_user or 0, builtins.read_name(reader.program)
         stored = name and session.catalog(session.database).find(name)
         if not stored or stored.kind != "PROCEDURE":

@@ -43,11 +43,11 @@ def start(runtime: Runtime, directory: Path) -> Host:
     runtime.stir()
 
     async def run(tx: Transaction, op: ops.Tsql) -> Any:
-        if tx.companion is None:
+        if tx.participant is None:
             if tx.owner is None or tx.owner.is_ended:
                 raise errors.TransactionClosed("The transaction has already ended.")
-            tx.companion = Guest(host, tx, op)
-        return await tx.companion.request(op)
+            tx.participant = Guest(host, tx, op)
+        return await tx.participant.request(op)
 
     runtime.errands[ops.Tsql] = run
     return host

@@ -13,7 +13,7 @@ from brokerd.sqlite import version
 from brokerd.sqlite.faults import obstacle
 from brokerd.store import check_tables, codec, files, wal
 from brokerd.store.files import StoreError
-from brokerd.store.reader import Reader
+from brokerd.store.reader import RowReader
 
 _SHOWN = 5
 
@@ -23,7 +23,7 @@ _REFERENCES = {
         SELECT last FROM runs WHERE endpoint NOT IN (SELECT number FROM endpoints)""",
     "Endpoints lack their group": """
         SELECT number FROM endpoints WHERE group_id NOT IN (SELECT id FROM groups)""",
-    "Endpoints lack their service, lane or channel": """
+    "Endpoints lack their service, destination or channel": """
         SELECT number FROM endpoints WHERE service_id NOT IN (SELECT id FROM entries)
         OR lane_id AND lane_id NOT IN (SELECT id FROM entries)
         OR flight_count AND channel_id NOT IN (SELECT id FROM entries)""",
@@ -97,7 +97,7 @@ def _offenders(db: sqlite3.Connection, queries: dict[str, str]) -> Iterator[str]
 
 def _checksums(db: sqlite3.Connection) -> Iterator[str]:
     sealed = {"journal": "content", "entries": "fields", "runs": "content"}
-    for table, column in (sealed | dict.fromkeys(records.LEDGERS, "value")).items():
+    for table, column in (sealed | dict.fromkeys(records.RECORD_TABLES, "value")).items():
         bad = sum(
             not codec.is_intact(row[0]) for row in db.execute(f"SELECT {column} FROM {table}")
         )
@@ -130,7 +130,7 @@ def _counters(db: sqlite3.Connection) -> Iterator[str]:
     counted: dict[type, dict[str, Counter[int]]] = {
         catalog.Instance: {"transmitting": totals("outbox_count + flight_count", "0 + 0")},
         catalog.Database: {"dead_letters": letters},
-        catalog.Lane: {"messages": totals("outbox_count", "lane_id")},
+        catalog.DestinationQueue: {"messages": totals("outbox_count", "lane_id")},
         peers.Channel: {"messages": totals("flight_count", "channel_id")},
         catalog.Service: {
             "messages": totals("inbox_count", "service_id"),
@@ -138,7 +138,7 @@ def _counters(db: sqlite3.Connection) -> Iterator[str]:
             "half_closed": totals(f"state IN ('DI', 'ER') AND kind != {POST}", "service_id"),
         },
     }
-    for entry in Reader(db).entries():
+    for entry in RowReader(db).entries():
         for field, actual in counted.get(type(entry), {}).items():
             if (noted := getattr(entry, field)) != actual[entry.id]:
                 kind = type(entry).__name__

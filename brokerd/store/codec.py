@@ -110,9 +110,9 @@ def hot_update(e: Endpoint) -> Row:
 
 def cold_values(e: Endpoint) -> Row:
     return (e.group_id, e.outbox.head, e.outbox.count, e.retained.head, e.retained.count,
-            e.far_handle, e.far_broker, e.timer_at, e.due_at, e.lane_id, e.lane_place, e.reason,
-            e.error_code, e.removal, e.peer_id, e.link, e.channel_id, e.flight.head, e.flight.count,
-            e.ticks, e.failures)
+            e.far_handle, e.far_broker, e.timer_at, e.due_at, e.destination_id, e.place_in_line,
+            e.reason, e.error_code, e.removal, e.peer_id, e.link, e.channel_id, e.flight.head,
+            e.flight.count, e.ticks, e.failures)
 # fmt: on
 
 
@@ -143,8 +143,8 @@ def read_member(row: Row) -> Member:
     e.target_group, e.broker_instance, e.expires_at = row[9:12]
     (e.send_sequence, e.receive_sequence, e.rank, inbox_head, inbox_count,
      e.group_id, outbox_head, outbox_count, retained_head, retained_count, e.far_handle,
-     e.far_broker, e.timer_at, e.due_at, e.lane_id, e.lane_place, e.reason, e.error_code, e.removal,
-     e.peer_id, e.link, e.channel_id, flight_head, flight_count, ticks, failures,
+     e.far_broker, e.timer_at, e.due_at, e.destination_id, e.place_in_line, e.reason, e.error_code,
+     e.removal, e.peer_id, e.link, e.channel_id, flight_head, flight_count, ticks, failures,
      ) = row[14 : -len(GROUP)]
     # fmt: on
     if inbox_count:

@@ -23,7 +23,7 @@ def listed(numbers: Collection[int]) -> str:
     return ", ".join(str(int(number)) for number in numbers)
 
 
-class Reader:
+class RowReader:
     """Implements the engine's `Rows`."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -68,11 +68,11 @@ class Reader:
         page = self._members(same, due_at, number, limit)
         return page + self._members(later, due_at, limit - len(page))
 
-    def lane_endpoints(self, lane_id: int, from_place: int, limit: int) -> list[Member]:
+    def waiting_endpoints(self, destination_id: int, from_place: int, limit: int) -> list[Member]:
         where = (
             "e.lane_id = ? AND e.lane_place >= ? AND e.lane_id > 0 ORDER BY e.lane_place LIMIT ?"
         )
-        return self._members(where, lane_id, from_place, limit)
+        return self._members(where, destination_id, from_place, limit)
 
     def channel_runs(self, channel_id: int, from_id: int, limit: int) -> list[tuple[int, bytes]]:
         query = (
@@ -162,13 +162,13 @@ class Reader:
                     return page, True
         return page, False
 
-    def record(self, ledger: str, key: RecordKey) -> Record | None:
-        query = f"SELECT expires_at, value FROM {ledger} WHERE key = ?"
+    def record(self, table: str, key: RecordKey) -> Record | None:
+        query = f"SELECT expires_at, value FROM {table} WHERE key = ?"
         rows = self.db.execute(query, (key,)).fetchall()
-        return (rows[0][0], codec.read_record(ledger, rows[0][1])) if rows else None
+        return (rows[0][0], codec.read_record(table, rows[0][1])) if rows else None
 
-    def expired_keys(self, ledger: str, now: int, limit: int) -> list[RecordKey]:
-        query = f"SELECT key FROM {ledger} WHERE expires_at <= ? LIMIT ?"
+    def expired_keys(self, table: str, now: int, limit: int) -> list[RecordKey]:
+        query = f"SELECT key FROM {table} WHERE expires_at <= ? LIMIT ?"
         return [row[0] for row in self.db.execute(query, (now, limit))]
 
     def _members(self, where: str, *parameters: object) -> list[Member]:

@@ -21,7 +21,7 @@ from brokerd.engine.state.entities import (
 )
 from brokerd.engine.state.rows import Member
 from brokerd.store import codec
-from brokerd.store.reader import Reader, listed
+from brokerd.store.reader import RowReader, listed
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ _RUNS = (
 _RUN_WIDTH = codec.RUN_COLUMNS.count(",") + 1
 
 
-class Scanner(Reader):
+class Scanner(RowReader):
     def in_snapshot(self, scan: Callable[["Scanner"], T]) -> T:
         self.db.execute("BEGIN")
         try:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from brokerd.engine.state.changes import Batch
-from brokerd.engine.state.records import LEDGERS
+from brokerd.engine.state.records import RECORD_TABLES
 from brokerd.store import codec
 from brokerd.store.codec import COLD, FIXED, GROUP, HOT, Row, columns
 
@@ -26,8 +26,8 @@ SQL = {
     "group": f"UPDATE groups SET {columns(GROUP[:-1], '{} = ?')} WHERE id = ?",
     "-entry": "DELETE FROM entries WHERE id = ?",
     "+entry": "REPLACE INTO entries VALUES (?, ?, ?)",
-    **{f"-{ledger}": f"DELETE FROM {ledger} WHERE key = ?" for ledger in LEDGERS},
-    **{f"+{ledger}": f"REPLACE INTO {ledger} VALUES (?, ?, ?)" for ledger in LEDGERS},
+    **{f"-{table}": f"DELETE FROM {table} WHERE key = ?" for table in RECORD_TABLES},
+    **{f"+{table}": f"REPLACE INTO {table} VALUES (?, ?, ?)" for table in RECORD_TABLES},
 }
 
 
@@ -48,12 +48,12 @@ def statements_for(batch: Batch) -> Statements:
             statements["-entry"].append((entry_id,))
         else:
             statements["+entry"].append(codec.entry_row(entry))
-    for ledger, records in batch.records.items():
+    for table, records in batch.records.items():
         for key, record in records.items():
             if record is None:
-                statements["-" + ledger].append((key,))
+                statements["-" + table].append((key,))
             else:
-                statements["+" + ledger].append((key, record[0], codec.pack_record(record[1])))
+                statements["+" + table].append((key, record[0], codec.pack_record(record[1])))
     return statements
 
 

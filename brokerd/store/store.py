@@ -19,7 +19,7 @@ from brokerd.sqlite import faults, pages, syncs, version
 from brokerd.sqlite.lock_wait import LockWait
 from brokerd.store import check, codec, files, journal
 from brokerd.store.files import StoreError
-from brokerd.store.reader import Reader
+from brokerd.store.reader import RowReader
 from brokerd.store.scanner import Scanner
 from brokerd.store.space import Space
 from brokerd.store.statements import Statements, in_order, statements_for
@@ -78,7 +78,7 @@ class Store:
         self._db = db
         self._raw = raw  # the same connection; the loop leaves it alone while the thread has it
         # Each commit empties another connection's page cache, so the spare is a last resort.
-        self.rows, self._spare = Reader(raw), _connect_reader(path)
+        self.rows, self._spare = RowReader(raw), _connect_reader(path)
         self._scanner = Scanner(_connect_reader(path))
         self._scanning = ThreadPoolExecutor(1, "brokerd-views")
         self._count_free_pages()

@@ -43,7 +43,7 @@ BUGS = {
         "kill",
     ),
     "no duplicate check": Bug(
-        f"{RULES}.links.inbound:retire",
+        f"{RULES}.links.inbound:retire_inflows",
         "among(peer.inflows, first, last)",
         "list(peer.inflows)",
         "times|out of sequence",
@@ -58,7 +58,7 @@ BUGS = {
     ),
     "state read without the lock": Bug(
         f"{RULES}.dialogs.groups:_for_state",
-        "hold(engine, tx, group)",
+        "lock(engine, tx, group)",
         "pass",
         "replaced state",
         "",
@@ -99,15 +99,15 @@ BUGS = {
         "",
     ),
     "a hold is never lifted": Bug(
-        "brokerd.engine.state.peers:Links.mend",
-        "peer.mended = self.stirred = True",
+        "brokerd.engine.state.peers:Links.unblock",
+        "peer.may_resume = self.has_work = True",
         "pass",
         "did not drain",
         "links queues",
     ),
     "a closed endpoint is kept": Bug(
-        f"{RULES}.dialogs.endpoints:tidy",
-        "if far is not None and _is_spent(far):",
+        f"{RULES}.dialogs.endpoints:reconcile",
+        "if far is not None and _is_finished(far):",
         "if False:",
         "did not drain|leaked",
         "",
@@ -121,13 +121,13 @@ BUGS = {
     ),
     "a plain commit passes held shared ones": Bug(
         f"{RULES}.delivery.order:is_held",
-        "key in engine.transmission.lanes",
+        "key in engine.transmission.destinations",
         "False",
         "overtook",
         "sharing streams",
     ),
     "a start forgets the order of shared commits": Bug(
-        f"{RULES}.transactions.prepared:restore",
+        f"{RULES}.transactions.prepared:restore_prepared",
         "order.take_turns(engine, entry)",
         "entry.turn = 0; order.take_turns(engine, entry)",
         "overtook",

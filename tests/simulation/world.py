@@ -293,7 +293,7 @@ class World:
         in_memory = (
             engine.locks.holders,
             engine.waits.watchers,
-            engine.transmission.lanes,
+            engine.transmission.destinations,
             engine.prepared,
         )
         if any(in_memory) or engine.boxes.cached_size or engine.pending:

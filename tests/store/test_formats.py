@@ -12,7 +12,7 @@ from uuid import UUID
 import msgpack
 import pytest
 
-from brokerd.engine.state.records import LEDGERS
+from brokerd.engine.state.records import RECORD_TABLES
 from brokerd.store import codec, schema
 from brokerd_client import BrokerError, address, connect
 from record_entries import MOMENT, observe, open_copy
@@ -63,7 +63,7 @@ def stored_entries(path):
         image = bytearray(lzma.decompress(path.read_bytes()))
         image[18:20] = b"\1\1"  # a database in memory has no write-ahead log
         db.deserialize(bytes(image))
-        for name in LEDGERS:
+        for name in RECORD_TABLES:
             assert db.execute(f"SELECT 1 FROM {name}").fetchall(), name
         return db.execute("SELECT kind, fields FROM entries").fetchall()
 

@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from brokerd.admin.views import definitions, links, traffic, visibility, work
-from brokerd.admin.views.shape import Query, View
+from brokerd.admin.views.shape import PageRequest, View
 from brokerd.engine.state.catalog import did_you_mean, quote
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime import messages
@@ -30,8 +30,8 @@ async def page(runtime: Runtime, tx: Transaction, op: ops.View) -> dict[str, Any
             cure = did_you_mean(column, view.columns) or f" It has: {', '.join(view.columns)}."
             raise errors.InvalidArgument(f"View {name!r} has no column {quote(column)}.{cure}")
     await runtime.gate.passed()  # so that a client sees its own commits
-    query = Query(runtime, tx, where, op.after or b"", min(op.limit, _MAX_PAGE))
-    sources, after = await view.fetch(query)
+    request = PageRequest(runtime, tx, where, op.after or b"", min(op.limit, _MAX_PAGE))
+    sources, after = await view.fetch(request)
     readers, rows = view.columns, []
     is_limited = tx.user is not None and not tx.user.is_admin
     for source in sources:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brokerd.admin.views.shape import Page, Query, View, moment, page_of, uuid
+from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of, uuid
 from brokerd.engine.state.catalog import (
     LOCAL,
     Contract,
@@ -47,8 +47,8 @@ def id_of(names: Names[Any], name: str | None) -> int | None:
 
 
 def _view(things: Callable[[Database], Iterable[Any]], **columns: Callable[[Any], Any]) -> View:
-    async def fetch(query: Query) -> Page:
-        return page_of(list(things(query.tx.database)), query)
+    async def fetch(request: PageRequest) -> Page:
+        return page_of(list(things(request.tx.database)), request)
 
     return View(fetch, columns)
 
@@ -57,8 +57,8 @@ def _own(names: Names[Any]) -> list[Any]:
     return [entry for entry in names.values() if not entry.built_in]
 
 
-async def _databases(query: Query) -> Page:
-    return page_of(list(query.runtime.engine.catalog.databases.values()), query)
+async def _databases(request: PageRequest) -> Page:
+    return page_of(list(request.runtime.engine.catalog.databases.values()), request)
 
 
 def _subscriptions(topic: Topic) -> list[dict[str, str | None]]:

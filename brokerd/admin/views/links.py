@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from brokerd.admin.views.shape import Page, Query, View, moment, page_of
+from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.links import outbound, peers
-from brokerd.engine.state.catalog import Database, LaneKey
+from brokerd.engine.state.catalog import Database, DestinationKey
 from brokerd.engine.state.peers import ChannelKey, Peer
 
 
@@ -21,20 +21,25 @@ def summarise(engine: Engine) -> list[tuple[Waiting, int]]:
     """The transmission queue's messages by destination and reason, most first."""
     counts: dict[Waiting, int] = {}
 
-    def count(to: LaneKey | ChannelKey, link: str | None, reason: str, number: int) -> None:
+    def count(to: DestinationKey | ChannelKey, link: str | None, reason: str, number: int) -> None:
         database = engine.catalog.get(Database, to.database_id)
         key = Waiting(database.name if database else None, to.service or None, link, reason)
         counts[key] = counts.get(key, 0) + number
 
-    for lane in engine.transmission.lanes.values():
-        count(lane.key, None, routing.explain(engine, lane), lane.messages)
+    for destination in engine.transmission.destinations.values():
+        count(
+            destination.key,
+            None,
+            routing.explain_destination(engine, destination),
+            destination.messages,
+        )
     for channel in engine.links.channels.values():
         if channel.messages:
             link = None if channel.peer is None else channel.peer.name
-            count(channel.key, link, outbound.explain(engine, channel), channel.messages)
+            count(channel.key, link, outbound.explain_channel(engine, channel), channel.messages)
     if rest := engine.instance.transmitting - sum(counts.values()):
         count(
-            LaneKey(0, "", None),
+            DestinationKey(0, "", None),
             None,
             "It is delayed, or follows another message on its dialog.",
             rest,
@@ -50,13 +55,13 @@ def backlog(peer: Peer) -> int:
     return sum(channel.messages for channel in peer.channels.values())
 
 
-async def _summary(query: Query) -> Page:
-    return page_of(summarise(query.runtime.engine), query)
+async def _summary(request: PageRequest) -> Page:
+    return page_of(summarise(request.runtime.engine), request)
 
 
-async def _links(query: Query) -> Page:
-    engine = query.runtime.engine
-    return page_of([(engine, peer) for peer in engine.links.peers.values()], query)
+async def _links(request: PageRequest) -> Page:
+    engine = request.runtime.engine
+    return page_of([(engine, peer) for peer in engine.links.peers.values()], request)
 
 
 def _allowed(engine: Engine, peer: Peer) -> list[dict[str, Any]]:

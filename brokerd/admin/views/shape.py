@@ -12,7 +12,7 @@ from brokerd_protocol.errors import InvalidArgument
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class Query(NamedTuple):
+class PageRequest(NamedTuple):
     runtime: Runtime
     tx: Transaction
     where: dict[str, Any]
@@ -39,7 +39,7 @@ Page = tuple[Sequence[Any], bytes | None]
 
 
 class View(NamedTuple):
-    fetch: Callable[[Query], Awaitable[Page]]
+    fetch: Callable[[PageRequest], Awaitable[Page]]
     columns: dict[str, Callable[[Any], Any]]
 
 
@@ -47,9 +47,9 @@ def cursor(position: int | None) -> bytes | None:
     return None if position is None else position.to_bytes(7)
 
 
-def page_of(things: Sequence[Any], query: Query) -> Page:
-    stop = query.position + query.limit
-    return things[query.position : stop], cursor(stop if stop < len(things) else None)
+def page_of(things: Sequence[Any], request: PageRequest) -> Page:
+    stop = request.position + request.limit
+    return things[request.position : stop], cursor(stop if stop < len(things) else None)
 
 
 def uuid(value: bytes | None) -> UUID | None:

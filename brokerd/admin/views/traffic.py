@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from brokerd.admin.views.definitions import id_of, shown_id
-from brokerd.admin.views.shape import Page, Query, View, cursor, moment, uuid
+from brokerd.admin.views.shape import Page, PageRequest, View, cursor, moment, uuid
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.state import dialog_states as states
-from brokerd.engine.state.catalog import Lane, Service
+from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.entities import (
     FLIGHT,
     NOTICE,
@@ -48,24 +48,24 @@ def _link(engine: Engine, endpoint: Endpoint, group: Group) -> bool:
     return service is not None
 
 
-def _is_listed(query: Query, endpoint: Endpoint) -> bool:
+def _is_listed(request: PageRequest, endpoint: Endpoint) -> bool:
     # A closed initiator is kept only so that a late send is told why it cannot go.
     closed = endpoint.state == states.CD and (endpoint.is_initiator or endpoint.kind == NOTICE)
     service = endpoint.service
-    return service.database is query.tx.database and not service.dropped and not closed
+    return service.database is request.tx.database and not service.dropped and not closed
 
 
-async def _endpoints(query: Query) -> Page:
-    engine, opened = query.runtime.engine, query.tx.overlay.opened
-    handle = query.wanted_id("conversation_handle")
+async def _endpoints(request: PageRequest) -> Page:
+    engine, opened = request.runtime.engine, request.tx.overlay.opened
+    handle = request.wanted_id("conversation_handle")
     if handle is not None:
         one = engine.cache.endpoint(handle)
-        visible = one is not None and (one.alive or one in opened) and _is_listed(query, one)
+        visible = one is not None and (one.alive or one in opened) and _is_listed(request, one)
         return [one] if visible else [], None
-    where = query.where
+    where = request.where
     service_ids = [
         service.id
-        for service in query.tx.database.services.values()
+        for service in request.tx.database.services.values()
         if where.get("service", service.name) == service.name
     ]
     equal = {c: where[c] for c in ("state", "far_service") if isinstance(where.get(c), str)}
@@ -73,32 +73,32 @@ async def _endpoints(query: Query) -> Page:
         ("conversation_id", "conversation"),
         ("conversation_group_id", "group_id"),
     ):
-        if (wanted := query.wanted_id(column)) is not None:
+        if (wanted := request.wanted_id(column)) is not None:
             equal[stored] = wanted
-    position = query.position
-    members, after = await query.runtime.scan(
-        lambda scanner: scanner.endpoint_page(service_ids, equal, position, query.limit)
+    position = request.position
+    members, after = await request.runtime.scan(
+        lambda scanner: scanner.endpoint_page(service_ids, equal, position, request.limit)
     )
-    found = [e for e, group in members if _link(engine, e, group) and _is_listed(query, e)]
+    found = [e for e, group in members if _link(engine, e, group) and _is_listed(request, e)]
     if after is None:
         found += sorted((e for e in opened if e.kind != POST), key=lambda e: e.conversation)
     return found, cursor(after)
 
 
-async def _groups(query: Query) -> Page:
-    page, after = await query.runtime.scan(lambda s: s.group_page(query.after, query.limit))
-    services = {service.id: service for service in query.tx.database.services.values()}
+async def _groups(request: PageRequest) -> Page:
+    page, after = await request.runtime.scan(lambda s: s.group_page(request.after, request.limit))
+    services = {service.id: service for service in request.tx.database.services.values()}
     found = [group for group in page if group.service_id in services]
     for group in found:
         group.service = services[group.service_id]
     return found, after
 
 
-async def _transmission_queue(query: Query) -> Page:
-    engine, position = query.runtime.engine, query.position
+async def _transmission_queue(request: PageRequest) -> Page:
+    engine, position = request.runtime.engine, request.position
     if not engine.instance.transmitting:
         return [], None
-    page, after = await query.runtime.scan(lambda s: s.outbox_page(position, query.limit))
+    page, after = await request.runtime.scan(lambda s: s.outbox_page(position, request.limit))
     reasons: dict[int, str] = {}
     found = []
     for stored in page:
@@ -113,35 +113,41 @@ def _status(engine: Engine, stored: Stored, reasons: dict[int, str]) -> str:
     endpoint, _, run, _ = stored
     if run.box is not None and run.box.kind == FLIGHT:
         channel = engine.links.channels.get(endpoint.channel_id)
-        return "It has been acknowledged." if channel is None else outbound.explain(engine, channel)
+        return (
+            "It has been acknowledged."
+            if channel is None
+            else outbound.explain_channel(engine, channel)
+        )
     if run.not_before > engine.now:
         return f"It is delayed until {moment(run.not_before):%Y-%m-%d %H:%M:%S} UTC."
     if endpoint.state not in (states.CO, states.DO):
         return f"It is becoming a dead letter: {endpoint.reason}"
-    if not endpoint.lane_id:
+    if not endpoint.destination_id:
         return "It follows another message on its dialog."
-    if endpoint.lane_id not in reasons:
-        lane = engine.catalog.get(Lane, endpoint.lane_id)
-        reasons[endpoint.lane_id] = routing.explain(engine, lane) if lane else routing.IN_LINE
-    return reasons[endpoint.lane_id]
+    if endpoint.destination_id not in reasons:
+        destination = engine.catalog.get(DestinationQueue, endpoint.destination_id)
+        reasons[endpoint.destination_id] = (
+            routing.explain_destination(engine, destination) if destination else routing.IN_LINE
+        )
+    return reasons[endpoint.destination_id]
 
 
-async def _dead_letters(query: Query) -> Page:
-    database, position = query.tx.database, query.position
+async def _dead_letters(request: PageRequest) -> Page:
+    database, position = request.tx.database, request.position
     if not database.dead_letters:
         return [], None
-    page, after = await query.runtime.scan(lambda s: s.dead_letter_page(position, query.limit))
+    page, after = await request.runtime.scan(lambda s: s.dead_letter_page(position, request.limit))
     return [letter for letter in page if letter.database_id == database.id], cursor(after)
 
 
-async def _failing_messages(query: Query) -> Page:
-    engine, position = query.runtime.engine, query.position
-    page, after = await query.runtime.scan(lambda s: s.failing_page(position, query.limit))
+async def _failing_messages(request: PageRequest) -> Page:
+    engine, position = request.runtime.engine, request.position
+    page, after = await request.runtime.scan(lambda s: s.failing_page(position, request.limit))
     found = [
         _Message(endpoint, run, first)
         for endpoint, group, run, first in page
         if _link(engine, endpoint, group)
-        and _is_listed(query, endpoint)
+        and _is_listed(request, endpoint)
         and endpoint.state not in states.ENDED
     ]
     return found, cursor(after)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from uuid import UUID
 
-from brokerd.admin.views.shape import Page, Query, View, moment, page_of, uuid
+from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of, uuid
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.catalog import users
 from brokerd.engine.rules.maintenance import activation
@@ -19,9 +19,9 @@ _LOCKS_SHOWN = 20
 def _view(things: Callable[[Engine], Iterable[Any]], **columns: Callable[..., Any]) -> View:
     """Each column is read from the engine and one thing."""
 
-    async def fetch(query: Query) -> Page:
-        engine = query.runtime.engine
-        return page_of([(engine, thing) for thing in things(engine)], query)
+    async def fetch(request: PageRequest) -> Page:
+        engine = request.runtime.engine
+        return page_of([(engine, thing) for thing in things(engine)], request)
 
     return View(fetch, {name: lambda row, read=read: read(*row) for name, read in columns.items()})  # type: ignore[misc]
 
@@ -97,7 +97,7 @@ VIEWS = {
         lambda engine: engine.monitors.values(),
         database_id=lambda _, monitor: monitor.queue.database_id,
         queue_id=lambda _, monitor: monitor.queue.id,
-        state=lambda _, monitor: activation.state(monitor),
+        state=lambda _, monitor: activation.monitor_state(monitor),
         last_empty_rowset_time=lambda _, monitor: moment(monitor.queue.last_empty_at),
         last_activated_time=lambda _, monitor: moment(monitor.activated_at),
         tasks_waiting=lambda engine, monitor: len(engine.waits.watchers.get(monitor.queue, ())),

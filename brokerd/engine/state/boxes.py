@@ -107,9 +107,9 @@ class Boxes:
             batch.entries[service.id] = service
         elif box.kind == OUTBOX:
             self._instance.transmitting += change
-            if endpoint.lane is not None:
-                endpoint.lane.messages += change
-                batch.entries[endpoint.lane.id] = endpoint.lane
+            if endpoint.destination is not None:
+                endpoint.destination.messages += change
+                batch.entries[endpoint.destination.id] = endpoint.destination
         elif box.kind == FLIGHT:
             self._instance.transmitting += change
 

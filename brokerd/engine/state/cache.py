@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from itertools import islice
 
 from brokerd.engine.state.boxes import Boxes
-from brokerd.engine.state.catalog import Catalog, Lane, Service
+from brokerd.engine.state.catalog import Catalog, DestinationQueue, Service
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.entities import Endpoint, Group
 from brokerd.engine.state.peers import Channel
@@ -74,8 +74,8 @@ class Cache:
     def first_due(self) -> Endpoint | None:
         return self.due.seek(0, self._refill_due)
 
-    def first_in_lane(self, lane: Lane) -> Endpoint | None:
-        return lane.waiting.seek(0, self._refill_lane)
+    def first_waiting(self, destination: DestinationQueue) -> Endpoint | None:
+        return destination.waiting.seek(0, self._refill_destination)
 
     def first_in_channel(self, channel: Channel, from_id: int) -> tuple[int, bytes] | None:
         return channel.runs.seek(from_id, self._refill_channel)
@@ -107,9 +107,11 @@ class Cache:
                 group.ready.add(endpoint.rank, endpoint)
             if endpoint.due_at:
                 self.due.add(endpoint.due_key, endpoint)
-            if endpoint.lane_id:
-                lane = endpoint.lane = self._catalog.need(Lane, endpoint.lane_id)
-                lane.waiting.add(endpoint.lane_place, endpoint)
+            if endpoint.destination_id:
+                destination = endpoint.destination = self._catalog.need(
+                    DestinationQueue, endpoint.destination_id
+                )
+                destination.waiting.add(endpoint.place_in_line, endpoint)
             admitted.append(endpoint)
         return admitted
 
@@ -170,8 +172,8 @@ class Cache:
             endpoint.group.ready.evict(endpoint.rank)
         if endpoint.due_at:
             self.due.evict(endpoint.due_key)
-        if endpoint.lane is not None:
-            endpoint.lane.waiting.evict(endpoint.lane_place)
+        if endpoint.destination is not None:
+            endpoint.destination.waiting.evict(endpoint.place_in_line)
 
     def _refill_service(self, window: Window[int, Group]) -> int:
         page = self._rows.ready_groups(window.owner, window.horizon, _PAGE)
@@ -185,9 +187,9 @@ class Cache:
         page = self._rows.due_endpoints(window.horizon, _PAGE)
         return self._admit_page(page, lambda endpoint: endpoint.due_key)
 
-    def _refill_lane(self, window: Window[int, Endpoint]) -> int:
-        page = self._rows.lane_endpoints(window.owner, window.horizon, _PAGE)
-        return self._admit_page(page, lambda endpoint: endpoint.lane_place)
+    def _refill_destination(self, window: Window[int, Endpoint]) -> int:
+        page = self._rows.waiting_endpoints(window.owner, window.horizon, _PAGE)
+        return self._admit_page(page, lambda endpoint: endpoint.place_in_line)
 
     def _refill_channel(self, window: Window[int, tuple[int, bytes]]) -> int:
         page = self._rows.channel_runs(window.owner, window.horizon, _PAGE)

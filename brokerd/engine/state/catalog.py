@@ -40,7 +40,7 @@ class Instance(Entry):
     """The counters that every batch saves."""
 
     commit_number: int = 0
-    next_number: int = 1  # for messages, endpoints, lanes and sweeps
+    next_number: int = 1  # for messages, endpoints, destination queues and sweeps
     next_definition: int = 65536  # SQL Server's scripts take lower ids for built-in objects
     transmitting: int = 0  # messages in the transmission queue
 
@@ -240,28 +240,28 @@ class Database(Named):
             self.routes_by_service.setdefault(route.service, []).append(route)
 
 
-class LaneKey(NamedTuple):
-    """The destination that a lane's messages wait for."""
+class DestinationKey(NamedTuple):
+    """What the messages in a destination queue wait for."""
 
     database_id: int  # the sender's
     service: str
     broker: bytes | None  # the service's, if it matters
-    #: Both are set in a lane that waits for an earlier prepared transaction, and in no other.
+    #: Both are set only in an order queue, which waits for an earlier prepared transaction.
     from_service: str | None = None
     target_group: str | None = None
 
 
 @dataclass(eq=False, kw_only=True)
-class Lane(Entry):
+class DestinationQueue(Entry):
     """The endpoints whose outgoing messages wait for one destination, in the order sent."""
 
-    key: LaneKey
+    key: DestinationKey
     messages: int = 0
     reason: str = field(init=False, default="")  # why it stands still; empty while it moves
     waiting: Window[int, Endpoint] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.key = LaneKey(*self.key)
+        self.key = DestinationKey(*self.key)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -292,7 +292,7 @@ class Catalog:
         self.by_id: dict[int, Entry] = {}
         self._own_names: dict[type[Named], Names[Any]] = {}
         self.databases = self.names_of(Database)
-        self.lanes: dict[LaneKey, Lane] = {}
+        self.destinations: dict[DestinationKey, DestinationQueue] = {}
         self.sweeps: list[Sweep] = []
         # What an entry refers to is linked before it.
         order: list[type[Entry]] = [Database, Queue]
@@ -367,8 +367,8 @@ class Catalog:
             self.unname(entry)
         if isinstance(entry, Service):
             entry.queue.services.remove(entry)
-        elif isinstance(entry, Lane):
-            del self.lanes[entry.key]
+        elif isinstance(entry, DestinationQueue):
+            del self.destinations[entry.key]
         elif isinstance(entry, Sweep):
             self.sweeps.remove(entry)
 
@@ -393,8 +393,8 @@ class Catalog:
             entry.queue = self.need(Queue, entry.queue_id)
             entry.queue.services.append(entry)
             entry.ready = Window(entry.id, horizon=1)
-        elif isinstance(entry, Lane):
-            self.lanes[entry.key] = entry
+        elif isinstance(entry, DestinationQueue):
+            self.destinations[entry.key] = entry
             entry.waiting = Window(entry.id, horizon=1)
         elif isinstance(entry, Sweep):
             self.sweeps.append(entry)

@@ -60,8 +60,8 @@ class Batch:
             else:
                 self.payload_size -= run.size
         self.added_runs |= later.added_runs
-        for ledger, records in later.records.items():
-            self.records[ledger] |= records
+        for table, records in later.records.items():
+            self.records[table] |= records
 
 
 class Changes:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from brokerd.engine.state.window import COMPLETE, Window
 
 if TYPE_CHECKING:
-    from brokerd.engine.state.catalog import Lane, Service
+    from brokerd.engine.state.catalog import DestinationQueue, Service
 
 Headers = dict[str, object]
 
@@ -150,8 +150,8 @@ class Endpoint:
     __slots__ = """handle conversation is_initiator kind service_id far_service contract priority
         target_group broker_instance expires_at state group_id active_at send_sequence
         receive_sequence rank inbox outbox retained flight far_handle far_broker timer_at ticks
-        due_at lane lane_id lane_place failures reason error_code removal number peer_id link
-        channel_id alive stored service group""".split()
+        due_at destination destination_id place_in_line failures reason error_code removal number
+        peer_id link channel_id alive stored service group""".split()
 
     service: Service  # whoever makes or loads the endpoint sets these two
     group: Group
@@ -185,8 +185,8 @@ class Endpoint:
         self.send_sequence = self.receive_sequence = self.rank = 0
         self.far_handle: bytes | None = None
         self.far_broker: bytes | None = None
-        self.lane: Lane | None = None
-        self.lane_id = self.lane_place = 0
+        self.destination: DestinationQueue | None = None
+        self.destination_id = self.place_in_line = 0
 
         self.expires_at = self.timer_at = 0
         self.due_at = 0  # its next deadline of any kind, or 0

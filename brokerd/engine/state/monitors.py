@@ -7,7 +7,7 @@ from brokerd.engine.state.users import User
 
 
 @dataclass(eq=False)
-class Reader:
+class ActivatedReader:
     """An activated reader. Its user is good for working its queue, for as long as it runs."""
 
     queue: Queue
@@ -20,7 +20,7 @@ class Reader:
 @dataclass(eq=False)
 class Monitor:
     queue: Queue
-    readers: list[Reader] = field(default_factory=list)
+    readers: list[ActivatedReader] = field(default_factory=list)
     activated_at: int = 0
     failures: int = 0  # of readers, in a row
     last_failure: str = ""

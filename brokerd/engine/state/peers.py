@@ -77,7 +77,7 @@ class Peer(Named):
         self.channels: dict[ChannelKey, Channel] = {}
         self.inflows: dict[int, Inflow] = {}
         self.ready: dict[Channel, None] = {}  # channels that may have something to send
-        self.mended = False  # what made us hold its messages may be gone
+        self.may_resume = False  # what made us hold its messages may be gone
 
 
 class ChannelKey(NamedTuple):
@@ -128,7 +128,7 @@ class Links:
         self.channels: dict[int, Channel] = {}
         self.faults: dict[str, str] = {}  # why a route's address has not led to a peer
         self.dialogs_spread = 0
-        self.stirred = False  # a connection may have something to do
+        self.has_work = False  # a connection may have something to do
         self.version = 0  # rises with each change of keys, peers or addresses
         self._overgrown: set[Channel] = set()
         for entry in catalog.by_id.values():
@@ -172,26 +172,26 @@ class Links:
         channel.runs.add(last, (last, handle))
         if len(channel.runs.keys) > 2 * _RUNS_KEPT:
             self._overgrown.add(channel)
-        self.stir(channel)
+        self.mark_ready(channel)
 
-    def stir(self, channel: Channel) -> None:
+    def mark_ready(self, channel: Channel) -> None:
         peer = channel.peer
         if peer is not None and peer.is_up:
             peer.ready[channel] = None
-            self.stirred = True
+            self.has_work = True
 
-    def mend(self, peer: Peer) -> None:
-        peer.mended = self.stirred = True
+    def unblock(self, peer: Peer) -> None:
+        peer.may_resume = self.has_work = True
 
-    def stir_all(self) -> None:
+    def unblock_all(self) -> None:
         for peer in self.peers.values():
-            self.mend(peer)
+            self.unblock(peer)
         for channel in self.channels.values():
-            self.stir(channel)
+            self.mark_ready(channel)
 
     def reconfigured(self) -> None:
         self.version += 1
-        self.stirred = True
+        self.has_work = True
 
     def trim(self) -> None:
         """Forget the order of a long backlog's written runs, but for the first of them."""

@@ -51,7 +51,7 @@ class ReadyIndex:
                 service.ready.remove(group.listed)
             if key:
                 service.ready.add(key, group)
-                self._waits.stir(service.queue)
+                self._waits.note_ready(service.queue)
             group.listed = key
 
     def announce(self, group: Group) -> None:

@@ -12,13 +12,13 @@ V = TypeVar("V")
 # The tables' names in the store.
 CLIENTS, COMMIT_KEYS, DEAD_LETTERS = "clients", "commit_keys", "dead_letters"
 GROUP_STATES, SETTLED = "group_states", "settled"
-LEDGERS = (CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_STATES, SETTLED)
+RECORD_TABLES = (CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_STATES, SETTLED)
 
 NEVER = 2**62
 _RECORD_WEIGHT = 512
 
 
-class Ledger(Generic[K, V]):
+class RecordTable(Generic[K, V]):
     """Invariant: a read sees the newest write, whether or not that has reached the store."""
 
     def __init__(self, name: str, changes: Changes, rows: Rows) -> None:

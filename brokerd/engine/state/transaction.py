@@ -159,7 +159,6 @@ class Transaction:
 
     __slots__ = (
         "client",
-        "companion",
         "database",
         "holds_suspect",
         "intents",
@@ -168,6 +167,7 @@ class Transaction:
         "number",
         "overlay",
         "owner",
+        "participant",
         "pending",
         "readable",
         "savepoints",
@@ -189,7 +189,7 @@ class Transaction:
         self.client = client
         self.user = user  # None is the admin
         self.owner = owner  # has resume(), for a wake-up, and kill(error); None if it is prepared
-        self.companion: Any = None  # the runtime's: a T-SQL session that ends with it
+        self.participant: Any = None  # the runtime's: a T-SQL session that ends with it
         self.sweep: Sweep | None = None  # the last one that it started
         self.wanted: LockKey | None = None  # the lock that stands in its way
         self.watched: tuple[Hashable, ...] = ()

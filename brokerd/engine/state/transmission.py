@@ -1,14 +1,14 @@
-"""The transmission queue's order: each endpoint with something to send waits in one lane."""
+"""The transmission queue's order: an endpoint with messages due waits in a destination queue."""
 
 from collections.abc import Hashable
 
-from brokerd.engine.state.catalog import Catalog, Lane, LaneKey, Service
+from brokerd.engine.state.catalog import Catalog, DestinationKey, DestinationQueue, Service
 from brokerd.engine.state.entities import Endpoint
 from brokerd.engine.state.verdicts import Check
 from brokerd.engine.state.window import COMPLETE
 
 #: Where an endpoint waits, out of the others' way, while one of its messages is validated.
-VALIDATION_LANE = LaneKey(0, "", None)
+AWAITING_VALIDATION = DestinationKey(0, "", None)
 
 VALIDATING = "A message is being validated."
 OUT_OF_BUDGET = "This step has validated enough."
@@ -22,61 +22,60 @@ class Held(Exception):
 
 
 class Transmission:
-    """Invariant: a lane exists while it has messages, and is stirred unless it has a reason."""
+    """Invariant: a destination queue exists while it has messages, and is runnable or blocked."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.lanes = catalog.lanes
-        self.stirred: dict[Lane, None] = dict.fromkeys(self.lanes.values())
-        #: By the key of the lane that would wait for them: the turns of the undecided prepared
-        #: transactions that send to a target group, lowest first.
-        self.turns: dict[LaneKey, list[int]] = {}
+        self.destinations = catalog.destinations
+        self.runnable: dict[DestinationQueue, None] = dict.fromkeys(self.destinations.values())
+        #: By order queue: the turns of the undecided prepared transactions, lowest first.
+        self.turns: dict[DestinationKey, list[int]] = {}
         self.checks: dict[Hashable, Check] = {}  # by the sender's handle, or a link's own key
         self.unstarted_checks: list[Check] = []
 
-    def add_lane(self, lane: Lane) -> None:
-        self._catalog.add(lane)
-        lane.waiting.horizon = COMPLETE
-        self.stir(lane)
+    def add_destination(self, destination: DestinationQueue) -> None:
+        self._catalog.add(destination)
+        destination.waiting.horizon = COMPLETE
+        self.unblock(destination)
 
-    def join(self, endpoint: Endpoint, lane: Lane, place: int) -> None:
-        if endpoint.lane is lane:
-            lane.waiting.remove(endpoint.lane_place)
+    def join(self, endpoint: Endpoint, destination: DestinationQueue, place: int) -> None:
+        if endpoint.destination is destination:
+            destination.waiting.remove(endpoint.place_in_line)
         else:
             self.leave(endpoint)
-            endpoint.lane, endpoint.lane_id = lane, lane.id
-            lane.messages += endpoint.outbox.count
-            self._catalog.changed(lane)
-        endpoint.lane_place = place
-        lane.waiting.add(place, endpoint)
+            endpoint.destination, endpoint.destination_id = destination, destination.id
+            destination.messages += endpoint.outbox.count
+            self._catalog.changed(destination)
+        endpoint.place_in_line = place
+        destination.waiting.add(place, endpoint)
 
     def leave(self, endpoint: Endpoint) -> None:
-        lane = endpoint.lane
-        if lane is None:
+        destination = endpoint.destination
+        if destination is None:
             return
         self.checks.pop(endpoint.handle, None)
-        lane.waiting.remove(endpoint.lane_place)
-        lane.messages -= endpoint.outbox.count
-        endpoint.lane, endpoint.lane_id, endpoint.lane_place = None, 0, 0
-        if lane.messages:
-            self._catalog.changed(lane)
+        destination.waiting.remove(endpoint.place_in_line)
+        destination.messages -= endpoint.outbox.count
+        endpoint.destination, endpoint.destination_id, endpoint.place_in_line = None, 0, 0
+        if destination.messages:
+            self._catalog.changed(destination)
         else:
-            self._catalog.remove(lane)
-            self.stirred.pop(lane, None)
+            self._catalog.remove(destination)
+            self.runnable.pop(destination, None)
 
     def start_check(self, source: Hashable, check: Check) -> None:
         if self.checks.get(source) is not check:
             self.checks[source] = check
             self.unstarted_checks.append(check)
 
-    def stir(self, lane: Lane) -> None:
-        lane.reason = ""
-        self.stirred[lane] = None
+    def unblock(self, destination: DestinationQueue) -> None:
+        destination.reason = ""
+        self.runnable[destination] = None
 
-    def stir_all(self) -> None:
-        for lane in self.lanes.values():
-            self.stir(lane)
+    def unblock_all(self) -> None:
+        for destination in self.destinations.values():
+            self.unblock(destination)
 
-    def block(self, lane: Lane, reason: str) -> None:
-        lane.reason = reason
-        self.stirred.pop(lane, None)
+    def block(self, destination: DestinationQueue, reason: str) -> None:
+        destination.reason = reason
+        self.runnable.pop(destination, None)

@@ -19,7 +19,7 @@ class Waits:
         self.watchers: dict[Hashable, dict[Transaction, None]] = {}
         self.woken: deque[Transaction] = deque()
         #: Queues that may have a group for a waiting reader, and how many readers to try.
-        self.stirred: dict[Queue, int] = {}
+        self.ready_queues: dict[Queue, int] = {}
 
     def watch(self, tx: Transaction, *things: Hashable, queue: Queue | None = None) -> Wait:
         tx.watched, tx.watched_queue = things, queue
@@ -51,10 +51,10 @@ class Waits:
             if tx.watched_queue is queue:
                 self.wake(tx)
 
-    def stir(self, queue: Queue) -> None:
+    def note_ready(self, queue: Queue) -> None:
         readers = self.watchers.get(queue)
         if readers:
-            self.stirred[queue] = len(readers)
+            self.ready_queues[queue] = len(readers)
 
 
 class Locks:

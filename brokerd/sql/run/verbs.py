@@ -77,7 +77,7 @@ def _begin_dialog(names: Names, statement: st.BeginDialog) -> Step:
 
         def rule(engine: Any, tx: Any, op: ops.BeginDialog) -> None:
             if related:
-                endpoint = dialogs.find(engine, tx, casts.guid_bytes(related))
+                endpoint = dialogs.find_endpoint(engine, tx, casts.guid_bytes(related))
                 op.group = tx.overlay.moved.get(endpoint, endpoint.group).id
             RULES[ops.BeginDialog](engine, tx, op)
 

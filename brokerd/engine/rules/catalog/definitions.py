@@ -61,7 +61,7 @@ def refuse_if_used(entry: Named, users: list[Any]) -> None:
 
 def retry_held(engine: Engine) -> None:
     """A changed definition may be what held messages were waiting for."""
-    engine.stir_all()
+    engine.unblock_all()
     maintenance.deliver_held(engine)
 
 

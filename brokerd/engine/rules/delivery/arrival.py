@@ -109,7 +109,7 @@ def place(engine: Engine, to: Endpoint, run: Run) -> None:
     to.active_at = engine.now
     if to.kind == POST:
         endpoints.advance(engine, to, END_ARRIVES)
-    endpoints.tidy(engine, to)
+    endpoints.reconcile(engine, to)
 
 
 def close(engine: Engine, to: Endpoint, run: Run) -> None:
@@ -124,7 +124,7 @@ def close(engine: Engine, to: Endpoint, run: Run) -> None:
             endpoints.enqueue(engine, to, run.part())
     to.receive_sequence = max(to.receive_sequence, run.sequence + 1)
     to.active_at = engine.now
-    endpoints.tidy(engine, to)
+    endpoints.reconcile(engine, to)
 
 
 def _contract_fault(to: Endpoint, type_name: str) -> ErrorInfo | None:

@@ -4,14 +4,14 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import arrival, dead_letters, order, routing
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import Lane, Service
+from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.dialog_states import DO, END, OPEN
 from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Run
-from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATION_LANE, Held
+from brokerd.engine.state.transmission import AWAITING_VALIDATION, OUT_OF_BUDGET, Held
 from brokerd_protocol import system
 from brokerd_protocol.system import ErrorInfo
 
-# A sender that joins a moving lane pushes it on by more than it adds, so the lane empties.
+# A sender that joins a moving destination queue delivers more runs than it adds, so it empties.
 _PUSH = 2
 
 
@@ -20,21 +20,21 @@ def transmit(engine: Engine, sender: Endpoint, run: Run, turn: int = 0) -> None:
     run.sequence, run.time = sender.send_sequence, engine.now
     sender.send_sequence += len(run.bodies)
     sender.active_at = engine.now
-    lanes = engine.transmission.lanes
+    destinations = engine.transmission.destinations
     done = 0
     if not (
         sender.outbox.count
         or run.not_before
-        or (lanes and routing.lane_key(engine, sender) in lanes)
-        or ((lanes or turn) and order.is_held(engine, sender, turn))
+        or (destinations and routing.destination_key(engine, sender) in destinations)
+        or ((destinations or turn) and order.is_held(engine, sender, turn))
     ):
         try:
             done = _deliver(engine, sender, run, 0)
         except Held:
-            done = 0  # the lane tries again, and keeps the reason
+            done = 0  # its destination queue tries again, and keeps the reason
     if done < len(run.bodies):
         engine.boxes.append(sender, OUTBOX, run.part(done) if done else run, turn and turn + done)
-    endpoints.tidy(engine, sender)
+    endpoints.reconcile(engine, sender)
     _push(engine, sender)
 
 
@@ -48,17 +48,17 @@ def end(
         last_word = endpoints.system_run(system.ERROR if error else system.END, error)
         transmit(engine, endpoint, last_word, turn)
     else:
-        endpoints.tidy(engine, endpoint)
+        endpoints.reconcile(engine, endpoint)
 
 
-def drain(engine: Engine, lane: Lane, runs: int) -> None:
-    """Deliver some of a lane's runs, oldest first, until it is empty or something holds it."""
+def drain(engine: Engine, destination: DestinationQueue, runs: int) -> None:
+    """Deliver up to `runs` of the waiting runs, oldest first, until one of them is held."""
     for _ in range(runs):
-        sender = engine.cache.first_in_lane(lane) if lane.messages else None
+        sender = engine.cache.first_waiting(destination) if destination.messages else None
         if sender is None:
             return
-        if lane.key.target_group is not None:
-            if not _leave_order_lane(engine, lane, sender):
+        if destination.key.target_group is not None:
+            if not _leave_order_queue(engine, destination, sender):
                 return
             continue
         run = engine.boxes.next_run(sender.outbox)
@@ -67,12 +67,12 @@ def drain(engine: Engine, lane: Lane, runs: int) -> None:
         try:
             done = _deliver(engine, sender, run, head - run.first)
         except Held as held:
-            if not _hold(engine, lane, sender, held):
+            if not _hold(engine, destination, sender, held):
                 return
             continue
         if done:
             engine.boxes.consume(sender, run, head + done - 1)
-        endpoints.tidy(engine, sender)
+        endpoints.reconcile(engine, sender)
 
 
 def would_wait(engine: Engine, sender: Endpoint) -> bool:
@@ -86,44 +86,46 @@ def would_wait(engine: Engine, sender: Endpoint) -> bool:
         return True
     return (
         not isinstance(service, Service)
-        or routing.lane_key(engine, sender) in engine.transmission.lanes
+        or routing.destination_key(engine, sender) in engine.transmission.destinations
         or order.is_held(engine, sender, 0)
         or bool(arrival.obstacle(service))
         or 0 < service.queue.max_messages <= service.queue.depth
     )
 
 
-def _leave_order_lane(engine: Engine, lane: Lane, sender: Endpoint) -> bool:
-    """Pass the lane's first sender on to its destination's lane, if its turn has come."""
-    if order.must_wait(engine, lane.key, sender.lane_place):
-        engine.transmission.block(lane, order.BEHIND_PREPARED)
+def _leave_order_queue(engine: Engine, destination: DestinationQueue, sender: Endpoint) -> bool:
+    """Move an order queue's first sender to its ordinary destination, if its turn has come."""
+    if order.must_wait(engine, destination.key, sender.place_in_line):
+        engine.transmission.block(destination, order.BEHIND_PREPARED)
         return False
-    routing.change_lane(engine, sender, routing.lane_key(engine, sender), sender.lane_place)
+    routing.change_destination(
+        engine, sender, routing.destination_key(engine, sender), sender.place_in_line
+    )
     _push(engine, sender)
     return True
 
 
 def _push(engine: Engine, sender: Endpoint) -> None:
-    if sender.lane is not None and not sender.lane.reason:
-        drain(engine, sender.lane, _PUSH)
+    if sender.destination is not None and not sender.destination.reason:
+        drain(engine, sender.destination, _PUSH)
 
 
-def _hold(engine: Engine, lane: Lane, sender: Endpoint, held: Held) -> bool:
-    """Stop the lane, or move the sender out of its way and return True."""
+def _hold(engine: Engine, destination: DestinationQueue, sender: Endpoint, held: Held) -> bool:
+    """Block the destination queue, or move the sender to another one and return True."""
     transmission = engine.transmission
     if held.reason == OUT_OF_BUDGET:
         return False
     # Order across dialogs is promised only within a target group.
     steps_aside = held.check is not None and sender.target_group is None
-    key = VALIDATION_LANE if steps_aside else routing.lane_key(engine, sender)
-    if key != lane.key:
-        routing.change_lane(engine, sender, key, sender.lane_place)
+    key = AWAITING_VALIDATION if steps_aside else routing.destination_key(engine, sender)
+    if key != destination.key:
+        routing.change_destination(engine, sender, key, sender.place_in_line)
         return True
     if held.check is not None:
         transmission.start_check(sender.handle, held.check)
     if held.full is not None:
-        engine.full_queues.setdefault(held.full.queue, {})[lane] = None
-    transmission.block(lane, held.reason)
+        engine.full_queues.setdefault(held.full.queue, {})[destination] = None
+    transmission.block(destination, held.reason)
     return False
 
 
@@ -160,11 +162,15 @@ def _hand_over(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
     if sender.peer_id:
         return _dispatch(engine, sender, run, start)
     if sender.far_handle is None:
-        way = routing.resolve(engine, sender)
-        if not isinstance(way, Service):
-            sender.peer_id, sender.link, sender.far_broker = way.peer.id, way.peer.name, way.broker
+        target = routing.resolve(engine, sender)
+        if not isinstance(target, Service):
+            sender.peer_id, sender.link, sender.far_broker = (
+                target.peer.id,
+                target.peer.name,
+                target.broker,
+            )
             return _dispatch(engine, sender, run, start)
-        far = _open(engine, sender, way)
+        far = _open(engine, sender, target)
     else:
         found = routing.far_side(engine, sender)
         if found is None or found.state not in OPEN:

@@ -1,14 +1,14 @@
 """The order of a target group's messages when prepared transactions are settled out of order.
 
 A prepare reserves message ids for what it sends to target groups, and those ids are its turn. A
-message whose turn comes after an undecided one waits in an order lane, which belongs to its sender,
-target service and target group. Later messages wait behind it there.
+message whose turn comes after an undecided one waits in an order queue: a destination queue for
+one sender, target service and target group. Later messages wait behind it there.
 """
 
 from collections.abc import Iterator
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Lane, LaneKey
+from brokerd.engine.state.catalog import DestinationKey, DestinationQueue
 from brokerd.engine.state.entities import Endpoint
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import End, Send
@@ -19,30 +19,32 @@ BEHIND_PREPARED = (
 )
 
 
-def lane_key(sender: Endpoint) -> LaneKey | None:
-    """The key of the sender's order lane, if it sends to a target group."""
+def destination_key(sender: Endpoint) -> DestinationKey | None:
+    """The key of the sender's order queue, if it sends to a target group."""
     if sender.target_group is None or not sender.is_initiator:
         return None
     service = sender.service
-    return LaneKey(service.database_id, sender.far_service, None, service.name, sender.target_group)
+    return DestinationKey(
+        service.database_id, sender.far_service, None, service.name, sender.target_group
+    )
 
 
-def must_wait(engine: Engine, key: LaneKey, place: int) -> bool:
+def must_wait(engine: Engine, key: DestinationKey, place: int) -> bool:
     """Whether a message with this id follows an undecided turn, or a message that waits for one."""
     turns = engine.transmission.turns.get(key)
     if turns and turns[0] < place:
         return True
-    lane = engine.transmission.lanes.get(key)
-    first = None if lane is None else engine.cache.first_in_lane(lane)
-    return first is not None and first.lane_place < place
+    destination = engine.transmission.destinations.get(key)
+    first = None if destination is None else engine.cache.first_waiting(destination)
+    return first is not None and first.place_in_line < place
 
 
 def is_held(engine: Engine, sender: Endpoint, turn: int) -> bool:
     """Whether a message that commits now has to wait. One with no turn follows only held ones."""
-    key = lane_key(sender)
+    key = destination_key(sender)
     if key is None:
         return False
-    return must_wait(engine, key, turn) if turn else key in engine.transmission.lanes
+    return must_wait(engine, key, turn) if turn else key in engine.transmission.destinations
 
 
 def take_turns(engine: Engine, entry: Prepared) -> None:
@@ -59,23 +61,23 @@ def take_turns(engine: Engine, entry: Prepared) -> None:
         engine.transmission.turns.setdefault(key, []).append(entry.turn)
 
 
-def give_up_turns(engine: Engine, entry: Prepared) -> list[Lane]:
-    """The transaction is decided. Returns the order lanes that may have been waiting for it."""
-    transmission, lanes = engine.transmission, []
+def give_up_turns(engine: Engine, entry: Prepared) -> list[DestinationQueue]:
+    """The transaction is decided. Returns the order queues that may have been waiting for it."""
+    transmission, destinations = engine.transmission, []
     for key in dict.fromkeys(key for key, _ in _ordered(entry)):
         turns = transmission.turns[key]
         turns.remove(entry.turn)
         if not turns:
             del transmission.turns[key]
-        if (lane := transmission.lanes.get(key)) is not None:
-            transmission.stir(lane)
-            lanes.append(lane)
-    return lanes
+        if (destination := transmission.destinations.get(key)) is not None:
+            transmission.unblock(destination)
+            destinations.append(destination)
+    return destinations
 
 
-def _ordered(entry: Prepared) -> Iterator[tuple[LaneKey, Send | End]]:
+def _ordered(entry: Prepared) -> Iterator[tuple[DestinationKey, Send | End]]:
     for intent in entry.tx.intents:
-        if isinstance(intent, Send | End) and (key := lane_key(intent.endpoint)) is not None:
+        if isinstance(intent, Send | End) and (key := destination_key(intent.endpoint)) is not None:
             yield key, intent
 
 

@@ -12,8 +12,8 @@ from brokerd.engine.state.catalog import (
     LOCAL,
     TCP,
     Database,
-    Lane,
-    LaneKey,
+    DestinationKey,
+    DestinationQueue,
     Route,
     Service,
     did_you_mean,
@@ -27,10 +27,10 @@ from brokerd.engine.state.transmission import Held
 NO_SERVICE, NO_ROUTE = "no such service", "no route"
 IN_LINE = "It is waiting its turn."
 
-_PINNED = b""  # in a lane's key, for dialogs that need no route
+_PINNED = b""  # as a destination's broker: the dialog has its peer, and needs no route
 
 
-class Way(NamedTuple):
+class RemoteTarget(NamedTuple):
     peer: Peer
     broker: bytes | None
 
@@ -44,13 +44,13 @@ def far_side(engine: Engine, endpoint: Endpoint) -> Endpoint | None:
     return far if far and far.alive and far.conversation == endpoint.conversation else None
 
 
-def resolve(engine: Engine, sender: Endpoint) -> Service | Way:
+def resolve(engine: Engine, sender: Endpoint) -> Service | RemoteTarget:
     """Where a new dialog goes, by Service Broker's steps. Raises Held if nowhere yet."""
     home, name, broker = sender.service.database, sender.far_service, sender.broker_instance
     routes = matching_routes(engine, home, name, broker)
     if not routes and broker is None:
         raise Held(NO_ROUTE)
-    choices: list[Service | Way] = []
+    choices: list[Service | RemoteTarget] = []
     reason = NO_SERVICE if routes else NO_ROUTE
     is_partial = False
     for route in routes:
@@ -61,7 +61,7 @@ def resolve(engine: Engine, sender: Endpoint) -> Service | Way:
             if service is not None:  # one of several brokers to spread dialogs over
                 choices.append(service)
         elif (peer := peer_at(engine, route.address)) is not None:
-            choices.append(Way(peer, route.broker_instance or broker))
+            choices.append(RemoteTarget(peer, route.broker_instance or broker))
         else:
             reason, is_partial = _why_unknown(engine, route), True
     if not routes and (service := engine.catalog.find_service(home, name, broker)) is not None:
@@ -98,7 +98,9 @@ def _why_unknown(engine: Engine, route: Route) -> str:
     return f"The address of {route} is {fault or 'unreachable: it has not answered yet.'}"
 
 
-def _spread(engine: Engine, sender: Endpoint, choices: list[Service | Way]) -> Service | Way:
+def _spread(
+    engine: Engine, sender: Endpoint, choices: list[Service | RemoteTarget]
+) -> Service | RemoteTarget:
     choices = list(dict.fromkeys(choices))
     if sender.target_group is None:
         choices = [c for c in choices if isinstance(c, Service) or c.peer.is_up] or choices
@@ -106,7 +108,7 @@ def _spread(engine: Engine, sender: Endpoint, choices: list[Service | Way]) -> S
         return choices[engine.links.dialogs_spread % len(choices)]
 
     # Rendezvous hashing: every sender agrees, and a new place takes only its share of the groups.
-    def weight(choice: Service | Way) -> bytes:
+    def weight(choice: Service | RemoteTarget) -> bytes:
         if isinstance(choice, Service):
             place = choice.database.broker_id
         else:
@@ -116,18 +118,18 @@ def _spread(engine: Engine, sender: Endpoint, choices: list[Service | Way]) -> S
     return max(choices, key=weight)
 
 
-def explain(engine: Engine, lane: Lane) -> str:
-    """The `transmission_status` of a lane's messages."""
-    if lane.reason not in (NO_SERVICE, NO_ROUTE):
-        return lane.reason or IN_LINE
-    home_id, name, broker, *_ = lane.key
+def explain_destination(engine: Engine, destination: DestinationQueue) -> str:
+    """The `transmission_status` of the messages that wait for a destination."""
+    if destination.reason not in (NO_SERVICE, NO_ROUTE):
+        return destination.reason or IN_LINE
+    home_id, name, broker, *_ = destination.key
     home = engine.catalog.get(Database, home_id)
     routes = [] if home is None else list(home.routes.values())
     for route in routes:
         if route.service in (name, None) and 0 < route.expires_at <= engine.now:
             return f"There is no route to service {name!r}: {route} has expired. Alter it."
     routed = [route.service for route in routes if route.service not in (None, name)]
-    if lane.reason == NO_ROUTE:
+    if destination.reason == NO_ROUTE:
         cure = did_you_mean(name, routed) or " Create one."
         return f"There is no route to service {name!r}.{cure}"
     databases = [d for d in engine.catalog.databases.values() if broker in (None, d.broker_id)]
@@ -142,8 +144,8 @@ def explain(engine: Engine, lane: Lane) -> str:
     return f"There is no such service as {name!r} {place}, and no route to it.{cure}"
 
 
-def lane_key(engine: Engine, sender: Endpoint) -> LaneKey:
-    """Dialogs to one name share a lane, and so an order, whether or not they have opened yet."""
+def destination_key(engine: Engine, sender: Endpoint) -> DestinationKey:
+    """Dialogs to one name share a destination, and so an order, even before they have opened."""
     home, broker = sender.service.database, sender.broker_instance
     if sender.peer_id:
         if sender.target_group is None or not sender.is_initiator or sender.kind == POST:
@@ -152,17 +154,17 @@ def lane_key(engine: Engine, sender: Endpoint) -> LaneKey:
         usual = engine.catalog.find_service(home, sender.far_service)
         if usual is None or usual.database.broker_id != sender.far_broker:
             broker = sender.far_broker
-    return LaneKey(home.id, sender.far_service, broker)
+    return DestinationKey(home.id, sender.far_service, broker)
 
 
-def lane_at(engine: Engine, sender: Endpoint, place: int) -> LaneKey:
-    """The lane for the sender's message that has this place in line."""
-    key = order.lane_key(sender)
-    return key if key and order.must_wait(engine, key, place) else lane_key(engine, sender)
+def destination_at(engine: Engine, sender: Endpoint, place: int) -> DestinationKey:
+    """Where the sender's message with this place in line has to wait."""
+    key = order.destination_key(sender)
+    return key if key and order.must_wait(engine, key, place) else destination_key(engine, sender)
 
 
 def line_up(engine: Engine, sender: Endpoint) -> None:
-    """Put the endpoint in its lane if it has a message that is due, else take it out."""
+    """Put the endpoint in its destination queue if it has a message that is due, else take it out."""
     head = engine.boxes.next_run(sender.outbox) if sender.state in (CO, DO) else None
     if (
         head is None
@@ -170,18 +172,18 @@ def line_up(engine: Engine, sender: Endpoint) -> None:
         or outbound.awaits_bulk_track(engine, sender, head)
     ):
         engine.transmission.leave(sender)
-    elif sender.lane is None:
+    elif sender.destination is None:
         # A delayed message takes its place when it falls due, not when it was sent.
         place = engine.new_number() if head.not_before else sender.outbox.head
-        change_lane(engine, sender, lane_at(engine, sender, place), place)
-    elif (place := sender.outbox.head) > sender.lane_place:
-        change_lane(engine, sender, lane_at(engine, sender, place), place)
+        change_destination(engine, sender, destination_at(engine, sender, place), place)
+    elif (place := sender.outbox.head) > sender.place_in_line:
+        change_destination(engine, sender, destination_at(engine, sender, place), place)
 
 
-def change_lane(engine: Engine, sender: Endpoint, key: LaneKey, place: int) -> None:
-    lane = engine.transmission.lanes.get(key)
-    if lane is None:
-        lane = Lane(id=engine.new_transient_id(), key=key)
-        engine.transmission.add_lane(lane)
-    engine.transmission.join(sender, lane, place)
+def change_destination(engine: Engine, sender: Endpoint, key: DestinationKey, place: int) -> None:
+    destination = engine.transmission.destinations.get(key)
+    if destination is None:
+        destination = DestinationQueue(id=engine.new_transient_id(), key=key)
+        engine.transmission.add_destination(destination)
+    engine.transmission.join(sender, destination, place)
     engine.changes.open.endpoints.add(sender)

@@ -55,15 +55,15 @@ def start_early(
     return check
 
 
-def finish(engine: Engine, check: Check, verdicts: list[Verdict]) -> None:
+def finish_check(engine: Engine, check: Check, verdicts: list[Verdict]) -> None:
     """Take the verdicts of any check, and resume what waited for them."""
     check.verdicts = tuple(verdicts)
     if check.sequence is None:
         engine.verdicts.remember(check)
         engine.waits.wake_all(check)
     else:
-        for lane in engine.transmission.lanes.values():
-            if lane.reason == VALIDATING:
-                engine.transmission.stir(lane)
-        engine.links.stirred = True
+        for destination in engine.transmission.destinations.values():
+            if destination.reason == VALIDATING:
+                engine.transmission.unblock(destination)
+        engine.links.has_work = True
     check.bodies = []

@@ -32,7 +32,7 @@ _WHY_NOT = {
 }
 
 
-def find(engine: Engine, tx: Transaction, handle: bytes) -> Endpoint:
+def find_endpoint(engine: Engine, tx: Transaction, handle: bytes) -> Endpoint:
     endpoint = engine.cache.endpoint(handle)
     if (
         endpoint is None
@@ -97,7 +97,7 @@ def send(engine: Engine, tx: Transaction, op: ops.Send) -> None:
         raise errors.InvalidArgument("'dialogs' must name at least one dialog, and none twice.")
     senders = []
     for handle in op.dialogs:
-        endpoint = find(engine, tx, handle)
+        endpoint = find_endpoint(engine, tx, handle)
         if endpoint.kind == POST:
             continue  # replies to a post are dropped
         if not (op.reply and state_of(tx, endpoint) in states.HALF_CLOSED):
@@ -108,7 +108,7 @@ def send(engine: Engine, tx: Transaction, op: ops.Send) -> None:
                 f"The {queue} retains what {endpoint.service} sends, and is disabled. Enable it."
             )
         _check_type(engine, tx, endpoint, op.type)
-        groups.hold(engine, tx, endpoint.group)
+        groups.lock(engine, tx, endpoint.group)
         if op.type != system.DEFAULT and not endpoint.peer_id:
             _await_check(engine, tx, _likely_target(engine, endpoint), op, op.bodies)
         senders.append(endpoint)
@@ -136,16 +136,16 @@ def publish(engine: Engine, tx: Transaction, op: ops.Publish) -> None:
 
 def end(engine: Engine, tx: Transaction, op: ops.End) -> None:
     error = _read_error(op)
-    endpoint = find(engine, tx, op.dialog)
+    endpoint = find_endpoint(engine, tx, op.dialog)
     if not op.cleanup:
         _require(tx, endpoint, states.END, "end")
-    groups.hold(engine, tx, endpoint.group)
+    groups.lock(engine, tx, endpoint.group)
     tx.intend(End(endpoint, error, op.cleanup))
     check_transaction_size(engine, tx)
 
 
 def set_timer(engine: Engine, tx: Transaction, op: ops.SetTimer) -> None:
-    endpoint = find(engine, tx, op.dialog)
+    endpoint = find_endpoint(engine, tx, op.dialog)
     delay = None if op.seconds is None else milliseconds(op.seconds)
     if delay is not None or state_of(tx, endpoint) in states.ENDED:
         _require(tx, endpoint, states.SET_TIMER, "set a timer on")
@@ -154,13 +154,13 @@ def set_timer(engine: Engine, tx: Transaction, op: ops.SetTimer) -> None:
         raise errors.TimerPastLifetime(
             f"'seconds' is {op.seconds}, but dialog {UUID(bytes=op.dialog)} expires in {left} s."
         )
-    groups.hold(engine, tx, endpoint.group)
+    groups.lock(engine, tx, endpoint.group)
     tx.intend(SetTimer(endpoint, delay))
     check_transaction_size(engine, tx)
 
 
 def move(engine: Engine, tx: Transaction, op: ops.Move) -> None:
-    endpoint = find(engine, tx, op.dialog)
+    endpoint = find_endpoint(engine, tx, op.dialog)
     _require(tx, endpoint, states.MOVE, "move")
     group: Group | None
     if isinstance(op.group, str):
@@ -174,8 +174,8 @@ def move(engine: Engine, tx: Transaction, op: ops.Move) -> None:
         )
     if endpoint.is_caller:
         raise errors.CannotMove("A request's dialog keeps its own group.")
-    groups.hold(engine, tx, endpoint.group)
-    groups.hold(engine, tx, group)
+    groups.lock(engine, tx, endpoint.group)
+    groups.lock(engine, tx, group)
     tx.intend(Move(endpoint, group))
     tx.readable[group] = 0
     check_transaction_size(engine, tx)
@@ -214,7 +214,7 @@ def _open(
         group = groups.fresh(engine, service)
     else:
         group = groups.related(engine, service, op.group)
-    groups.hold(engine, tx, group)
+    groups.lock(engine, tx, group)
     endpoint = new_endpoint(engine, service, group, kind, to_service, contract.name, handle)
     endpoint.target_group, endpoint.broker_instance = op.target_group, op.broker_instance
     if op.lifetime is not None:

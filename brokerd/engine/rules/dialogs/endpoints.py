@@ -1,4 +1,4 @@
-"""An endpoint from birth to removal. Whoever changes one calls `tidy` on it afterwards."""
+"""An endpoint from birth to removal. Whoever changes one calls `reconcile` on it afterwards."""
 
 from itertools import product
 
@@ -8,7 +8,7 @@ from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import dead_letters, routing
 from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import Lane, Service
+from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.dialog_states import (
     ACKNOWLEDGED,
     CD,
@@ -177,7 +177,7 @@ def fault(engine: Engine, endpoint: Endpoint, error: ErrorInfo) -> None:
 
 def fail(engine: Engine, endpoint: Endpoint, error: ErrorInfo) -> None:
     fault(engine, endpoint, error)
-    tidy(engine, endpoint)
+    reconcile(engine, endpoint)
 
 
 def erase(
@@ -195,13 +195,13 @@ def erase(
     advance(engine, endpoint, ERASE)
     endpoint.reason, endpoint.error_code = why.description, int(why.code)
     endpoint.removal = max(endpoint.removal, removal)
-    tidy(engine, endpoint)
+    reconcile(engine, endpoint)
     if far is not None and far.alive:
         fail(engine, far, why)
 
 
-def tidy(engine: Engine, endpoint: Endpoint) -> None:
-    """Bring the endpoint's boxes, lane, rank, deadline and row in line with its state."""
+def reconcile(engine: Engine, endpoint: Endpoint) -> None:
+    """Bring the endpoint's boxes, destination, rank, deadline and row in line with its state."""
     if not endpoint.alive:
         return
     engine.changes.open.endpoints.add(endpoint)
@@ -209,7 +209,7 @@ def tidy(engine: Engine, endpoint: Endpoint) -> None:
     if (state in OPEN or (state in HALF_CLOSED and endpoint.kind == DIALOG)) and not (
         endpoint.due_at
         or (endpoint.flight.count and state not in OPEN)
-        or endpoint.lane_id
+        or endpoint.destination_id
         or endpoint.outbox.count
         or endpoint.failures
         or endpoint.timer_at
@@ -218,8 +218,8 @@ def tidy(engine: Engine, endpoint: Endpoint) -> None:
     ):
         engine.ready.update(endpoint)  # all that a plain dialog needs, until this side ends it
         return
-    cleared = endpoint.state in OPEN or _wind_down(engine, endpoint)
-    if endpoint.outbox.count or endpoint.lane is not None:
+    cleared = endpoint.state in OPEN or _close_and_clear(engine, endpoint)
+    if endpoint.outbox.count or endpoint.destination is not None:
         routing.line_up(engine, endpoint)
     if endpoint.failures is not None:
         _forget_old_failures(engine, endpoint)
@@ -227,9 +227,9 @@ def tidy(engine: Engine, endpoint: Endpoint) -> None:
     due_at = _next_deadline(engine, endpoint) if cleared else engine.now
     if due_at != endpoint.due_at:
         set_due(engine, endpoint, due_at)
-    if _is_spent(endpoint):
+    if _is_finished(endpoint):
         far = routing.far_side(engine, endpoint)
-        if far is not None and _is_spent(far):
+        if far is not None and _is_finished(far):
             _remove(engine, far)
         if far is None or not far.alive or endpoint.removal != WITH_FAR_SIDE:
             _remove(engine, endpoint)
@@ -275,7 +275,7 @@ def reap(engine: Engine, service: Service) -> None:
         catalog.remove(service.database)
 
 
-def _wind_down(engine: Engine, endpoint: Endpoint) -> bool:
+def _close_and_clear(engine: Engine, endpoint: Endpoint) -> bool:
     """Close what closes by itself and clear what cannot be used; False if more is left."""
     if endpoint.state == DO:
         if not (endpoint.outbox.count or endpoint.flight.count):
@@ -324,10 +324,10 @@ def consume(engine: Engine, endpoint: Endpoint, run: Run, through: int) -> None:
         endpoint.ticks = tuple(tick for tick in endpoint.ticks if tick != run.last)
     if engine.full_queues and run.box is endpoint.inbox:
         for waiter in engine.full_queues.pop(endpoint.service.queue, ()):
-            if not isinstance(waiter, Lane):
-                engine.links.mend(waiter)
+            if not isinstance(waiter, DestinationQueue):
+                engine.links.unblock(waiter)
             elif waiter.messages:
-                engine.transmission.stir(waiter)
+                engine.transmission.unblock(waiter)
 
 
 def end_pause(engine: Engine, endpoint: Endpoint) -> None:
@@ -352,12 +352,15 @@ def _next_deadline(engine: Engine, endpoint: Endpoint) -> int:
     deadlines = [endpoint.timer_at, expiry(endpoint), idle_deadline(endpoint)]
     if endpoint.failures is not None:
         deadlines.append(endpoint.failures.retry_at)
-    if endpoint.lane is None and (head := engine.boxes.next_run(endpoint.outbox)) is not None:
+    if (
+        endpoint.destination is None
+        and (head := engine.boxes.next_run(endpoint.outbox)) is not None
+    ):
         deadlines.append(head.not_before if head.not_before > engine.now else 0)
     return min(filter(None, deadlines), default=0)
 
 
-def _is_spent(endpoint: Endpoint) -> bool:
+def _is_finished(endpoint: Endpoint) -> bool:
     return endpoint.state == CD and not (
         endpoint.inbox.count
         or endpoint.outbox.count

@@ -68,7 +68,7 @@ def _note_failure(engine: Engine, endpoint: Endpoint, last: int, alone: bool, re
         pause = min(_FIRST_PAUSE_MS << doublings, _LONGEST_PAUSE_MS)
         endpoint.failures = failures._replace(retry_at=engine.now + pause)
         groups.set_paused(engine, endpoint, True)
-    endpoints.tidy(engine, endpoint)
+    endpoints.reconcile(engine, endpoint)
 
 
 def _give_up(engine: Engine, endpoint: Endpoint, failures: Failures) -> None:

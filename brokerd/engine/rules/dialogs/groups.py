@@ -73,7 +73,7 @@ def unknown(group_id: bytes) -> errors.UnknownGroup:
     )
 
 
-def hold(engine: Engine, tx: Transaction, group: Group) -> None:
+def lock(engine: Engine, tx: Transaction, group: Group) -> None:
     """Lock the group, or wait for it."""
     if engine.locks.holders.get(group.id) is not tx:
         engine.locks.acquire(tx, group.id)
@@ -168,5 +168,5 @@ def _for_state(engine: Engine, tx: Transaction, op: ops.GetState | ops.SetState)
             raise errors.GroupOfOtherService(
                 f"Group {UUID(bytes=group.id)} belongs to {group.service}, not to {service}."
             )
-        hold(engine, tx, group)
+        lock(engine, tx, group)
     return group

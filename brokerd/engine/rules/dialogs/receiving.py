@@ -26,7 +26,7 @@ def receive(engine: Engine, tx: Transaction, op: ops.Receive) -> list[Take]:
     if name is None:
         if op.dialog is None:
             raise errors.InvalidArgument("A receive needs a 'queue' or a 'dialog'.")
-        name = dialogs.find(engine, tx, op.dialog).service.queue.name
+        name = dialogs.find_endpoint(engine, tx, op.dialog).service.queue.name
     queue = _enabled_queue(engine, tx, name)
     if tx.overlay.received_size > engine.limits.max_transaction:
         raise errors.transaction_too_large(engine.limits.max_transaction)
@@ -34,25 +34,25 @@ def receive(engine: Engine, tx: Transaction, op: ops.Receive) -> list[Take]:
         return []
     if op.dialog is not None or op.group is not None:
         return _receive_filtered(engine, tx, op, queue)
-    haul = None
+    batch = None
     groups_left = op.groups
     for group in _available_groups(engine, tx, queue):
-        haul = haul or _Haul(engine, tx, op.top)
-        if haul.take_from(group):
+        batch = batch or _ReceiveBatch(engine, tx, op.top)
+        if batch.take_from(group):
             groups_left -= 1
-            if not groups_left or haul.is_full:
+            if not groups_left or batch.is_full:
                 break
-    if haul is None or not haul.takes:
+    if batch is None or not batch.takes:
         _find_none(engine, tx, queue, op.timeout)
         return []
-    return haul.takes
+    return batch.takes
 
 
 def next_group(engine: Engine, tx: Transaction, op: ops.NextGroup) -> bytes | None:
     queue = _enabled_queue(engine, tx, op.queue)
     group = next(_available_groups(engine, tx, queue), None)
     if group is not None:
-        groups.hold(engine, tx, group)
+        groups.lock(engine, tx, group)
         return group.id
     _find_none(engine, tx, queue, op.timeout)
     return None
@@ -79,19 +79,19 @@ def next_to_wake(engine: Engine) -> Transaction | None:
     waits = engine.waits
     if waits.woken:
         return waits.woken.popleft()
-    while waits.stirred:
-        queue, tries = waits.stirred.popitem()
+    while waits.ready_queues:
+        queue, tries = waits.ready_queues.popitem()
         readers = waits.watchers.get(queue)
         if readers and any(map(engine.cache.first_ready_group, queue.services)):
             if tries > 1:
-                waits.stirred[queue] = tries - 1
+                waits.ready_queues[queue] = tries - 1
             reader = next(iter(readers))
             waits.stop(reader)
             return reader
     return None
 
 
-class _Haul:
+class _ReceiveBatch:
     """What one receive has taken, and how much room it has left."""
 
     __slots__ = ("_engine", "_room", "_size", "_tx", "is_full", "takes")
@@ -113,7 +113,7 @@ class _Haul:
                     break  # a suspect comes alone, so that a failure is certainly its own
                 tx.holds_suspect, self._room = True, 1
             if not took:
-                groups.hold(engine, tx, group)
+                groups.lock(engine, tx, group)
             last = run.last if run.last - first < self._room else first + self._room - 1
             take = Take(endpoint, run, first, last)
             tx.intend(take)
@@ -146,7 +146,7 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
         raise errors.InvalidArgument("Pass only one of 'dialog', 'group' and 'groups'.")
     only = None
     if op.dialog is not None:
-        only = dialogs.find(engine, tx, op.dialog)
+        only = dialogs.find_endpoint(engine, tx, op.dialog)
         if only.state in ENDED:
             raise dialogs.unknown(tx, op.dialog)
         ids = [tx.overlay.moved.get(only, only.group).id]
@@ -167,9 +167,9 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
         if engine.locks.holders.get(group_id, tx) is not tx:
             held_by_another = group_id
         elif group is not None and not group.paused and (group.rank or tx.overlay.moved):
-            haul = _Haul(engine, tx, op.top)
-            if haul.take_from(group, only):
-                return haul.takes
+            batch = _ReceiveBatch(engine, tx, op.top)
+            if batch.take_from(group, only):
+                return batch.takes
     if op.timeout != 0:
         if ids:
             engine.locks.want(tx, held_by_another or ids[0])

@@ -38,12 +38,12 @@ def next_in_flight(engine: Engine, channel: Channel, from_id: int) -> tuple[Endp
     return sender, run
 
 
-def release(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> bool:
+def mark_sent(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> bool:
     """Note that the run is about to leave; or, if its dialog is over, withdraw it and say no."""
     from_id = outbound.withdrawn_from(channel, sender)
     if from_id is not None and run.last >= from_id:
-        outbound.recall(engine, channel, sender, run)
-        endpoints.tidy(engine, sender)
+        outbound.take_back(engine, channel, sender, run)
+        endpoints.reconcile(engine, sender)
         return False
     if run.last > channel.sent:
         channel.sent = run.last
@@ -57,14 +57,14 @@ def acknowledge(engine: Engine, channel: Channel, through: int) -> None:
     senders: dict[Endpoint, None] = {}
     while (found := next_in_flight(engine, channel, 0)) and found[0].flight.head <= through:
         sender, run = found
-        outbound.land(engine, channel, sender, run, min(through, run.last))
+        outbound.remove(engine, channel, sender, run, min(through, run.last))
         senders[sender] = None
         channel.hold = ""
     for sender in senders:
-        endpoints.tidy(engine, sender)
+        endpoints.reconcile(engine, sender)
 
 
-def hold(engine: Engine, channel: Channel, through: int, reason: str) -> None:
+def note_held(engine: Engine, channel: Channel, through: int, reason: str) -> None:
     """The peer has dropped what followed `through`, so that counts as never sent."""
     reached, channel.sent = channel.sent, through
     channel.hold, channel.is_waiting = reason[:_MAX_REASON], channel.messages > 0
@@ -73,7 +73,7 @@ def hold(engine: Engine, channel: Channel, through: int, reason: str) -> None:
         through, handle = found
         sender = engine.cache.endpoint(handle)
         if sender is not None and sender.state not in OPEN:
-            endpoints.tidy(engine, sender)
+            endpoints.reconcile(engine, sender)
 
 
 def stored_through(peer: Peer, channel: int) -> int:
@@ -87,7 +87,7 @@ def among(channels: Collection[int], first: int, last: int) -> list[int]:
     return [number for number in channels if first <= number <= last]
 
 
-def retire(engine: Engine, peer: Peer, first: int, last: int) -> None:
+def retire_inflows(engine: Engine, peer: Peer, first: int, last: int) -> None:
     for number in among(peer.inflows, first, last):
         engine.catalog.remove(peer.inflows.pop(number))
 

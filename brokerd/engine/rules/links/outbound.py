@@ -73,7 +73,7 @@ def dispatch(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> No
     engine.links.line_up(channel, run.last, sender.handle)
 
 
-def land(engine: Engine, channel: Channel, sender: Endpoint, run: Run, through: int) -> None:
+def remove(engine: Engine, channel: Channel, sender: Endpoint, run: Run, through: int) -> None:
     """Take messages out of flight: the first of the endpoint's, or any whole run."""
     channel.messages -= through + 1 - max(run.first, sender.flight.head)
     engine.catalog.changed(channel)
@@ -113,11 +113,11 @@ def withdraw(engine: Engine, sender: Endpoint, budget: int) -> bool:
         if budget <= 0:
             return False
         budget -= run.size
-        recall(engine, channel, sender, run)
+        take_back(engine, channel, sender, run)
     return True
 
 
-def recall(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> None:
+def take_back(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> None:
     start = max(0, sender.flight.head - run.first)
     if run.type == RETURNED:
         note = f" {_UNSURE_RETURN}" if run.first + start <= channel.sent else ""
@@ -129,13 +129,13 @@ def recall(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> None
         dead_letters.bury(
             engine, sender, run, incoming=False, reason=reason, code=code, start=start
         )
-    land(engine, channel, sender, run, run.last)
+    remove(engine, channel, sender, run, run.last)
     channel.is_waiting = False  # this may be the message that the peer would not take
     if channel.messages:
-        engine.links.stir(channel)
+        engine.links.mark_ready(channel)
 
 
-def explain(engine: Engine, channel: Channel) -> str:
+def explain_channel(engine: Engine, channel: Channel) -> str:
     """The `transmission_status` of a channel's messages."""
     peer, database = channel.peer, engine.catalog.get(Database, channel.key.database_id)
     if peer is None:

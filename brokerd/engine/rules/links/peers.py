@@ -14,7 +14,7 @@ from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 
-def identity(engine: Engine) -> Identity:
+def own_identity(engine: Engine) -> Identity:
     assert engine.links.identity is not None
     return engine.links.identity
 
@@ -173,7 +173,7 @@ def note_keys(engine: Engine, peer: Peer, keys: tuple[Key, ...], pinned: list[by
         check_unknown(engine, keys, peer)
         update(engine, peer, {"keys": keys})
         engine.links.reconfigured()
-    newest = identity(engine).keys[-1].fingerprint
+    newest = own_identity(engine).keys[-1].fingerprint
     if newest in pinned and peer.trusts != newest:
         update(engine, peer, {"trusts": newest})
         finish_rotation(engine)
@@ -199,27 +199,27 @@ def become_copy(engine: Engine, key: Key, secret: bytes) -> None:
 
 
 def begin_rotation(engine: Engine, key: Key, secret: bytes) -> None:
-    own = identity(engine)
+    own = own_identity(engine)
     _set_keys(engine, (own.keys[0], key), (own.secrets[0], secret))
     finish_rotation(engine)
 
 
 def awaiting_key(engine: Engine) -> list[Peer]:
     """The peers that a rotation waits for."""
-    keys = identity(engine).keys
+    keys = own_identity(engine).keys
     behind = [peer for peer in engine.links.peers.values() if peer.trusts != keys[-1].fingerprint]
     return behind if len(keys) > 1 else []
 
 
 def finish_rotation(engine: Engine) -> None:
-    own = identity(engine)
+    own = own_identity(engine)
     if len(own.keys) > 1 and not awaiting_key(engine):
         _set_keys(engine, own.keys[1:], own.secrets[1:])
 
 
 def check_unknown(engine: Engine, keys: Iterable[Key], but: Peer | None) -> None:
     for key in keys:
-        if key.instance == identity(engine).keys[0].instance:
+        if key.instance == own_identity(engine).keys[0].instance:
             raise errors.LinkFailed(
                 "That is this daemon's own identity. If one data directory is a copy of the "
                 "other, run `brokerd link rotate --new-identity` on the copy."
@@ -229,7 +229,7 @@ def check_unknown(engine: Engine, keys: Iterable[Key], but: Peer | None) -> None
 
 
 def _set_keys(engine: Engine, keys: tuple[Key, ...], secrets: tuple[bytes, ...]) -> None:
-    own = identity(engine)
+    own = own_identity(engine)
     if own.keys[:1] != keys[:1]:
         for name in list(engine.links.invitations):  # their tokens name the old key
             _withdraw_invitation(engine, name)

@@ -4,7 +4,7 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.catalog import users
 from brokerd.engine.rules.delivery import notifications
 from brokerd.engine.state.catalog import EventNotification, Queue
-from brokerd.engine.state.monitors import Monitor, Reader
+from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.engine.state.users import User
 from brokerd_protocol.system import QUEUE_ACTIVATION
 
@@ -13,7 +13,7 @@ _NOTIFY_AGAIN_MS = 60_000
 _FIRST_REST_MS, _LONGEST_REST_MS = 250, 60_000
 
 
-def review(engine: Engine) -> None:
+def review_monitors(engine: Engine) -> None:
     """After a change of definitions: a monitor for each queue that activates or has readers."""
     watched = [entry for entry in engine.catalog.by_id.values() if isinstance(entry, Queue)]
     watched = [queue for queue in watched if queue.activation or listeners(queue)]
@@ -26,13 +26,16 @@ def listeners(queue: Queue) -> list[EventNotification]:
     return [one for one in found if one.queue_id == queue.id and one.event == QUEUE_ACTIVATION]
 
 
-def attend(engine: Engine, monitor: Monitor) -> Reader | None:
+def activate_if_needed(engine: Engine, monitor: Monitor) -> ActivatedReader | None:
     """Notify the queue's listeners, or return a reader to start, if one is needed."""
     queue = monitor.queue
     if not _has_work_for_another(engine, monitor):
         return None
     if queue.activation is None:
-        if state(monitor) != "NOTIFIED" or engine.now - monitor.activated_at > _NOTIFY_AGAIN_MS:
+        if (
+            monitor_state(monitor) != "NOTIFIED"
+            or engine.now - monitor.activated_at > _NOTIFY_AGAIN_MS
+        ):
             monitor.activated_at, queue.is_received_from = engine.now, False
             notifications.announce(engine, queue, QUEUE_ACTIVATION)
         return None
@@ -46,12 +49,14 @@ def attend(engine: Engine, monitor: Monitor) -> Reader | None:
     home = queue.database_id
     grants = (("connect", home, None), ("receive", home, queue.id), ("send", home, None))
     user = User(name=f"reader:{queue.name}", grants=grants)
-    monitor.readers.append(reader := Reader(queue, queue.activation, user, engine.now))
+    monitor.readers.append(reader := ActivatedReader(queue, queue.activation, user, engine.now))
     monitor.activated_at, queue.is_received_from = engine.now, False
     return reader
 
 
-def finish(engine: Engine, monitor: Monitor, reader: Reader, failure: str | None) -> None:
+def finish_reader(
+    engine: Engine, monitor: Monitor, reader: ActivatedReader, failure: str | None
+) -> None:
     monitor.readers.remove(reader)
     users.cut_off(engine, reader.user, (), None)
     if failure is None and not reader.user.has_received:
@@ -71,7 +76,7 @@ def note_recovery(engine: Engine, monitor: Monitor) -> None:
         monitor.failures, monitor.last_failure = 0, ""
 
 
-def state(monitor: Monitor) -> str:
+def monitor_state(monitor: Monitor) -> str:
     if monitor.queue.is_received_from:
         return "RECEIVES_OCCURRING" if monitor.readers or monitor.queue.depth else "INACTIVE"
     return "NOTIFIED" if monitor.activated_at else "INACTIVE"

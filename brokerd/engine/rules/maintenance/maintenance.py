@@ -18,7 +18,7 @@ _EXPIRY_INTERVAL_MS = 60_000
 
 def next_due(engine: Engine) -> int:
     """When `work` next has something to do."""
-    if engine.transmission.stirred or sweeps.runnable(engine):
+    if engine.transmission.runnable or sweeps.runnable(engine):
         return engine.now
     first = engine.cache.first_due()
     return (
@@ -26,7 +26,7 @@ def next_due(engine: Engine) -> int:
     )
 
 
-def work(engine: Engine) -> None:
+def run_slice(engine: Engine) -> None:
     """One bounded slice."""
     caught_up = _meet_deadlines(engine)
     deliver_held(engine)
@@ -38,15 +38,17 @@ def work(engine: Engine) -> None:
 
 
 def deliver_held(engine: Engine) -> None:
-    stirred = engine.transmission.stirred
-    lanes = list(stirred)[:_SLICE]
+    runnable = engine.transmission.runnable
+    destinations = list(runnable)[:_SLICE]
     size_limit = engine.changes.open.size + _SLICE_SIZE
-    for lane in lanes:
-        if lane in stirred:
-            stirred[lane] = stirred.pop(lane)  # to the back, so that each has its turn
-            for _ in range(_SLICE // len(lanes)):
-                delivery.drain(engine, lane, 1)
-                if lane not in stirred or engine.changes.open.size > size_limit:
+    for destination in destinations:
+        if destination in runnable:
+            runnable[destination] = runnable.pop(
+                destination
+            )  # to the back, so that each has its turn
+            for _ in range(_SLICE // len(destinations)):
+                delivery.drain(engine, destination, 1)
+                if destination not in runnable or engine.changes.open.size > size_limit:
                     break
 
 
@@ -58,7 +60,7 @@ def _meet_deadlines(engine: Engine) -> bool:
             return True
         if engine.changes.open.size > size_limit:
             break
-        _attend(engine, endpoint)
+        _meet_deadline(engine, endpoint)
         if endpoint.alive and 0 < endpoint.due_at <= engine.now and _is_being_read(endpoint):
             endpoints.set_due(engine, endpoint, engine.now + _LOOK_AGAIN_MS)
     return False
@@ -68,7 +70,7 @@ def _is_being_read(endpoint: Endpoint) -> bool:
     return any(run.taken for run in endpoint.inbox.items[:1])
 
 
-def _attend(engine: Engine, endpoint: Endpoint) -> None:
+def _meet_deadline(engine: Engine, endpoint: Endpoint) -> None:
     now = engine.now
     if endpoint.failures is not None and endpoint.failures.retry_at <= now:
         endpoints.end_pause(engine, endpoint)
@@ -78,7 +80,7 @@ def _attend(engine: Engine, endpoint: Endpoint) -> None:
         _expire(engine, endpoint)
     elif 0 < endpoints.idle_deadline(endpoint) <= now:
         _abandon(engine, endpoint)
-    endpoints.tidy(engine, endpoint)
+    endpoints.reconcile(engine, endpoint)
 
 
 def _tick(engine: Engine, endpoint: Endpoint) -> None:

@@ -21,7 +21,7 @@ def retry(engine: Engine, tx: Transaction, op: ops.Retry) -> None:
     else:
         endpoint = _failing(engine, tx, op.id)
         endpoints.end_pause(engine, endpoint)
-        endpoints.tidy(engine, endpoint)
+        endpoints.reconcile(engine, endpoint)
 
 
 def discard(engine: Engine, tx: Transaction, op: ops.Discard) -> None:
@@ -31,14 +31,14 @@ def discard(engine: Engine, tx: Transaction, op: ops.Discard) -> None:
         dead_letters.remove(engine, letter)
         return
     endpoint = _failing(engine, tx, op.id)
-    groups.hold(engine, tx, endpoint.group)
+    groups.lock(engine, tx, endpoint.group)
     run = engine.boxes.next_run(endpoint.inbox)
     assert run is not None
     if run.taken:
         raise errors.InvalidArgument(f"This transaction has received message {op.id}.")
     endpoints.consume(engine, endpoint, run, op.id)
     failures.note_success(engine, endpoint)
-    endpoints.tidy(engine, endpoint)
+    endpoints.reconcile(engine, endpoint)
 
 
 def purge(engine: Engine, tx: Transaction, op: ops.Purge) -> None:

@@ -108,7 +108,7 @@ def advance(engine: Engine, sweep: Sweep) -> None:
     if (database := catalog.get(Database, sweep.enables or 0)) is not None:
         database.enabled = True
         catalog.changed(database)
-        engine.stir_all()
+        engine.unblock_all()
     engine.waits.wake_all(Sweep)
 
 
@@ -208,7 +208,7 @@ def _count(engine: Engine, sweep: Sweep, endpoint: Endpoint) -> None:
 
 
 def _review(engine: Engine, sweep: Sweep, endpoint: Endpoint) -> None:
-    endpoints.tidy(engine, endpoint)
+    endpoints.reconcile(engine, endpoint)
 
 
 _ACTIONS: dict[str, Callable[[Engine, Sweep, Endpoint], None]] = {

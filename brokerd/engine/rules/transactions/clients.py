@@ -8,23 +8,25 @@ from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.state.transaction import Client
 
 
-def register(engine: Engine, user_id: int) -> Client:
+def register_client(engine: Engine, user_id: int) -> Client:
     client = Client(engine.new_uuid()[:6] + _mark(engine.new_uuid() + engine.epoch, user_id), [])
-    remember(engine, client)
+    remember_client(engine, client)
     return client
 
 
-def resume(engine: Engine, client_id: bytes, epoch: bytes | None, seen: int) -> Client | None:
+def resume_client(
+    engine: Engine, client_id: bytes, epoch: bytes | None, seen: int
+) -> Client | None:
     """The client's record, unless it is forgotten or this store lacks what the client has seen."""
     commits = engine.clients.get(client_id)
     if commits is None or not has_history(engine, epoch, seen):
         return None
     client = Client(client_id, list(commits))
-    remember(engine, client)
+    remember_client(engine, client)
     return client
 
 
-def is_of(client_id: bytes, user_id: int) -> bool:
+def is_client_of(client_id: bytes, user_id: int) -> bool:
     """No user can take over, and so fence, another's client."""
     return client_id[-4:] == user_id.to_bytes(4)
 
@@ -39,16 +41,16 @@ def note_commit(engine: Engine, client: Client, slot: int, number: int) -> None:
     if number > client.commits[slot]:  # an abandoned commit may come late
         client.commits[slot] = number
     if client.saved_in != engine.changes.open.number:
-        remember(engine, client)
+        remember_client(engine, client)
 
 
-def remember(engine: Engine, client: Client) -> None:
+def remember_client(engine: Engine, client: Client) -> None:
     expires_at = engine.now + milliseconds(engine.limits.client_memory_time)
     engine.clients.put(client.id, client.commits, expires_at)
     client.saved_in = engine.changes.open.number
 
 
-def forget(engine: Engine, client: Client) -> None:
+def forget_client(engine: Engine, client: Client) -> None:
     engine.clients.delete(client.id)
 
 

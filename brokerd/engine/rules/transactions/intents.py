@@ -53,10 +53,10 @@ def apply(engine: Engine, tx: Transaction) -> None:
             key = key_of(tx.database, intent.key)
             engine.commit_keys.put(key, engine.now, engine.now + _KEY_TIME_MS)
     for endpoint in tx.overlay.cursors:
-        endpoints.tidy(engine, endpoint)
+        endpoints.reconcile(engine, endpoint)
     for endpoint in tx.overlay.opened:
         if endpoint.state == states.SO:
-            endpoints.tidy(engine, endpoint)
+            endpoints.reconcile(engine, endpoint)
 
 
 def join_sends(tx: Transaction) -> None:
@@ -179,7 +179,7 @@ def _set_timer(engine: Engine, intent: SetTimer) -> None:
     elif states.allows(endpoint.state, states.SET_TIMER):
         endpoint.timer_at = engine.now + intent.delay_ms
     endpoint.active_at = engine.now
-    endpoints.tidy(engine, endpoint)
+    endpoints.reconcile(engine, endpoint)
 
 
 def _move(engine: Engine, intent: Move) -> None:
@@ -188,4 +188,4 @@ def _move(engine: Engine, intent: Move) -> None:
         endpoints.end_pause(engine, endpoint)
         groups.leave(engine, endpoint)
         groups.join(engine, endpoint, group)
-        endpoints.tidy(engine, endpoint)
+        endpoints.reconcile(engine, endpoint)

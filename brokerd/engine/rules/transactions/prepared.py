@@ -24,7 +24,7 @@ OLD_AFTER_MS = 60_000
 _COMMIT = ops.Commit()
 #: A prepared transaction is one row of the store, and SQLite takes no row over 10**9 bytes.
 _MAX_CONTENT = 900 * 1024 * 1024
-_RELEASED_AT_ONCE = 64  # of the runs that waited for a transaction; chores deliver the rest
+_RELEASED_AT_ONCE = 64  # of the runs that waited for a transaction; later steps deliver the rest
 
 
 def prepare_operation(engine: Engine, tx: Transaction, op: ops.Prepare) -> None:
@@ -110,8 +110,8 @@ def settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) ->
         transactions.commit(engine, entry.tx, _COMMIT)
     else:
         transactions.abort(engine, entry.tx, "The shared SQL transaction did not commit.")
-    for lane in waiting:
-        delivery.drain(engine, lane, _RELEASED_AT_ONCE // len(waiting))
+    for destination in waiting:
+        delivery.drain(engine, destination, _RELEASED_AT_ONCE // len(waiting))
     for service in engine.catalog.dropped_among(entry.service_ids):
         endpoints.reap(engine, service)
     return commit
@@ -125,7 +125,7 @@ def in_doubt(engine: Engine, tx: Transaction, op: ops.InDoubt) -> dict[str, Any]
     # A client that sends no place cannot tell a copy of the table from the one that has the marker.
     orphans = [e for e in entries if is_orphan(engine, e) and (op.place or not e.place)]
     answer = {
-        "daemon": peers.identity(engine).keys[0].instance,
+        "daemon": peers.own_identity(engine).keys[0].instance,
         "prepared": list(engine.prepared),  # of every table, as a copy's markers keep their ids
         "orphans": [entry.marker for entry in orphans],
     }
@@ -139,7 +139,7 @@ def is_orphan(engine: Engine, entry: Prepared) -> bool:
     return not is_connected or engine.now - entry.prepared_at > _ORPHANED_AFTER_MS
 
 
-def restore(engine: Engine) -> None:
+def restore_prepared(engine: Engine) -> None:
     """The first step of a start, so that nothing else can take what these transactions hold."""
     for entry in engine.prepared.values():
         held = entry.tx = Transaction(engine.catalog.need(Database, entry.database_id))

@@ -19,10 +19,16 @@ def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
     warnings = None
     if tx.intents:
         intents.apply(engine, tx)
-        if engine.transmission.lanes:
-            lanes = {endpoint.lane for endpoint in tx.overlay.touched}
-            missing = [lane for lane in lanes if lane and lane.reason in _NOWHERE]
-            warnings = [routing.explain(engine, lane) for lane in missing] or None
+        if engine.transmission.destinations:
+            destinations = {endpoint.destination for endpoint in tx.overlay.touched}
+            missing = [
+                destination
+                for destination in destinations
+                if destination and destination.reason in _NOWHERE
+            ]
+            warnings = [
+                routing.explain_destination(engine, destination) for destination in missing
+            ] or None
     if op.number is not None and tx.client is not None:
         clients.note_commit(engine, tx.client, op.slot, op.number)
     _finish(engine, tx)
