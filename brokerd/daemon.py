@@ -19,6 +19,7 @@ from typing import NamedTuple
 from brokerd import systemd
 from brokerd.activation.activator import Activator
 from brokerd.activation.programs import Programs
+from brokerd.admin import status, views
 from brokerd.admin.backups import Backups
 from brokerd.admin.diagnosis import diagnose
 from brokerd.engine.core import Engine
@@ -27,6 +28,7 @@ from brokerd.engine.state.limits import Limits
 from brokerd.http.listener import HttpListener
 from brokerd.links.manager import LinkManager
 from brokerd.links.pairing import Pairing
+from brokerd.runtime.executor import Executor
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.sessions import ClientSessions
 from brokerd.security import identity, tls
@@ -44,7 +46,7 @@ from brokerd.store.backup import AS_COPY
 from brokerd.tables.files import TablesError
 from brokerd_client import AsyncBroker, connect_async
 from brokerd_client.address import URL_FILE, format_url
-from brokerd_protocol.operations import Diagnose
+from brokerd_protocol import operations as ops
 
 log = logging.getLogger("brokerd")
 
@@ -100,16 +102,27 @@ async def running(
             clock=clock,
             max_unwritten=settings.max_unwritten,
         )
-        sessions = ClientSessions(runtime, settings.max_open_transactions, settings.max_connections)
-        logins = Logins()
-        listener = Listener(Shared(runtime, sessions, settings, Accounts(runtime, admin, logins)))
+        executor, logins = Executor(runtime), Logins()
+        sessions = ClientSessions(
+            executor, settings.max_open_transactions, settings.max_connections
+        )
+        accounts = Accounts(runtime, admin, logins)
+        listener = Listener(Shared(runtime, sessions, settings, accounts))
         address = Address(*bound.getsockname()[:2])
+        fingerprint = identity.fingerprint(certificate).hex() if certificate else None
+        make_url = partial(format_url, str(_reachable(address)), fingerprint=fingerprint)
+        url = make_url(ADMIN, admin.secret, MASTER)
+        runtime.tls_expires_at = identity.expiry(certificate) if certificate else 0
+        runtime.engine.programs.update(settings.programs)
+
+        # The parts stop in the reverse of this order, so readers can finish their work first.
         stack.push_async_callback(listener.close_connections)
         stack.push_async_callback(runtime.stop)
         try:
-            sql = tsql.start(runtime, directory)
+            sql = tsql.start(executor, directory)
         except TablesError as error:
             raise DaemonError(str(error)) from None
+        runtime.disk.tables = sql.files
         stack.push_async_callback(sql.stop)
         links = LinkManager(runtime, settings, directory)
         pairing = Pairing(links)
@@ -117,22 +130,37 @@ async def running(
             pairing.become_copy()
             await runtime.gate.passed()
             (directory / AS_COPY).unlink()
-        stack.callback(Backups(runtime, sql.files).discard)
-        runtime.errands[Diagnose] = partial(diagnose, runtime)
+        backups = Backups(runtime, sql.files)
+        stack.callback(backups.discard)
         links.start(for_links or None)
         stack.push_async_callback(links.stop)
+        stack.callback(runtime.on_link_work.clear)
         listener.start(bound, context)
         stack.push_async_callback(listener.stop_serving)
-        fingerprint = identity.fingerprint(certificate).hex() if certificate else None
-        runtime.tls_expires_at = identity.expiry(certificate) if certificate else 0
-        make_url = partial(format_url, str(_reachable(address)), fingerprint=fingerprint)
-        url = make_url(ADMIN, admin.secret, MASTER)
-        runtime.engine.programs.update(settings.programs)
-        activator = Activator(runtime)
-        activator.launchers.append(Procedures(sql))
-        activator.launchers.append(Programs(settings.programs, logins, make_url))
-        activator.start()
-        stack.push_async_callback(activator.stop)  # first, so that readers can finish their work
+        programs = Programs(settings.programs, logins, make_url)
+        activator = Activator(runtime, [Procedures(sql), programs])
+        stack.push_async_callback(activator.stop)
+
+        # The operations that do I/O. engine/operations.py has the rest, and who may ask for each.
+        executor.serve(ops.Tsql, partial(tsql.join, sql))
+        executor.serve(ops.View, partial(views.answer, runtime))
+        executor.serve(ops.Peek, partial(views.answer, runtime))
+        executor.serve(ops.Status, partial(status.report, runtime))
+        executor.serve(ops.Diagnose, partial(diagnose, runtime))
+        executor.serve(ops.Backup, backups.begin)
+        executor.serve(ops.ReadBackup, backups.read)
+        executor.serve(ops.CreateUser, accounts.create_user)
+        executor.serve(ops.AlterUser, accounts.alter_user)
+        executor.serve(ops.InviteLink, pairing.invite)
+        executor.serve(ops.JoinLink, pairing.join)
+        executor.serve(ops.CreateLink, pairing.create)
+        executor.serve(ops.Certificate, pairing.certificate)
+        executor.serve(ops.RotateKey, pairing.rotate_key)
+        runtime.on_link_work += [links.pump]
+        runtime.on_definitions_changed += [sql.remove_dropped, activator.review]
+        stack.callback(runtime.on_definitions_changed.clear)
+        runtime.engine.definitions_changed = True  # so that the hooks see what was stored
+
         log.info("Listening on %s%s", address, ", with TLS" * bool(context))
         if links.listening is not None:
             log.info("Listening for links on %s", links.listening)

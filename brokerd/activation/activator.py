@@ -5,7 +5,7 @@ import logging
 from typing import Protocol
 
 from brokerd import descriptors
-from brokerd.engine.rules.maintenance import activation
+from brokerd.engine import events
 from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.runtime import answers
 from brokerd.runtime.runtime import Runtime
@@ -27,49 +27,42 @@ class Launcher(Protocol):
 
 
 class Activator:
-    def __init__(self, runtime: Runtime) -> None:
-        self.launchers: list[Launcher] = []
+    def __init__(self, runtime: Runtime, launchers: list[Launcher]) -> None:
+        self._launchers = launchers
         self._runtime = runtime
         self._running: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
-    def start(self) -> None:
-        self._runtime.attendants.append(self._review)
-        self._runtime.stir()
-
     async def stop(self) -> None:
-        self._runtime.attendants.remove(self._review)
         if self._timer is not None:
             self._timer.cancel()
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
-    def _review(self) -> None:
-        engine = self._runtime.engine
-        if engine.monitors_are_stale:
-            engine.monitors_are_stale = False
-            activation.review_monitors(engine)
-            if self._timer is None:
-                self._look()
+    def review(self) -> None:
+        """A step: watch the queues that have activation or event notifications by now."""
+        events.review_monitors(self._runtime.engine)
+        if self._timer is None:
+            self._start_readers()
 
-    def _look(self) -> None:
+    def _start_readers(self) -> None:
         runtime, engine = self._runtime, self._runtime.engine
         for monitor in engine.monitors.values():
             if monitor.failures:
-                activation.note_recovery(engine, monitor)
-            if (reader := activation.activate_if_needed(engine, monitor)) is not None:
+                events.note_recovery(engine, monitor)
+            if (reader := events.activate_if_needed(engine, monitor)) is not None:
                 task = runtime.loop.create_task(self._run(monitor, reader))
                 self._running.add(task)
                 task.add_done_callback(self._running.discard)
         self._timer = None
         if engine.monitors:
-            self._timer = runtime.loop.call_later(_INTERVAL, runtime.step, self._look)
+            self._timer = runtime.loop.call_later(_INTERVAL, runtime.step, self._start_readers)
 
     async def _run(self, monitor: Monitor, reader: ActivatedReader) -> None:
         await self._runtime.gate.passed()  # a reader's start reveals that there is a message
         failure: str | None = "is not a program of this daemon's configuration file"
-        for launcher in self.launchers:
+        for launcher in self._launchers:
             if launcher.handles(reader):
                 try:
                     descriptors.need_some()
@@ -81,5 +74,5 @@ class Activator:
                     failure = f"could not be run: {error}"
                 break
         failure = failure and answers.encodable(failure)
-        self._runtime.step(activation.finish_reader, self._runtime.engine, monitor, reader, failure)
-        self._runtime.stir()
+        self._runtime.step(events.finish_reader, self._runtime.engine, monitor, reader, failure)
+        self._runtime.wake_writer()  # which logs a failure

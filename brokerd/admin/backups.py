@@ -28,7 +28,6 @@ class Backups:
         self._sizes: dict[str, int] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._turn = asyncio.Lock()
-        runtime.errands |= {ops.Backup: self._begin, ops.ReadBackup: self._read}
         self.discard()
 
     def discard(self) -> None:
@@ -37,7 +36,7 @@ class Backups:
             self._timer.cancel()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    async def _begin(self, tx: Transaction, op: ops.Backup) -> dict[str, Any]:
+    async def begin(self, tx: Transaction, op: ops.Backup) -> dict[str, Any]:
         async with self._turn:
             self.discard()
             try:
@@ -56,7 +55,7 @@ class Backups:
             self._keep()
             return {"id": self._id, "files": self._sizes}
 
-    async def _read(self, tx: Transaction, op: ops.ReadBackup) -> bytes:
+    async def read(self, tx: Transaction, op: ops.ReadBackup) -> bytes:
         """With no `file`, the client is done."""
         if op.id != self._id or (op.file is not None and op.file not in self._sizes):
             raise errors.UnknownObject("That snapshot is gone, or another replaced it. Try again.")

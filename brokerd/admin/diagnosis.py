@@ -3,23 +3,18 @@
 import shlex
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from brokerd.admin.status import HALF_CLOSED_PILE
 from brokerd.admin.views.shape import moment
+from brokerd.engine import permissions, queries
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import access
-from brokerd.engine.rules.catalog import users
-from brokerd.engine.rules.delivery import routing
-from brokerd.engine.rules.dialogs import dialogs
-from brokerd.engine.rules.links import outbound
-from brokerd.engine.rules.maintenance import activation
-from brokerd.engine.rules.transactions import prepared
 from brokerd.engine.state.catalog import MASTER, Database, DestinationQueue, Queue, Service
 from brokerd.engine.state.dialog_states import HALF_CLOSED, SO
 from brokerd.engine.state.entities import DIALOG, Endpoint, Group
 from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.transmission import Held
 from brokerd.runtime.runtime import Runtime
@@ -41,7 +36,7 @@ class Finding(NamedTuple):
     cure: str
 
 
-async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[dict[str, Any]]:
+async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[dict[str, str]]:
     if (op.from_service is None) != (op.to_service is None) or (op.dialog and op.to_service):
         raise errors.InvalidArgument("Name both services, or one dialog, or nothing.")
     if op.to_service is None and (op.contract or op.user):
@@ -50,7 +45,7 @@ async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[
     codes = await runtime.scan(lambda scanner: scanner.newest_dead_letters(_MOST))
     diagnosis = _Diagnosis(runtime, failing)
     if op.dialog is not None:
-        found = list(diagnosis.dialog(dialogs.find_endpoint(runtime.engine, tx, op.dialog)))
+        found = list(diagnosis.dialog(queries.find_endpoint(runtime.engine, tx, op.dialog)))
     elif op.to_service is not None:
         found = list(diagnosis.pair(tx.database, op))
     else:
@@ -58,7 +53,8 @@ async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[
         for letter in codes:
             if letter.error_code == errors.DialogFault.CONTRACT_NOT_ACCEPTED:
                 found += diagnosis.refused(letter.database_id, letter.to_service, letter.contract)
-    return [finding._asdict() for finding in dict.fromkeys([*found, *diagnosis.daemon()])]
+    findings = dict.fromkeys([*found, *diagnosis.daemon()])
+    return [{"kind": kind, "cause": cause, "cure": cure} for kind, cause, cure in findings]
 
 
 def _run(database: Database | None, *words: object) -> str:
@@ -78,7 +74,7 @@ class _Diagnosis:
             cause = "Free disk space is below disk_reserve, so sends are refused."
             yield Finding("low disk", cause, "Free some space, or receive the waiting messages.")
         for entry in list(engine.prepared.values())[:_MOST]:
-            if prepared.is_orphan(engine, entry):
+            if queries.is_orphan(engine, entry):
                 cause = f"A transaction has been in doubt since {moment(entry.prepared_at):%F %T}Z."
                 cure = "brokerd resolve --postgres DSN, or --sqlite FILE; after a restore, --moved"
                 yield Finding("in doubt", cause, cure)
@@ -102,7 +98,7 @@ class _Diagnosis:
         for user in engine.users.values():
             if user.last_denial is not None and engine.now - user.denied_at < _RECENT_MS:
                 yield Finding("missing grant", *user.last_denial)
-        for tx in users.open_transactions(engine):
+        for tx in queries.open_transactions(engine):
             if tx.owner is not None and 0 < tx.locked_at < engine.now - _LONG_LOCK_MS:
                 yield self._lock(tx)
         yield from self._certificates()
@@ -117,7 +113,7 @@ class _Diagnosis:
         if op.user is not None:
             yield from self._grants(op.user, source, op.to_service)
         group = Group(b"", source.id)
-        sender = dialogs.new_endpoint(engine, source, group, DIALOG, op.to_service, contract)
+        sender = queries.new_endpoint(engine, source, group, DIALOG, op.to_service, contract)
         yield from self._route(sender)
         yield from self._queue(source.queue)
 
@@ -134,7 +130,7 @@ class _Diagnosis:
         if head is not None and head.not_before > engine.now:
             cause = f"Its next message is delayed until {moment(head.not_before):%F %T}Z."
             yield Finding("delayed", cause, "None is needed.")
-        far = routing.far_side(engine, endpoint)
+        far = queries.far_side(engine, endpoint)
         if far is None and endpoint.state not in HALF_CLOSED:
             yield from self._route(endpoint)
         for side in filter(None, (endpoint, far)):
@@ -157,9 +153,9 @@ class _Diagnosis:
     def _route(self, sender: Endpoint) -> Iterator[Finding]:
         engine, home, name = self._engine, sender.service.database, sender.far_service
         yield from self._database(home)
-        target: Any = engine.links.peer(sender.peer_id) if sender.peer_id else None
+        peer = engine.links.peer(sender.peer_id)
         try:
-            target = target or routing.resolve(engine, sender)
+            target = peer or queries.resolve(engine, sender)
         except Held as held:
             yield from self._held(home, name, sender.broker_instance, held.reason)
             return
@@ -168,7 +164,7 @@ class _Diagnosis:
             yield from self._database(target.database)
             yield from self._queue(target.queue)
         else:
-            yield from self._link(getattr(target, "peer", target), name)
+            yield from self._link(target if isinstance(target, Peer) else target.peer, name)
 
     def _destination(self, destination: DestinationQueue) -> Iterator[Finding]:
         home_id, name, broker, *_ = destination.key
@@ -176,31 +172,35 @@ class _Diagnosis:
         sender = self._engine.cache.first_waiting(destination)
         if home is not None and sender is not None and not (sender.peer_id or sender.far_handle):
             try:
-                routing.resolve(self._engine, sender)
+                queries.resolve(self._engine, sender)
             except Held as held:
                 yield from self._held(home, name, broker, held.reason)
 
-    def _held(self, home: Database, name: str, broker: Any, reason: str) -> Iterator[Finding]:
+    def _held(
+        self, home: Database, name: str, broker: bytes | None, reason: Reason
+    ) -> Iterator[Finding]:
         engine = self._engine
         for route in home.routes.values():
             if route.service in (name, None) and 0 < route.expires_at <= engine.now:
                 yield self._expired(home, route.name)
                 return
-        if reason == routing.NO_SERVICE:
+        if reason.cause is Cause.NO_SERVICE:
             names = [n for database in engine.catalog.databases.values() for n in database.services]
             yield self._missing(home, name, [*names, *filter(None, home.routes_by_service)])
-        elif reason == routing.NO_ROUTE:
+        elif reason.cause is Cause.NO_ROUTE:
             is_here = engine.catalog.find_service(home, name, broker) is not None
             address = "local" if is_here else f"link://{next(iter(engine.links.peers), 'NAME')}"
             cure = _run(home, "route", "create", name, address, "--service", name)
             yield Finding("no route", f"There is no route to service {name!r}.", cure)
         else:
-            route = routing.matching_routes(engine, home, name, broker)[0]
+            route = queries.matching_routes(engine, home, name, broker)[0]
             cure = _run(home, "route", "alter", route.name, "--address", "ADDRESS")
-            if "untrusted" in reason:
-                yield Finding("untrusted peer", reason, "brokerd link invite NAME, and link join")
+            if reason.cause is Cause.UNTRUSTED:
+                yield Finding(
+                    "untrusted peer", reason.text, "brokerd link invite NAME, and link join"
+                )
             else:
-                yield Finding("unreachable peer", reason, cure)
+                yield Finding("unreachable peer", reason.text, cure)
 
     def _missing(self, home: Database, name: str, names: list[str]) -> Finding:
         folded = {known.casefold(): known for known in names if known != name}
@@ -220,18 +220,19 @@ class _Diagnosis:
     def _link(self, peer: Peer, service: str | None) -> Iterator[Finding]:
         if peer.is_held and not peer.is_up:
             yield Finding(
-                "restored peer", outbound.why_down(peer), _run(None, "link", "reset", peer.name)
+                "restored peer", queries.why_down(peer), _run(None, "link", "reset", peer.name)
             )
-        elif "untrusted" in peer.fault and not peer.is_up:
+        elif peer.fault and peer.fault.cause is Cause.UNTRUSTED and not peer.is_up:
             cure = "brokerd link export FILE on each side, and link trust NAME FILE on the other"
-            yield Finding("untrusted peer", outbound.why_down(peer), cure)
+            yield Finding("untrusted peer", queries.why_down(peer), cure)
         elif not peer.is_up:
             cure = _run(None, "link", "alter", peer.name, "--address", "HOST:PORT")
-            yield Finding("unreachable peer", outbound.why_down(peer), f"Start it, or {cure}")
+            yield Finding("unreachable peer", queries.why_down(peer), f"Start it, or {cure}")
         for channel in peer.channels.values():
             if peer.is_up and channel.hold and service in (None, channel.key.service):
-                kind = "missing grant" if "not permitted" in channel.hold else "held by peer"
-                cause = outbound.explain_channel(self._engine, channel)
+                lacks_grant = channel.hold.cause is Cause.NOT_PERMITTED
+                kind = "missing grant" if lacks_grant else "held by peer"
+                cause = queries.explain_channel(self._engine, channel)
                 yield Finding(kind, cause, "On that daemon, as it says; or there, brokerd diagnose")
 
     def _database(self, database: Database) -> Iterator[Finding]:
@@ -253,7 +254,7 @@ class _Diagnosis:
         elif (
             waiting
             and not self._is_read(queue)
-            and not (monitor and activation.monitor_state(monitor) != "INACTIVE")
+            and not (monitor and queries.monitor_state(monitor) != "INACTIVE")
         ):
             cause = f"The {queue} has {counted(queue.depth, 'message')}, and no reader."
             yield Finding("no reader", cause, "brokerd work MODULE:WORKER, or start its reader")
@@ -286,18 +287,21 @@ class _Diagnosis:
         engine, home = self._engine, source.database
         user, target = engine.users.need(name), engine.catalog.find_service(home, to_service)
         lacks: list[tuple[Database, tuple[str, ...]]] = []
-        if not access.may_connect(user, home):
+        if not permissions.may_connect(user, home):
             lacks.append((home, ("connect",)))
-        if not access.may_receive(user, home, source.queue):
+        if not permissions.may_receive(user, home, source.queue):
             lacks.append((home, ("receive", "--queue", source.queue.name)))
-        if not access.may_send(engine, user, home, to_service, None):
+        if not permissions.may_send(engine, user, home, to_service, None):
             lacks.append((target.database if target else home, ("send", "--service", to_service)))
         for database, words in lacks:
             cause = f"The {user} lacks the permission {words[0]!r}."
             yield Finding("missing grant", cause, _run(database, "grant", *words, "--to", name))
 
     def _lock(self, tx: Transaction) -> Finding:
-        number, since = users.number_of(self._engine, tx), (self._engine.now - tx.locked_at) / 1000
+        number, since = (
+            queries.number_of(self._engine, tx),
+            (self._engine.now - tx.locked_at) / 1000,
+        )
         cause = f"Transaction {number} has held {counted(len(tx.locks), 'lock')} for {since:.0f} s."
         return Finding("held lock", cause, _run(None, "kill", number))
 

@@ -1,16 +1,15 @@
 """The daemon at a glance. Each figure is a counter or a look-up, so no backlog slows this."""
 
 from importlib.metadata import version
-from typing import Any
 
 from brokerd import descriptors
 from brokerd.admin import figures
 from brokerd.admin.views import links
-from brokerd.engine.rules.links import outbound
-from brokerd.engine.rules.transactions import prepared
-from brokerd.engine.state.catalog import Database
+from brokerd.engine import queries
+from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.answers import encodable
 from brokerd.runtime.runtime import Runtime
+from brokerd_protocol import operations as ops
 from brokerd_protocol.text import counted
 
 _VERSION = version("brokerd")
@@ -18,8 +17,9 @@ HALF_CLOSED_PILE = 100
 _REASONS_SHOWN = 50
 
 
-def report(runtime: Runtime, database: Database) -> dict[str, Any]:
-    engine = runtime.engine
+async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str, object]:
+    await runtime.folded()
+    engine, database = runtime.engine, tx.database
     queues = [queue for queue in database.queues.values() if not queue.built_in]
     services = [service for service in database.services.values() if not service.built_in]
     held = [
@@ -29,7 +29,7 @@ def report(runtime: Runtime, database: Database) -> dict[str, Any]:
     peers = list(engine.links.peers.values())
     problems = find_problems(runtime)
     warnings = [f"{row['messages']} held: {row['reason']}" for row in held if row["to_service"]]
-    warnings += [outbound.why_down(peer) for peer in peers if links.state(peer) == "down"]
+    warnings += [queries.why_down(peer) for peer in peers if links.state(peer) == "down"]
     warnings += [f"The {queue} is disabled." for queue in queues if not queue.enabled]
     warnings += [
         f"The {service} has {service.half_closed} dialogs that the far side has ended and it has "
@@ -43,7 +43,7 @@ def report(runtime: Runtime, database: Database) -> dict[str, Any]:
     ]
     warnings += [monitor.last_failure for monitor in engine.monitors.values() if monitor.failures]
     warnings += runtime.disk.warnings() + descriptors.warnings()
-    orphans = sum(prepared.is_orphan(engine, entry) for entry in engine.prepared.values())
+    orphans = sum(queries.is_orphan(engine, entry) for entry in engine.prepared.values())
     if orphans:
         warnings.append(f"{counted(orphans, 'transaction')} in doubt. See `brokerd resolve`.")
     if not database.enabled:
@@ -82,9 +82,9 @@ def report(runtime: Runtime, database: Database) -> dict[str, Any]:
 def find_problems(runtime: Runtime) -> list[str]:
     engine = runtime.engine
     problems = runtime.disk.problems() + [
-        outbound.why_down(p) for p in engine.links.peers.values() if links.state(p) == "held"
+        queries.why_down(p) for p in engine.links.peers.values() if links.state(p) == "held"
     ]
-    if any(engine.now - p.prepared_at > prepared.OLD_AFTER_MS for p in engine.prepared.values()):
+    if any(engine.now - p.prepared_at > queries.OLD_AFTER_MS for p in engine.prepared.values()):
         problems.append("A transaction has been in doubt for over a minute. Run `brokerd resolve`.")
     if engine.disk_is_low:
         problems.append("Free disk space is below disk_reserve, so sends are refused. Free some.")

@@ -43,7 +43,7 @@ class Engine:
         self.transactions_seen = 0
         self.programs: set[str] = set()  # that a queue may name as its activation
         self.monitors: dict[Queue, Monitor] = {}
-        self.monitors_are_stale = True
+        self.definitions_changed = False  # since the runtime last ran its hooks for that
         self.notices: list[str] = []  # for the log
         self.full_queues: dict[
             Queue, dict[DestinationQueue | Peer, None]
@@ -99,14 +99,14 @@ class Engine:
     @property
     def has_work(self) -> bool:
         """Whether a step has left the runtime something to do besides writing."""
-        return bool(self.links.has_work or self.transmission.runnable)
+        return bool(self.links.has_work or self.definitions_changed or self.transmission.runnable)
 
     def unblock_all(self) -> None:
-        """Have everything that is held tried again."""
+        """After a change of definitions: have everything that is held tried again."""
         self.full_queues.clear()
         self.transmission.unblock_all()
         self.links.unblock_all()
-        self.monitors_are_stale = self.links.has_work = True
+        self.definitions_changed = self.links.has_work = True
 
     def seal(self) -> Batch:
         """Close the open batch. The store must copy it before the next step."""

@@ -1,105 +1,181 @@
-"""Which rule carries out each operation."""
+"""Every operation as one row: its rule, who may ask for it, and what a fault in it costs."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+from brokerd.engine import internal
 from brokerd.engine.core import Engine
+from brokerd.engine.permissions import denied
 from brokerd.engine.rules import access
 from brokerd.engine.rules.catalog import contracts, databases, routes, services, users
+from brokerd.engine.rules.delivery import schemas
 from brokerd.engine.rules.dialogs import dialogs, groups, receiving
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.maintenance import repairs, sweeps
-from brokerd.engine.rules.transactions import prepared, transactions
-from brokerd.engine.state.catalog import Named
+from brokerd.engine.rules.transactions import clients, intents, prepared, transactions
+from brokerd.engine.state import catalog
 from brokerd.engine.state.transaction import Transaction
+from brokerd.engine.state.users import User
+from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
-#: A rule completes, raises a BrokerError, or raises Wait to be run again when it is woken.
-Rule = Callable[[Engine, Transaction, Any], Any]
+Op = TypeVar("Op", bound=ops.Operation)
+
+#: What `execute` returns for an operation that does I/O. The runtime has a handler for each.
+HANDLER = object()
+
+
+class Row(NamedTuple):
+    #: It returns, raises a BrokerError, or raises Wait to be run again once it is woken.
+    rule: Callable[[Engine, Transaction, Any], object]
+    permission: Callable[[Engine, Transaction, User, Any], None] | None  # None: not even `connect`
+    #: Whether it changes committed state. A fault half-way through that must end the daemon.
+    is_fatal: bool
+
+
+def _row(
+    kind: type[Op],
+    rule: Callable[[Engine, Transaction, Op], object],
+    permission: Callable[[Engine, Transaction, User, Op], None] | None,
+    is_fatal: bool = False,
+) -> tuple[type[ops.Operation], Row]:
+    return kind, Row(rule, permission, is_fatal)
+
+
+def _handler(engine: Engine, tx: Transaction, op: ops.Operation) -> object:
+    return HANDLER
 
 
 def _unreadable(engine: Engine, tx: Transaction, op: ops.Unreadable) -> None:
     raise op.error
 
 
-def _guarded(rule: Rule) -> Rule:
-    """The rule as its caller may use it. What the caller creates, it owns."""
+_FATAL = True
+_admin, _anyone, _define, _change = access.admin, access.anyone, access.define, access.change
 
-    def run(engine: Engine, tx: Transaction, op: ops.Operation) -> Any:
-        if tx.user is None:
-            return rule(engine, tx, op)
-        access.authorize(engine, tx, op)
-        first = engine.instance.next_definition
-        result = rule(engine, tx, op)
-        for created in range(first, engine.instance.next_definition):
-            engine.catalog.need(Named, created).owner_id = tx.user.id
-        return result
+# fmt: off
+OPERATIONS = dict([
+    _row(ops.Unreadable, _unreadable, None),
 
-    return run
+    _row(ops.BeginDialog, dialogs.begin_dialog, access.open_dialog),
+    _row(ops.Post, dialogs.post, access.open_dialog),
+    _row(ops.Publish, dialogs.publish, access.publish),
+    _row(ops.Send, dialogs.send, access.send),
+    _row(ops.End, dialogs.end, access.use_dialog),
+    _row(ops.SetTimer, dialogs.set_timer, access.use_dialog),
+    _row(ops.Move, dialogs.move, access.use_dialog),
+    _row(ops.Receive, receiving.receive, access.read),
+    _row(ops.NextGroup, receiving.next_group, access.read),
+    _row(ops.Bury, receiving.bury, _anyone),
+    _row(ops.GetState, groups.get_state, access.use_state),
+    _row(ops.SetState, groups.set_state, access.use_state),
+
+    _row(ops.ClaimKey, transactions.claim_key, _anyone),
+    _row(ops.Savepoint, transactions.savepoint, _anyone),
+    _row(ops.ReleaseSavepoint, transactions.release_savepoint, _anyone),
+    _row(ops.RollbackSavepoint, transactions.rollback_savepoint, _anyone),
+    _row(ops.Commit, transactions.commit, _anyone, _FATAL),
+    _row(ops.Rollback, transactions.rollback, None, _FATAL),
+    # Only those who can read a marker table know its random identity, which these three need.
+    _row(ops.Prepare, prepared.prepare, _anyone, _FATAL),
+    _row(ops.Settle, prepared.settle, _anyone, _FATAL),
+    _row(ops.InDoubt, prepared.in_doubt, _anyone),
+    _row(ops.Resolve, prepared.resolve, _admin, _FATAL),
+
+    _row(ops.CreateDatabase, databases.create_database, _admin, _FATAL),
+    _row(ops.AlterDatabase, databases.alter_database, _admin, _FATAL),
+    _row(ops.DropDatabase, databases.drop_database, _admin, _FATAL),
+    _row(ops.CreateMessageType, contracts.create_message_type, _define, _FATAL),
+    _row(ops.AlterMessageType, contracts.alter_message_type, _change(catalog.MessageType), _FATAL),
+    _row(ops.DropMessageType, contracts.drop_message_type, _change(catalog.MessageType), _FATAL),
+    _row(ops.CreateContract, contracts.create_contract, _define, _FATAL),
+    _row(ops.DropContract, contracts.drop_contract, _change(catalog.Contract), _FATAL),
+    _row(ops.CreatePriority, contracts.create_priority, _define, _FATAL),
+    _row(ops.AlterPriority, contracts.alter_priority, _change(catalog.Priority), _FATAL),
+    _row(ops.DropPriority, contracts.drop_priority, _change(catalog.Priority), _FATAL),
+    _row(ops.CreateQueue, services.create_queue, _define, _FATAL),
+    _row(ops.AlterQueue, services.alter_queue, _change(catalog.Queue), _FATAL),
+    _row(ops.DropQueue, services.drop_queue, _change(catalog.Queue), _FATAL),
+    _row(ops.CreateService, services.create_service, access.create_service, _FATAL),
+    _row(ops.AlterService, services.alter_service, access.alter_service, _FATAL),
+    _row(ops.DropService, services.drop_service, _change(catalog.Service), _FATAL),
+    _row(ops.CreateTopic, services.create_topic, _define, _FATAL),
+    _row(ops.DropTopic, services.drop_topic, _change(catalog.Topic), _FATAL),
+    _row(ops.Subscribe, services.subscribe, access.subscribe, _FATAL),
+    _row(ops.Unsubscribe, services.unsubscribe, access.subscribe, _FATAL),
+    _row(ops.CreateEventNotification, services.create_event_notification, _define, _FATAL),
+    _row(ops.DropEventNotification, services.drop_event_notification,
+         _change(catalog.EventNotification), _FATAL),
+    _row(ops.CreateRoute, routes.create_route, _define, _FATAL),
+    _row(ops.AlterRoute, routes.alter_route, _change(catalog.Route), _FATAL),
+    _row(ops.DropRoute, routes.drop_route, _change(catalog.Route), _FATAL),
+
+    _row(ops.InviteLink, _handler, _admin),
+    _row(ops.JoinLink, _handler, _admin),
+    _row(ops.CreateLink, _handler, _admin),
+    _row(ops.Certificate, _handler, _admin),
+    _row(ops.RotateKey, _handler, _admin),
+    _row(ops.AlterLink, peers.alter_link, _admin, _FATAL),
+    _row(ops.ResetLink, peers.reset_link, _admin, _FATAL),
+    _row(ops.DropLink, peers.drop_link, _admin, _FATAL),
+
+    _row(ops.CreateUser, _handler, _admin),
+    _row(ops.AlterUser, _handler, access.change_password),
+    _row(ops.DropUser, users.drop_user, _admin, _FATAL),
+    _row(ops.Grant, users.grant, access.grant, _FATAL),
+    _row(ops.Revoke, users.revoke, access.grant, _FATAL),
+
+    _row(ops.Tsql, _handler, _anyone),  # each statement is checked by itself
+    _row(ops.View, _handler, _anyone),  # a view leaves out the rows that the user may not see
+    _row(ops.Peek, _handler, access.read),
+    _row(ops.Status, _handler, access.monitor),
+    _row(ops.Diagnose, _handler, access.monitor),
+    _row(ops.Backup, _handler, _admin),
+    _row(ops.ReadBackup, _handler, _admin),
+    _row(ops.Kill, users.kill, _admin, _FATAL),
+    _row(ops.Retry, repairs.retry, access.repair, _FATAL),
+    _row(ops.Discard, repairs.discard, access.repair, _FATAL),
+    _row(ops.Purge, repairs.purge, access.purge, _FATAL),
+    _row(ops.AwaitSweep, sweeps.await_sweep, _anyone),
+
+    _row(internal.Abort, transactions.abort, None, _FATAL),
+    _row(internal.RollbackTo, transactions.rollback_to, None, _FATAL),
+    _row(internal.JoinSends, lambda engine, tx, op: intents.join_sends(tx), None),
+    _row(internal.NoteCommit,
+         lambda engine, tx, op: clients.note_commit(engine, op.client, op.slot, op.number), None),
+    _row(internal.LockTables, transactions.lock_tables, None),
+    _row(internal.CheckSchema,
+         lambda engine, tx, op: schemas.require_usable(engine, tx, op.schema), _define),
+    _row(internal.RevokeAll, users.revoke_all, _admin, _FATAL),
+    _row(internal.SetOwner, users.set_owner, _admin, _FATAL),
+    _row(internal.ActivateProcedure, services.activate_procedure, _admin, _FATAL),
+])
+# fmt: on
 
 
-#: For the admin, who may do anything.
-ADMIN_RULES: dict[type[ops.Operation], Rule] = {
-    ops.Unreadable: _unreadable,
-    ops.BeginDialog: dialogs.begin_dialog,
-    ops.Send: dialogs.send,
-    ops.Post: dialogs.post,
-    ops.Publish: dialogs.publish,
-    ops.End: dialogs.end,
-    ops.SetTimer: dialogs.set_timer,
-    ops.Move: dialogs.move,
-    ops.Receive: receiving.receive,
-    ops.NextGroup: receiving.next_group,
-    ops.Bury: receiving.bury,
-    ops.GetState: groups.get_state,
-    ops.SetState: groups.set_state,
-    ops.ClaimKey: transactions.claim_key,
-    ops.Savepoint: transactions.savepoint,
-    ops.ReleaseSavepoint: transactions.release_savepoint,
-    ops.RollbackSavepoint: transactions.rollback_savepoint,
-    ops.Commit: transactions.commit,
-    ops.Rollback: transactions.rollback,
-    ops.CreateDatabase: databases.create_database,
-    ops.AlterDatabase: databases.alter_database,
-    ops.DropDatabase: databases.drop_database,
-    ops.CreateMessageType: contracts.create_message_type,
-    ops.AlterMessageType: contracts.alter_message_type,
-    ops.DropMessageType: contracts.drop_message_type,
-    ops.CreateContract: contracts.create_contract,
-    ops.DropContract: contracts.drop_contract,
-    ops.CreatePriority: contracts.create_priority,
-    ops.AlterPriority: contracts.alter_priority,
-    ops.DropPriority: contracts.drop_priority,
-    ops.CreateQueue: services.create_queue,
-    ops.AlterQueue: services.alter_queue,
-    ops.DropQueue: services.drop_queue,
-    ops.CreateService: services.create_service,
-    ops.AlterService: services.alter_service,
-    ops.DropService: services.drop_service,
-    ops.CreateTopic: services.create_topic,
-    ops.DropTopic: services.drop_topic,
-    ops.Subscribe: services.subscribe,
-    ops.Unsubscribe: services.unsubscribe,
-    ops.CreateEventNotification: services.create_event_notification,
-    ops.DropEventNotification: services.drop_event_notification,
-    ops.CreateRoute: routes.create_route,
-    ops.AlterRoute: routes.alter_route,
-    ops.DropRoute: routes.drop_route,
-    ops.AlterLink: peers.alter_link,
-    ops.ResetLink: peers.reset_link,
-    ops.DropLink: peers.drop_link,
-    ops.Prepare: prepared.prepare_operation,
-    ops.Settle: prepared.settle_operation,
-    ops.InDoubt: prepared.in_doubt,
-    ops.Resolve: prepared.resolve,
-    ops.DropUser: users.drop_user,
-    ops.Grant: users.grant,
-    ops.Revoke: users.revoke,
-    ops.Kill: users.kill,
-    ops.Retry: repairs.retry,
-    ops.Discard: repairs.discard,
-    ops.Purge: repairs.purge,
-    ops.AwaitSweep: sweeps.await_sweep,
-}
+def execute(engine: Engine, tx: Transaction, op: ops.Operation) -> object:
+    """Run the operation as `tx.user` in `tx.database`. What a user creates, that user owns."""
+    if tx.database.dropped:
+        databases.check_dropped(tx, op)
+    rule, user = OPERATIONS[type(op)].rule, tx.user
+    if user is None:
+        return rule(engine, tx, op)
+    authorize(engine, tx, op)
+    first = engine.instance.next_definition
+    result = rule(engine, tx, op)
+    for created in range(first, engine.instance.next_definition):
+        engine.catalog.need(catalog.Named, created).owner_id = user.id
+    return result
 
-RULES = {kind: _guarded(rule) for kind, rule in ADMIN_RULES.items()}
+
+def authorize(engine: Engine, tx: Transaction, op: ops.Operation) -> None:
+    permission, user = OPERATIONS[type(op)].permission, tx.user
+    if user is None or user.is_admin or permission is None:
+        return
+    try:
+        if not user.has("connect", tx.database.id):
+            raise denied(user, "connect", f"to {tx.database}")
+        permission(engine, tx, user, op)
+    except errors.PermissionDenied:
+        user.denied_at = engine.now
+        raise

@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from lxml import etree
 
 from brokerd_protocol.errors import InvalidArgument
 from brokerd_protocol.text import decode
+
+Element = etree._Element  # lxml has no public name for the class
 
 XML_VALIDATIONS = ("well_formed_xml", "valid_xml")
 
@@ -73,7 +75,7 @@ def _describe(error: Exception) -> str:
 
 
 @lru_cache(maxsize=256)
-def _compile(text: str) -> Any:
+def _compile(text: str) -> etree.XMLSchema:
     roots = _elements(parse_fragment(text.removeprefix("\ufeff")))
     if len(roots) != 1:
         raise ValueError("it must be one xs:schema element")
@@ -83,7 +85,7 @@ def _compile(text: str) -> Any:
     return etree.XMLSchema(etree.fromstring(etree.tostring(roots[0], with_tail=False)))
 
 
-def parse_fragment(text: str) -> Any:
+def parse_fragment(text: str) -> Element:
     """Inside a wrapper, several roots and bare text are legal, and a DOCTYPE is not."""
     content = _DECLARATION.sub("", text, count=1)
     parser = etree.XMLParser(
@@ -100,11 +102,11 @@ def parse_fragment(text: str) -> Any:
         raise ValueError(f"{words.replace(_WRAPPER, 'the body')}, on line {error.lineno}") from None
 
 
-def _elements(fragment: Any) -> list[Any]:
+def _elements(fragment: Element) -> list[Element]:
     return [child for child in fragment if isinstance(child.tag, str)]
 
 
-def _schema_fault(schema: Any, fragment: Any) -> str | None:
+def _schema_fault(schema: etree.XMLSchema, fragment: Element) -> str | None:
     loose_text = [fragment.text, *(child.tail for child in fragment)]
     roots = _elements(fragment)
     if not roots or any(text and text.strip() for text in loose_text):
@@ -116,7 +118,9 @@ def _schema_fault(schema: Any, fragment: Any) -> str | None:
             f"the schema could not be applied to it ({error}). This happens when a pattern nests "
             "one repetition in another, so simplify the pattern"
         )
-    return None if is_valid else str(schema.error_log[0].message)[:_MAX_DETAIL]
+    if is_valid:
+        return None
+    return str(schema.error_log[0].message)[:_MAX_DETAIL]  # type: ignore[index]
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from brokerd.admin import figures
 from brokerd.admin.status import find_problems
 from brokerd.admin.views import links
-from brokerd.engine.rules.transactions import prepared
+from brokerd.engine import queries
 from brokerd.runtime.runtime import Runtime
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -83,7 +83,7 @@ def read(runtime: Runtime) -> Readings:
     found["disk_low"][()] = engine.disk_is_low
     found["disk_free_bytes"][()] = engine.disk_free
     found["locks"][()] = len(engine.locks.holders)
-    in_doubt = (prepared.is_orphan(engine, entry) for entry in engine.prepared.values())
+    in_doubt = (queries.is_orphan(engine, entry) for entry in engine.prepared.values())
     found["transactions_in_doubt"][()] = sum(in_doubt)
     found["transmission_messages"][()] = engine.instance.transmitting
     held = found["held_messages"]

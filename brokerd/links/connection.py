@@ -7,10 +7,11 @@ import socket
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from brokerd.engine.rules.links import peers
-from brokerd.engine.rules.links.handshake import Verdict
+from brokerd.engine import link_events, queries
+from brokerd.engine.link_events import Verdict
 from brokerd.engine.state.peers import Invitation, Peer
-from brokerd.links import exchange
+from brokerd.engine.state.reasons import Cause, Reason
+from brokerd.links import causes, exchange
 from brokerd.runtime.stream import Stream
 from brokerd.security.identity import fingerprint
 from brokerd_protocol import errors
@@ -27,18 +28,30 @@ _MAX_REASON = 500
 _NOT_TRUSTED = "it does not trust this daemon's key. Set the link up on that side."
 
 
+def down(text: str) -> Reason:
+    return Reason(Cause.OTHER, text)
+
+
+def unreachable(text: str) -> Reason:
+    return Reason(Cause.UNREACHABLE, f"unreachable: {text}")
+
+
+def untrusted(text: str) -> Reason:
+    return Reason(Cause.UNTRUSTED, f"untrusted: {text}")
+
+
 class TlsConnection(Stream):
     """`ended` gets the reason for the close, worded to follow "The link is"."""
 
     def __init__(self, manager: LinkManager) -> None:
         super().__init__(manager.runtime, manager.settings.login_timeout)
         self.manager = manager
-        self.ended: asyncio.Future[str] = self.runtime.loop.create_future()
+        self.ended: asyncio.Future[Reason] = self.runtime.loop.create_future()
 
     def begin(self, key: bytes) -> None:
         raise NotImplementedError
 
-    def handle(self, frame: frames.LinkFrame) -> None:
+    def handle(self, frame: frames.LinkFrame, raw: Frame) -> None:
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -55,11 +68,11 @@ class TlsConnection(Stream):
         del self.manager.connections[self]
         self.runtime.step(self.end, self.why_lost())
 
-    def why_lost(self) -> str:
-        return "unreachable: the connection was lost."
+    def why_lost(self) -> Reason:
+        return unreachable("the connection was lost.")
 
     def take(self, frame: Frame) -> int:
-        self.runtime.step(self._handle, read_frame(frame, frames.READERS))
+        self.runtime.step(self._handle, read_frame(frame, frames.READERS), frame)
         return 1
 
     def emit(self, frame: Frame) -> None:
@@ -69,29 +82,30 @@ class TlsConnection(Stream):
             self.abort()  # no frame may follow a lost one; the next connection sends it again
 
     def refuse(self, error: errors.BrokerError) -> None:
-        self.hang_up(f"down: {error}.", f"down: the far side closed it, as {error}.")
+        self.hang_up(down(f"down: {error}."), down(f"down: the far side closed it, as {error}."))
 
     def went_silent(self) -> None:
-        self.end("unreachable: it went silent.")
+        self.end(unreachable("it went silent."))
 
-    def hang_up(self, reason: str, told: str | None = None) -> None:
+    def hang_up(self, reason: Reason, told: Reason | None = None) -> None:
         if not self.is_closing:
             self.end(reason)
             if told is not None:
-                self.emit({"t": "refusal", "reason": told})
+                self.emit({"t": "refusal", "reason": told.text, causes.HINT: told.cause.value})
             self.runtime.gate.after(self.close)
 
-    def end(self, reason: str) -> None:
+    def end(self, reason: Reason) -> None:
         self.is_closing = True
         if not self.ended.done():
             self.ended.set_result(reason)
 
-    def _handle(self, frame: frames.LinkFrame) -> None:
+    def _handle(self, frame: frames.LinkFrame, raw: Frame) -> None:
         try:
             if isinstance(frame, frames.Refusal):
-                self.hang_up("".join(filter(str.isprintable, frame.reason[:_MAX_REASON])))
+                text = "".join(filter(str.isprintable, frame.reason[:_MAX_REASON]))
+                self.hang_up(Reason(causes.of(raw, text), text))
             elif not isinstance(frame, frames.Ping):  # it may pass a greeting that awaits the disk
-                self.handle(frame)
+                self.handle(frame, raw)
         except errors.BrokerError as error:
             self.refuse(error)
 
@@ -119,30 +133,32 @@ class Connection(TlsConnection):
         elif invited and self.dialled is None:
             self._invitation = invited[0]
         else:
-            is_us = key == peers.own_identity(engine).keys[0].fingerprint
+            is_us = key == queries.own_identity(engine).keys[0].fingerprint
             cure = "It is this daemon itself." if is_us else "Set the link up."
-            reason = f"untrusted: no link here has its key, {key.hex()[:16]}. {cure}"
-            self.hang_up(reason, f"untrusted: {_NOT_TRUSTED}")
+            reason = untrusted(f"no link here has its key, {key.hex()[:16]}. {cure}")
+            self.hang_up(reason, untrusted(_NOT_TRUSTED))
 
-    def why_lost(self) -> str:
+    def why_lost(self) -> Reason:
         if self.dialled is not None and not self.was_up:  # TLS 1.3 refuses a client only now
-            return f"untrusted: {self.dialled} hung up unasked, as it does if {_NOT_TRUSTED}"
+            return untrusted(f"{self.dialled} hung up unasked, as it does if {_NOT_TRUSTED}")
         return super().why_lost()
 
-    def handle(self, frame: frames.LinkFrame) -> None:
+    def handle(self, frame: frames.LinkFrame, raw: Frame) -> None:
         if self._invitation is not None:
             self._admit_guest(self._invitation, frame)
         elif not self.is_still_trusted():
             return
         elif self.exchange is not None:
-            self.exchange.take(frame)
+            self.exchange.take(frame, raw)
         else:
             self._greet(frame)
 
     def is_still_trusted(self) -> bool:
         if self.peer is None or self.peer.id in self.runtime.engine.catalog.by_id:
             return True
-        self.hang_up("removed or reset.", "untrusted: it was removed or reset on the far side.")
+        self.hang_up(
+            down("removed or reset."), untrusted("it was removed or reset on the far side.")
+        )
         return False
 
     def pump(self) -> None:
@@ -160,7 +176,7 @@ class Connection(TlsConnection):
         super().resume_writing()
         self._ask_for_more()
 
-    def end(self, reason: str) -> None:
+    def end(self, reason: Reason) -> None:
         if not self.ended.done():
             if self.exchange is not None:
                 self.exchange.close()
@@ -170,20 +186,20 @@ class Connection(TlsConnection):
 
     def _ask_for_more(self) -> None:
         if self.exchange and self.peer and self.peer.ready and not self.socket_is_full:
-            self.runtime.stir()
+            self.runtime.wake_links()
 
     def _greet(self, frame: frames.LinkFrame) -> None:
         assert self.peer is not None
         engine, rival = self.runtime.engine, self.manager.up.get(self.peer)
         if self.dialled is not None and rival not in (None, self._rival) and self._gives_way():
-            peers.learn_address(engine, self.peer, self.dialled)
-            self.hang_up("up already.")
+            link_events.learn_address(engine, self.peer, self.dialled)
+            self.hang_up(down("up already."))
             return
         self.peer, verdict = exchange.greet(engine, self.peer, frame)
         if self.dialled is None:
             self.emit(exchange.hello(engine, self.peer))
         else:
-            peers.learn_address(engine, self.peer, self.dialled)
+            link_events.learn_address(engine, self.peer, self.dialled)
         if verdict is Verdict.GO_ON:
             assert isinstance(frame, frames.Hello)
             self.manager.note_up(self, self.peer)
@@ -191,14 +207,17 @@ class Connection(TlsConnection):
             self.was_up = True
             self.exchange = exchange.Exchange(engine, self.peer, frame.epochs[-1], self.emit)
         elif verdict is Verdict.HELD:
-            self.hang_up("a restored or copied one." if self.peer.is_up else self.peer.fault)
+            copy = Reason(Cause.DIVERGED, "a restored or copied one.")
+            self.hang_up(copy if self.peer.is_up else self.peer.fault or copy)
         else:
-            self.hang_up("down: it has yet to follow our reset.")
+            self.hang_up(down("down: it has yet to follow our reset."))
 
     def _gives_way(self) -> bool:
         """Both sides dialled at once, and both keep the connection of the same one."""
         assert self.peer is not None
-        return self.peer.keys[0].instance < peers.own_identity(self.runtime.engine).keys[0].instance
+        return (
+            self.peer.keys[0].instance < queries.own_identity(self.runtime.engine).keys[0].instance
+        )
 
     def _admit_guest(self, invitation: Invitation, frame: frames.LinkFrame) -> None:
         engine = self.runtime.engine
@@ -206,10 +225,10 @@ class Connection(TlsConnection):
             raise errors.ProtocolError("an invitation is good only for joining")
         keys = exchange.read_keys(frame.certificates)
         try:
-            peers.admit_guest(engine, invitation, keys, frame.services)
+            link_events.admit_guest(engine, invitation, keys, frame.services)
         except errors.BrokerError as error:
-            self.hang_up(f"refused: {error}", str(error))
+            self.hang_up(down(f"refused: {error}"), down(str(error)))
             return
         certificates = exchange.own_certificates(engine)
         self.emit({"t": "join", "certificates": certificates, "services": invitation.allow})
-        self.hang_up("")
+        self.hang_up(down(""))

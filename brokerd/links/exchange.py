@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from brokerd.engine import link_events, queries
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.links import handshake, peers
-from brokerd.engine.rules.links.handshake import Verdict
+from brokerd.engine.link_events import Verdict
 from brokerd.engine.state.peers import Key, Peer
+from brokerd.links import causes
 from brokerd.links.receiving import Receiver
 from brokerd.links.sending import Sender
 from brokerd.security import identity
@@ -25,7 +26,7 @@ def read_keys(certificates: list[bytes]) -> tuple[Key, ...]:
 
 
 def own_certificates(engine: Engine) -> list[bytes]:
-    return [key.certificate for key in peers.own_identity(engine).keys]
+    return [key.certificate for key in queries.own_identity(engine).keys]
 
 
 def hello(engine: Engine, peer: Peer) -> Frame:
@@ -46,7 +47,7 @@ def greet(engine: Engine, peer: Peer, frame: frames.LinkFrame) -> tuple[Peer, Ve
         raise ProtocolError("its first frame is not a sound 'hello'")
     if frames.VERSION not in frame.versions:
         raise ProtocolError(f"it does not speak link protocol {frames.VERSION}")
-    return handshake.meet(engine, peer, frame)
+    return link_events.meet(engine, peer, frame)
 
 
 class Exchange:
@@ -62,13 +63,13 @@ class Exchange:
         self.sender = Sender(engine, peer, emit)
         self._receiver = Receiver(engine, peer, emit)
 
-    def take(self, frame: frames.LinkFrame) -> None:
-        handshake.note_seen(self._engine, self._peer, self._epoch, frame.at)
+    def take(self, frame: frames.LinkFrame, raw: Frame) -> None:
+        link_events.note_seen(self._engine, self._peer, self._epoch, frame.at)
         match frame:
             case frames.Parcel():
                 self._receiver.parcel(frame)
             case frames.Ack():
-                self.sender.acknowledged(frame)
+                self.sender.acknowledged(frame, causes.of(raw, frame.held or ""))
             case frames.Fragment():
                 self._receiver.fragment(frame)
             case frames.Resume():
@@ -79,7 +80,7 @@ class Exchange:
                 keys = read_keys(frame.certificates)
                 if keys[0].instance != self._peer.keys[0].instance:
                     raise ProtocolError("it showed another daemon's certificate")
-                peers.note_keys(self._engine, self._peer, keys, frame.pinned)
+                link_events.note_keys(self._engine, self._peer, keys, frame.pinned)
             case _:
                 raise ProtocolError(f"a {type(frame).__name__.lower()!r} frame is out of turn")
 

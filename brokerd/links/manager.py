@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from brokerd import descriptors
 from brokerd.acceptor import Acceptor
-from brokerd.engine.rules.catalog import routes
-from brokerd.engine.rules.links import peers
+from brokerd.engine import queries
 from brokerd.engine.state.peers import Peer
-from brokerd.links.connection import Connection, TlsConnection
+from brokerd.engine.state.reasons import Cause, Reason
+from brokerd.links.connection import Connection, TlsConnection, down, unreachable
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.stream import BEATS_OF_SILENCE
 from brokerd.security import tls
@@ -49,15 +49,13 @@ class LinkManager:
 
     def start(self, bound: socket.socket | None) -> None:
         loop = self.runtime.loop
-        self.runtime.attendants.append(self._attend)
-        self.runtime.stir()
+        self.runtime.wake_links()
         self._tasks.append(loop.create_task(self._beat()))
         if bound is not None:
             self.listening = Address(*bound.getsockname()[:2])
             self._acceptor = Acceptor(bound, self._shake_hands, _MAX_HANDSHAKES)
 
     async def stop(self) -> None:
-        self.runtime.attendants.remove(self._attend)
         if self._acceptor is not None:
             await self._acceptor.stop()
         tasks = [*self._tasks, *self._diallers.values()]
@@ -65,7 +63,7 @@ class LinkManager:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         for connection in list(self.connections):
-            self.runtime.step(connection.end, "down: this daemon is stopping.")
+            self.runtime.step(connection.end, down("down: this daemon is stopping."))
             connection.abort()
         while self.connections:
             await asyncio.sleep(0.005)
@@ -85,13 +83,13 @@ class LinkManager:
     def note_up(self, connection: Connection, peer: Peer) -> None:
         previous = self.up.get(peer)
         if previous is not None:
-            previous.end("reconnected.")
+            previous.end(down("reconnected."))
             previous.abort()
         self.up[peer] = connection
         log.info("The %s is up, with %s.", peer, connection.name)
         self._announce()
 
-    def note_end(self, connection: Connection, reason: str) -> None:
+    def note_end(self, connection: Connection, reason: Reason) -> None:
         peer = connection.peer
         if peer is not None and self.up.get(peer) is connection:
             del self.up[peer]
@@ -99,16 +97,17 @@ class LinkManager:
             self._announce()
         if peer is not None and peer not in self.up:
             self._note_fault(peer, reason)
-        elif reason and (peer is not None or connection.dialled is None):
+        elif reason.text and (peer is not None or connection.dialled is None):
             host = connection.name.rpartition(":")[0]
             self._log_once(f"The daemon at {host} is {reason}")
 
-    def _note_fault(self, peer: Peer, reason: str) -> None:
-        if not (peer.is_held and reason.startswith("unreachable")):
-            peer.fault = reason
+    def _note_fault(self, peer: Peer, reason: Reason) -> None:
+        if not (peer.is_held and reason.cause is Cause.UNREACHABLE):
+            peer.fault = reason if reason.text else None
         self._log_once(f"The {peer} is {reason}")
 
-    def _attend(self) -> None:
+    def pump(self) -> None:
+        """A step: follow changed definitions, and send what each link has to send."""
         links = self.runtime.engine.links
         if self._version != links.version:
             self._version = links.version
@@ -119,7 +118,7 @@ class LinkManager:
 
     def _follow_definitions(self) -> None:
         engine = self.runtime.engine
-        wanted = routes.dialled_addresses(engine)
+        wanted = queries.dialled_addresses(engine)
         wanted.update(filter(None, (peer.address for peer in engine.links.peers.values())))
         self._leave_old_addresses()
         for address in self._diallers.keys() - wanted:
@@ -143,7 +142,7 @@ class LinkManager:
             is_at_old = old is not None and dialled == old
             # An alias is no news: the peer has answered there already.
             if is_at_old or new not in (None, dialled, *peer.aliases):
-                connection.end("down: its address was changed.")
+                connection.end(down("down: its address was changed."))
                 connection.abort()
 
     def _announce(self) -> None:
@@ -152,7 +151,7 @@ class LinkManager:
 
     def _context(self, accepting: bool) -> ssl.SSLContext:
         if accepting not in self._contexts:
-            links, own = self.runtime.engine.links, peers.own_identity(self.runtime.engine)
+            links, own = self.runtime.engine.links, queries.own_identity(self.runtime.engine)
             pair = own.keys[0].certificate, own.secrets[0]
             keys = [key for peer in links.peers.values() for key in peer.keys]
             keys += [invitation.key for invitation in links.invitations.values()]
@@ -176,7 +175,7 @@ class LinkManager:
                 )
                 reason = await asyncio.shield(connection.ended)
             except OSError as error:
-                reason = f"unreachable: {address}: {describe(error)}."
+                reason = unreachable(f"{address}: {describe(error)}.")
                 self.runtime.step(self._note_dial_fault, address, reason)
             else:
                 if connection.peer is None or links.at(address) is None:
@@ -197,7 +196,7 @@ class LinkManager:
         except TimeoutError:
             pass
 
-    def _note_dial_fault(self, address: str, reason: str) -> None:
+    def _note_dial_fault(self, address: str, reason: Reason) -> None:
         engine = self.runtime.engine
         peer = engine.links.at(address)
         if peer is not None:
@@ -205,7 +204,7 @@ class LinkManager:
                 self._note_fault(peer, reason)
         elif engine.links.faults.get(address) != reason:
             engine.links.faults[address] = reason
-            log.warning("The daemon at %s is %s", address, reason)
+            log.warning("The daemon at %s is %s", address, reason.text)
             engine.transmission.unblock_all()
 
     async def _shake_hands(self, accepted: socket.socket, host: str) -> None:

@@ -4,21 +4,21 @@ import asyncio
 import secrets
 import socket
 from contextlib import suppress
-from typing import Any
 
-from brokerd.engine.rules.arguments import milliseconds
-from brokerd.engine.rules.catalog import routes
-from brokerd.engine.rules.links import peers
+from brokerd.engine import link_events, queries
+from brokerd.engine.queries import milliseconds
 from brokerd.engine.state.peers import Key, Peer
+from brokerd.engine.state.reasons import Reason
 from brokerd.engine.state.transaction import Transaction
 from brokerd.links import exchange
-from brokerd.links.connection import TlsConnection
+from brokerd.links.connection import TlsConnection, down
 from brokerd.links.manager import LinkManager, describe
 from brokerd.links.token import Token
 from brokerd.security import identity, tls
 from brokerd_protocol import errors
 from brokerd_protocol import links as frames
 from brokerd_protocol import operations as ops
+from brokerd_protocol.framing import Frame
 
 _PATIENCE = 3.0  # for what follows by itself: a first connection, or a rotation's end
 
@@ -30,29 +30,24 @@ class Pairing:
             manager.runtime,
             manager.runtime.engine,
         )
-        self._runtime.errands |= {
-            ops.InviteLink: self._invite,
-            ops.JoinLink: self._join,
-            ops.CreateLink: self._create,
-            ops.Certificate: self._certificate,
-            ops.RotateKey: self._rotate,
-        }
         if self._engine.links.identity is None:
             facts, secret = identity.generate()
-            self._runtime.step(peers.take_identity, self._engine, None, Key._make(facts), secret)
+            self._runtime.step(
+                link_events.take_identity, self._engine, None, Key._make(facts), secret
+            )
 
     def become_copy(self) -> None:
         facts, secret = identity.generate()
-        self._runtime.step(peers.become_copy, self._engine, Key._make(facts), secret)
+        self._runtime.step(link_events.become_copy, self._engine, Key._make(facts), secret)
 
-    async def _invite(self, tx: Transaction, op: ops.InviteLink) -> str:
+    async def invite(self, tx: Transaction, op: ops.InviteLink) -> str:
         engine, listening = self._engine, self._manager.listening
         if listening is None:
             raise errors.LinkFailed(
                 "This daemon takes no links. Start it with --link HOST:PORT, or invite from the "
                 "other one."
             )
-        if behind := peers.awaiting_key(engine):
+        if behind := queries.awaiting_key(engine):
             raise errors.LinkFailed(
                 f"A new key, which would void the token, is waiting for {behind[0]}. Bring that "
                 "up or remove it first."
@@ -61,22 +56,22 @@ class Pairing:
             raise errors.InvalidArgument("'lifetime' must be above 0.")
         if listening.host in ("0.0.0.0", "::"):
             listening = listening._replace(host=socket.gethostname())
-        address = routes.host_and_port(op.address or str(listening))
+        address = queries.host_and_port(op.address or str(listening))
         seed, allow = secrets.token_bytes(32), tuple(dict.fromkeys(op.allow or ()))
         key = Key._make(identity.from_seed(seed)[0])
         expires_at = self._runtime.now() + milliseconds(op.lifetime)
-        self._runtime.call(peers.invite, engine, tx.database, op.name, key, expires_at, allow)
-        own = peers.own_identity(engine).keys[0]
+        self._runtime.call(link_events.invite, engine, tx.database, op.name, key, expires_at, allow)
+        own = queries.own_identity(engine).keys[0]
         return str(Token(address, own.fingerprint, seed, expires_at, allow))
 
-    async def _join(self, tx: Transaction, op: ops.JoinLink) -> dict[str, Any]:
+    async def join(self, tx: Transaction, op: ops.JoinLink) -> dict[str, object]:
         engine, token, allow = self._engine, Token.read(op.token), op.allow or []
-        address = routes.host_and_port(token.address)
+        address = queries.host_and_port(token.address)
         if token.expires_at <= self._runtime.now():
             raise errors.LinkFailed("The token has expired. Ask for another.")
         if (known := engine.links.by_key(token.fingerprint)) is not None:
             raise errors.ObjectExists(f"That daemon is trusted already, as {known}.")
-        peers.check_pairing(engine, tx.database, op.name, allow, token.services)
+        queries.check_pairing(engine, tx.database, op.name, allow, token.services)
         facts, secret = identity.from_seed(token.seed)
         try:
             context = tls.for_dialling(facts.certificate, secret, self._manager.directory)
@@ -92,14 +87,14 @@ class Pairing:
         if not guest.keys:
             raise errors.LinkFailed(f"The daemon at {address} did not admit this one. {reason}")
         terms = tx.database, op.name, guest.keys, address, allow, token.services
-        peer: Peer = self._runtime.call(peers.pair, engine, *terms)
+        peer: Peer = self._runtime.call(link_events.pair, engine, *terms)
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
                 while not peer.is_up:
                     await self._manager.news()
         return {"address": address, "services": list(token.services), "is_up": peer.is_up}
 
-    async def _create(self, tx: Transaction, op: ops.CreateLink) -> None:
+    async def create(self, tx: Transaction, op: ops.CreateLink) -> None:
         try:
             keys = (Key._make(identity.read_file(op.certificate)),)
         except ValueError as error:
@@ -108,24 +103,24 @@ class Pairing:
                 "on the other daemon."
             ) from None
         terms = tx.database, op.name, keys, op.address, op.allow
-        self._runtime.call(peers.trust, self._engine, *terms)
+        self._runtime.call(link_events.trust, self._engine, *terms)
 
-    async def _certificate(self, tx: Transaction, op: ops.Certificate) -> str:
-        return identity.as_pem(peers.own_identity(self._engine).keys[0].certificate)
+    async def certificate(self, tx: Transaction, op: ops.Certificate) -> str:
+        return identity.as_pem(queries.own_identity(self._engine).keys[0].certificate)
 
-    async def _rotate(self, tx: Transaction, op: ops.RotateKey) -> dict[str, Any]:
+    async def rotate_key(self, tx: Transaction, op: ops.RotateKey) -> dict[str, object]:
         engine = self._engine
-        instance = None if op.new_identity else peers.own_identity(engine).keys[0].instance
+        instance = None if op.new_identity else queries.own_identity(engine).keys[0].instance
         facts, secret = identity.generate(instance)
         if op.new_identity:
-            self._runtime.call(peers.take_identity, engine, tx, Key._make(facts), secret)
+            self._runtime.call(link_events.take_identity, engine, tx, Key._make(facts), secret)
         else:
-            self._runtime.call(peers.begin_rotation, engine, Key._make(facts), secret)
+            self._runtime.call(link_events.begin_rotation, engine, Key._make(facts), secret)
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
-                while any(peer.is_up for peer in peers.awaiting_key(engine)):
+                while any(peer.is_up for peer in queries.awaiting_key(engine)):
                     await self._manager.news()
-        waiting = [peer.name for peer in peers.awaiting_key(engine)]
+        waiting = [peer.name for peer in queries.awaiting_key(engine)]
         return {"fingerprint": facts.fingerprint.hex(), "waiting_for": waiting}
 
 
@@ -139,16 +134,18 @@ class _Guest(TlsConnection):
 
     def begin(self, key: bytes) -> None:
         if key != self._token.fingerprint:
-            self.hang_up("It is not the one that made the token, or has changed its key since.")
+            self.hang_up(
+                down("It is not the one that made the token, or has changed its key since.")
+            )
         else:
             certificates = exchange.own_certificates(self.runtime.engine)
             self.emit({"t": "join", "certificates": certificates, "services": self._allow})
 
-    def why_lost(self) -> str:
-        return "The token has been used or withdrawn. Ask for another."
+    def why_lost(self) -> Reason:
+        return down("The token has been used or withdrawn. Ask for another.")
 
-    def handle(self, frame: frames.LinkFrame) -> None:
+    def handle(self, frame: frames.LinkFrame, raw: Frame) -> None:
         if not isinstance(frame, frames.Join):
             raise errors.ProtocolError("it did not answer the 'join'")
         self.keys = exchange.read_keys(frame.certificates)
-        self.hang_up("")
+        self.hang_up(down(""))

@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 
+from brokerd.engine import link_events
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.links import inbound
 from brokerd.engine.state.entities import weigh
 from brokerd.engine.state.peers import Peer
-from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATING, Held
+from brokerd.engine.state.reasons import Cause, Reason
+from brokerd.engine.state.transmission import Held
+from brokerd.links import causes
 from brokerd.links.sending import WINDOW
 from brokerd_protocol.errors import ProtocolError
 from brokerd_protocol.framing import Frame
@@ -42,11 +44,13 @@ class Receiver:
         self._partial.pop(parcel.channel, None)
         limit = self._engine.limits.max_body
         size = parcel.size or max(map(len, parcel.bodies))
-        if parcel.id + len(parcel.bodies) - 1 <= inbound.stored_through(self._peer, parcel.channel):
+        if parcel.id + len(parcel.bodies) - 1 <= link_events.stored_through(
+            self._peer, parcel.channel
+        ):
             self._owe(parcel.channel)
         elif size > limit and (parcel.size or parcel.type not in SYSTEM_TYPES):
             reason = f"A body of {size} bytes is past its limit of {limit}. Raise max_body there."
-            self._hold(intake, reason)
+            self._hold(intake, Reason(Cause.FULL, reason))
         elif parcel.size is None:
             self._queue(intake, parcel)
         elif len(parcel.bodies) > 1 or len(self._partial) >= MAX_FRAGMENTED:
@@ -68,17 +72,17 @@ class Receiver:
             self._queue(self._intakes[fragment.channel], parcel)
 
     def retire(self, frame: Retire) -> None:
-        for number in inbound.among(self._intakes, frame.first, frame.last):
+        for number in link_events.among(self._intakes, frame.first, frame.last):
             self._drop_waiting(self._intakes.pop(number))
             self._owed.pop(number, None)
             self._held.pop(number, None)
-        inbound.retire_inflows(self._engine, self._peer, frame.first, frame.last)
+        link_events.retire_inflows(self._engine, self._peer, frame.first, frame.last)
 
     def pump(self) -> None:
         for intake in list(self._validating):
             self._work(intake)
         for number in self._owed:
-            through = inbound.stored_through(self._peer, number)
+            through = link_events.stored_through(self._peer, number)
             self._emit({"t": "ack", "channel": number, "through": through})
         self._owed.clear()
         if self._peer.may_resume:
@@ -105,13 +109,13 @@ class Receiver:
             raise ProtocolError("it sent more than its window")
         else:
             intake.waiting_size += weigh(parcel.bodies, 0)
-            inbound.check_ahead(self._engine, self._peer, parcel)
+            link_events.check_ahead(self._engine, self._peer, parcel)
 
     def _work(self, intake: _Intake) -> None:
         engine = self._engine
         while intake.waiting:
             try:
-                inbound.accept(engine, self._peer, intake.waiting[0], intake)
+                link_events.accept(engine, self._peer, intake.waiting[0], intake)
             except Held as held:
                 self._wait(intake, held)
                 return
@@ -124,7 +128,7 @@ class Receiver:
 
     def _wait(self, intake: _Intake, held: Held) -> None:
         engine = self._engine
-        if held.reason in (VALIDATING, OUT_OF_BUDGET):
+        if held.reason.cause in (Cause.VALIDATING, Cause.OUT_OF_BUDGET):
             self._validating[intake] = None
             if held.check is None:
                 engine.links.has_work = True
@@ -135,13 +139,14 @@ class Receiver:
             engine.full_queues.setdefault(held.full.queue, {})[self._peer] = None
         self._hold(intake, held.reason)
 
-    def _hold(self, intake: _Intake, reason: str) -> None:
+    def _hold(self, intake: _Intake, reason: Reason) -> None:
         self._drop_waiting(intake)
         intake.turn += 1
         self._owed.pop(intake.channel, None)
         self._held[intake.channel] = None
-        through = inbound.stored_through(self._peer, intake.channel)
-        self._emit({"t": "ack", "channel": intake.channel, "through": through, "held": reason})
+        through = link_events.stored_through(self._peer, intake.channel)
+        ack = {"t": "ack", "channel": intake.channel, "through": through}
+        self._emit(ack | {"held": reason.text, causes.HINT: reason.cause.value})
 
     def _drop_waiting(self, intake: _Intake) -> None:
         intake.waiting.clear()

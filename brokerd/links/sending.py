@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable
 
-from brokerd.engine import stored
+from brokerd.engine import link_events, stored
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.links import inbound
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.entities import POST, REQUEST, RETURNED, Endpoint, Run
 from brokerd.engine.state.peers import Channel, Peer
+from brokerd.engine.state.reasons import Cause, Reason
 from brokerd_protocol.errors import ProtocolError
 from brokerd_protocol.framing import Frame
 from brokerd_protocol.links import FRAGMENT, MAX_FRAGMENTED, Ack
@@ -37,7 +37,7 @@ class Sender:
         self._awaiting_slot: list[Channel] = []
         first = 0
         for channel in sorted(peer.channels.values(), key=lambda channel: channel.id):
-            channel.hold, channel.is_waiting = "", False
+            channel.hold, channel.is_waiting = None, False
             engine.links.mark_ready(channel)
             self._retire(first, channel.id - 1)  # a last connection may have lost this word
             first = channel.id + 1
@@ -56,14 +56,14 @@ class Sender:
                     if room <= 0:
                         break
 
-    def acknowledged(self, ack: Ack) -> None:
+    def acknowledged(self, ack: Ack, cause: Cause) -> None:
         channel = self._own(ack.channel)
         if channel is None:
             return
         progress = self._progress_of(channel)
-        inbound.acknowledge(self._engine, channel, ack.through)
+        link_events.acknowledge(self._engine, channel, ack.through)
         if ack.held is not None:
-            inbound.note_held(self._engine, channel, ack.through, ack.held)
+            link_events.note_held(self._engine, channel, ack.through, Reason(cause, ack.held))
             self._progress[channel] = _Progress(progress.turn + 1, _FIRST_WINDOW)
             self._stop_fragmenting(channel)
             return
@@ -114,14 +114,14 @@ class Sender:
             size < FRAGMENT
             and progress.size < progress.window
             and len(progress.unacknowledged) < _WINDOW_RUNS
-            and (found := inbound.next_in_flight(engine, channel, progress.cursor + 1))
+            and (found := link_events.next_in_flight(engine, channel, progress.cursor + 1))
         ):
             sender, run = found
             if len(run.bodies[0]) > FRAGMENT and len(self._fragmenting) >= MAX_FRAGMENTED:
                 self._awaiting_slot.append(channel)
                 break
             size += min(run.size, FRAGMENT)
-            if inbound.mark_sent(engine, channel, sender, run):
+            if link_events.mark_sent(engine, channel, sender, run):
                 self._send_run(channel, progress, sender, run)
         return size
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from brokerd import settings
-from brokerd.engine.rules.catalog.routes import AUTO_CREATED_LOCAL, host_and_port
+from brokerd.engine.queries import AUTO_CREATED_LOCAL, host_and_port
 from brokerd.engine.state.catalog import LINK, LOCAL, TCP, did_you_mean
 from brokerd_client import Broker, BrokerError
 from brokerd_protocol import operations as ops

@@ -1,12 +1,10 @@
 """Messages in the form that receives and peeks return: one map per run."""
 
-from typing import Any
-
 from brokerd.engine.state.entities import RETAINED, Endpoint, Group, Run
 from brokerd.engine.state.transaction import Take, Transaction
 
 
-def describe_takes(tx: Transaction, takes: list[Take]) -> list[dict[str, Any]]:
+def describe_takes(tx: Transaction, takes: list[Take]) -> list[dict[str, object]]:
     described = []
     for take in takes:
         group = tx.overlay.moved.get(take.endpoint, take.endpoint.group)
@@ -16,10 +14,10 @@ def describe_takes(tx: Transaction, takes: list[Take]) -> list[dict[str, Any]]:
 
 def describe(
     endpoint: Endpoint, group: Group, run: Run, first: int, last: int
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     """The run's messages with ids `first` to `last`, cut where their attempts differ."""
     start = first - run.first
-    described = {
+    described: dict[str, object] = {
         "id": first,
         "dialog": endpoint.handle,
         "group": group.id,

@@ -2,16 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, TypeVarTuple
 
+from brokerd.engine import events
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.catalog import databases
-from brokerd.engine.rules.delivery import schemas
-from brokerd.engine.rules.dialogs import receiving
-from brokerd.engine.rules.maintenance import maintenance
-from brokerd.engine.rules.transactions import prepared
-from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
@@ -19,7 +14,6 @@ from brokerd.runtime.poison import PoisonFile
 from brokerd.runtime.validator import Validator
 from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
 from brokerd_protocol.errors import BrokerError, InternalError
-from brokerd_protocol.operations import Operation
 
 log = logging.getLogger("brokerd")
 
@@ -47,10 +41,9 @@ class Runtime:
         self.started_at = clock()
         #: Holds the fault that ended the runtime. Memory is then suspect, so nothing is written.
         self.failure: asyncio.Future[BaseException] = self.loop.create_future()
-        #: Operations that take their time outside the engine, as higher layers add them.
-        self.errands: dict[type[Operation], Callable[[Transaction, Any], Awaitable[Any]]] = {}
-        #: Each runs in a step before a batch is sealed, if the engine's links are stirred.
-        self.attendants: list[Callable[[], None]] = []
+        # Hooks. Each runs in a step before the next batch is sealed, and so shares its sync.
+        self.on_link_work: list[Callable[[], None]] = []
+        self.on_definitions_changed: list[Callable[[], None]] = []
         self.tls_expires_at = 0  # of the certificate that clients are shown
         self.now = clock
         self._max_unwritten = max_unwritten
@@ -65,8 +58,8 @@ class Runtime:
         self.disk = Disk(self)
         self._writer = self.loop.create_task(self._write_batches())
         self.disk.check(clock())
-        self.step(prepared.restore_prepared, engine)
-        self.step(databases.ensure_master, engine)
+        self.step(events.restore_prepared, engine)
+        self.step(events.ensure_master, engine)
 
     @property
     def is_saturated(self) -> bool:
@@ -84,8 +77,9 @@ class Runtime:
         engine.validation_budget = _VALIDATION_BUDGET
         try:
             action(*arguments)
-            while (waits.woken or waits.ready_queues) and (tx := receiving.next_to_wake(engine)):
-                tx.owner.resume()
+            while (waits.woken or waits.ready_queues) and (tx := events.next_to_wake(engine)):
+                if tx.waiter is not None:
+                    tx.waiter.resume()
         except Exception as error:
             self.fail(error)
             return
@@ -96,25 +90,27 @@ class Runtime:
 
     def call(self, action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """A step with a result. The action may refuse, having changed nothing."""
-        outcome: list[Any] = [InternalError("The daemon is stopping after a fault.")]
+        results: list[T] = []
+        refusals: list[BrokerError] = []
 
         def attempt() -> None:
             try:
-                outcome[0] = action(*arguments)
+                results.append(action(*arguments))
             except BrokerError as error:
-                outcome[0] = error
+                refusals.append(error)
 
         self.step(attempt)
-        if isinstance(outcome[0], BrokerError):
-            raise outcome[0]
-        return outcome[0]  # type: ignore[no-any-return]
+        if not results:
+            raise (
+                refusals[0] if refusals else InternalError("The daemon is stopping after a fault.")
+            )
+        return results[0]
 
-    def stir(self) -> None:
-        """Have the attendants run soon."""
+    def wake_links(self) -> None:
         self.engine.links.has_work = True
         self.wake_writer()
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[object, None, None]) -> None:
         task = self.loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -138,12 +134,12 @@ class Runtime:
         """Return once no maintenance is due and all is on disk. For a clock that has jumped."""
         engine = self.engine
         while not self.failure.done():
-            self.step(maintenance.run_slice, engine)
+            self.step(events.run_slice, engine)
             passed = self.loop.create_task(self.folded())
             either: list[asyncio.Future[Any]] = [passed, self.failure]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             passed.cancel()
-            if not self.failure.done() and maintenance.next_due(engine) > engine.now:
+            if not self.failure.done() and events.next_due(engine) > engine.now:
                 return
 
     async def stop(self) -> None:
@@ -173,10 +169,14 @@ class Runtime:
             while not self.failure.done():
                 if self.disk.is_slice_due and not self._stopping:
                     await self.disk.shrink_store()
+                if engine.definitions_changed:
+                    engine.definitions_changed = False
+                    for hook in self.on_definitions_changed:
+                        self.step(hook)
                 if engine.links.has_work:
                     engine.links.has_work = False
-                    for attendant in self.attendants:
-                        self.step(attendant)
+                    for hook in self.on_link_work:
+                        self.step(hook)
                 if self.failure.done():
                     return
                 if self._stopping:
@@ -195,7 +195,7 @@ class Runtime:
                         self._follow_up()
                 elif self._stopping:
                     return
-                elif engine.links.has_work:
+                elif engine.links.has_work or engine.definitions_changed:
                     self._follow_up()
                     await asyncio.sleep(0)
                 else:
@@ -214,7 +214,7 @@ class Runtime:
             log.warning("%s", engine.notices.pop(0))
         now = self.now()
         self.disk.check_if_due(now)
-        at = min(maintenance.next_due(engine), now + _LONGEST_SLEEP_MS)
+        at = min(events.next_due(engine), now + _LONGEST_SLEEP_MS)
         if self._alarm is None or at < self._alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
@@ -227,7 +227,7 @@ class Runtime:
         if (
             engine.changes.open.size < _MAINTENANCE_YIELDS_AT
         ):  # or else the next batch sets the alarm
-            maintenance.run_slice(engine)
+            events.run_slice(engine)
             if abs(engine.now - self._folded_at) >= _LONGEST_SLEEP_MS:
                 self._folded_at = engine.now
                 engine.changes.fold_soon()
@@ -238,7 +238,7 @@ class Runtime:
         self.step(self._finish_check, check, await self._validator.run(check))
 
     def _finish_check(self, check: Check, verdicts: list[Verdict]) -> None:
-        schemas.finish_check(self.engine, check, verdicts)
+        events.finish_check(self.engine, check, verdicts)
         if self.engine.transmission.runnable:
             self._follow_up()
 

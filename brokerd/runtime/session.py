@@ -1,27 +1,22 @@
-"""One client's transactions: runs their requests, parks those that wait, and answers."""
+"""One client's transactions: hands their requests to the executor, and answers."""
 
 import asyncio
-from typing import Any, Protocol
+from typing import Protocol, cast
 
-from brokerd.admin import status
-from brokerd.engine.operations import ADMIN_RULES, RULES
-from brokerd.engine.rules import access
-from brokerd.engine.rules.catalog import databases
-from brokerd.engine.rules.transactions import transactions
+from brokerd.engine.internal import Abort
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.engine.state.users import User
 from brokerd.engine.state.waits import Wait
-from brokerd.runtime import answers, faults, messages
+from brokerd.runtime import answers, messages
+from brokerd.runtime.executor import Caller, Executor, internal_error
 from brokerd.runtime.gate import Outlet
-from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors, frames
 from brokerd_protocol import operations as ops
 from brokerd_protocol.framing import Frame
 
 _COMMITS = {ops.Commit, ops.Prepare}
 _ENDING = {*_COMMITS, ops.Rollback}
-_Timed = ops.Receive | ops.NextGroup | ops.AwaitSweep
 
 
 class ClientSocket(Outlet, Protocol):
@@ -37,11 +32,23 @@ class ClientSocket(Outlet, Protocol):
 class Participant(Protocol):
     """A T-SQL session, whose tables commit and roll back with the transaction."""
 
-    holds_locks: bool
-    is_busy: bool
     is_committing: bool
-    is_lost: bool  # it has rolled its side back, so the transaction must end
-    must_commit: bool  # it has changed tables, so the commit goes through it
+
+    @property
+    def holds_locks(self) -> bool: ...
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it has rolled its side back, so that the transaction must end."""
+
+    @property
+    def must_commit(self) -> bool:
+        """Whether it has changed tables, so that the commit has to go through it."""
+
+    async def request(self, op: ops.Tsql) -> object: ...
 
     async def commit(self, op: ops.Commit) -> None: ...
 
@@ -56,19 +63,19 @@ class ClientSession:
 
     def __init__(
         self,
-        runtime: Runtime,
+        executor: Executor,
         socket: ClientSocket,
         client: Client,
         database: Database,
         user: User | None,
         max_open: int,
     ) -> None:
-        self.runtime = runtime
+        self.executor, self.runtime = executor, executor.runtime
         self.socket = socket
         self.client = client
         self.user = user
         self.open: dict[int, _Runner] = {}
-        self.looking = asyncio.Lock()
+        self.reading = asyncio.Lock()  # for views and peeks
         self.killed: dict[int, errors.BrokerError] = {}  # until the client hears of it
         self._database = database
         self._max_open = max_open
@@ -102,7 +109,7 @@ class ClientSession:
     def age(self, seconds: float, limit: float) -> None:
         """Time has passed. Roll back what holds locks and has been left alone for too long."""
         for runner in list(self.open.values()):
-            participant = runner.tx.participant
+            participant = runner.participant
             if (
                 runner.tx.locks or (participant and participant.holds_locks)
             ) and not runner.request_id:
@@ -124,30 +131,18 @@ class ClientSession:
         self.send(answers.error_frame(error, id=request.id, tx=request.tx, fate=fate))
 
 
-class _Runner:
-    """A transaction, and the one request that it may have in progress."""
+class _Runner(Caller):
+    """A client's transaction, and the one request that it may have in progress."""
 
-    __slots__ = (
-        "_cancel",
-        "_commits",
-        "_commits_told",
-        "_deadline",
-        "_index",
-        "_ops",
-        "_session",
-        "_warnings",
-        "id",
-        "idle",
-        "request_id",
-        "tx",
-    )
+    __slots__ = """_session _database id request_id idle participant _cancel _ops _index _commits
+        _commits_told _warnings""".split()
 
     def __init__(self, session: ClientSession, tx_id: int, database: Database) -> None:
-        self._session = session
-        self.id = tx_id
-        self.tx = Transaction(database, session.client, self, session.user)
+        tx = Transaction(database, session.client, self, session.user)
+        Caller.__init__(self, session.executor, tx, builds_operations=False)
+        self._session, self._database, self.id = session, database, tx_id
         self.request_id = 0
-        self._deadline: asyncio.TimerHandle | None = None
+        self.participant: Participant | None = None
         self._cancel: frames.Cancel | None = None
 
     def start(self, request: frames.Request) -> None:
@@ -158,11 +153,8 @@ class _Runner:
         self.resume()
 
     def resume(self) -> None:
-        if not self.request_id:
-            return  # it ended between being woken and being run
-        engine, tx, operations = self._session.runtime.engine, self.tx, self._ops
-        rules = ADMIN_RULES if tx.user is None else RULES
-        result: Any = None
+        operations, database, user = self._ops, self._database, self._session.user
+        result: object = None
         kind = None
         for self._index in range(self._index, len(operations)):  # noqa: B020
             if self._cancel is not None and self._give_up():
@@ -170,29 +162,41 @@ class _Runner:
             op = operations[self._index]
             kind = type(op)
             try:
-                if tx.database.dropped:
-                    databases.check_dropped(tx, op)
-                if tx.participant is not None:
-                    result = self._with_participant(tx.participant, op)
+                if self.participant is not None:
+                    self._consult(self.participant, op)
+                if isinstance(op, ops.Receive):
+                    result = messages.describe_takes(self.tx, self.run(op, database, user))
                 else:
-                    result = rules[kind](engine, tx, op) if kind in rules else self._look(op)
-                if kind is ops.Receive:
-                    result = messages.describe_takes(tx, result)
+                    result = self.run(op, database, user)
             except Wait:
-                self._park(op)
+                self._tell_commits()
                 return
             except errors.BrokerError as error:
                 self._fail(op, error)
                 return
             except Exception as error:
-                if faults.ends_daemon(op, error):
-                    raise
-                self._fail(op, faults.internal_error())
+                self._fail(op, self.executor.contain(error, op))
                 return
             if kind in _COMMITS:
                 self._commits += 1
-                self._warnings, result = result or self._warnings, None
+                if isinstance(result, list):
+                    self._warnings, result = result, None
+            elif self.participant and kind in (ops.ReleaseSavepoint, ops.RollbackSavepoint):
+                self.participant.left_savepoint(is_undone=kind is ops.RollbackSavepoint)
         self._reply(result, ends=kind in _ENDING)
+
+    async def call_handler(self, op: ops.Operation) -> object:
+        if isinstance(op, ops.Tsql):
+            if self.participant is None:
+                if self.tx.owner is None:
+                    raise errors.TransactionClosed("The transaction has already ended.")
+                self.participant = cast(Participant, await super().call_handler(op))
+            return await self.participant.request(op)
+        if not isinstance(op, ops.Peek | ops.View):
+            return await super().call_handler(op)
+        async with self._session.reading:  # their answers are large, so one at a time
+            await self._session.socket.caught_up()
+            return await super().call_handler(op) if self.tx.owner is not None else None
 
     def cancel(self, cancel: frames.Cancel) -> None:
         if self.request_id:
@@ -203,7 +207,7 @@ class _Runner:
 
     def kill(self, error: errors.BrokerError) -> None:
         """Roll back for a reason that is not the client's, and tell it at the first chance."""
-        if self.tx.participant is not None and self.tx.participant.is_committing:
+        if self.participant is not None and self.participant.is_committing:
             return  # too late to promise a rollback
         if self.request_id:
             self._send_error(error, frames.ROLLED_BACK)
@@ -213,29 +217,22 @@ class _Runner:
 
     def abort(self, failure: str | None) -> None:
         self._dismiss(failure)
-        transactions.abort(self._session.runtime.engine, self.tx, failure)
+        self.executor.run_own(self.tx, Abort(failure))
         self._finish(ends=True)
 
-    @property
-    def is_ended(self) -> bool:
-        return False
-
-    def _with_participant(self, participant: Participant, op: ops.Operation) -> Any:
-        runtime, kind = self._session.runtime, type(op)
+    def _consult(self, participant: Participant, op: ops.Operation) -> None:
+        """Before each operation: the participant may refuse it, take the commit over, or end."""
+        kind = type(op)
         if participant.is_busy and kind not in (ops.Tsql, ops.Rollback):
             raise errors.InvalidArgument("A T-SQL batch is running. Read its output first.")
         if participant.must_commit and kind in _COMMITS:
             if not isinstance(op, ops.Commit):
                 raise errors.NotSupported("A shared transaction cannot change brokerd's tables.")
             participant.is_committing = True
-            runtime.spawn(self._await_commit(participant, op, self.request_id))
+            self._session.runtime.spawn(self._await_commit(participant, op, self.request_id))
             raise Wait
         if kind in _ENDING:
             self._dismiss(None)
-        result = RULES[kind](runtime.engine, self.tx, op) if kind in RULES else self._look(op)
-        if kind in (ops.ReleaseSavepoint, ops.RollbackSavepoint):
-            participant.left_savepoint(is_undone=kind is ops.RollbackSavepoint)
-        return result
 
     async def _await_commit(
         self, participant: Participant, op: ops.Commit, request_id: int
@@ -249,66 +246,22 @@ class _Runner:
                 runtime.step(self._fail, op, error)
         except Exception:
             # No answer is known to be true. The client learns the outcome when it connects again.
-            faults.internal_error()
+            internal_error()
             runtime.step(self._session.socket.fence)
         else:
             if self.request_id == request_id:
                 runtime.step(self.resume)  # the commit runs again, and finds nothing left to do
 
     def _dismiss(self, failure: str | None) -> None:
-        participant, self.tx.participant = self.tx.participant, None
+        participant, self.participant = self.participant, None
         if participant is not None:
             participant.end(failure)
 
-    def _look(self, op: ops.Operation) -> Any:
-        runtime = self._session.runtime
-        access.authorize(runtime.engine, self.tx, op)
-        runtime.spawn(self._await_look(op, self.request_id))
-        raise Wait
-
-    async def _await_look(self, op: ops.Operation, request_id: int) -> None:
-        runtime = self._session.runtime
-        outcome: Any
-        try:
-            if isinstance(op, ops.Peek | ops.View):
-                async with self._session.looking:  # their answers are large, so one at a time
-                    await self._session.socket.caught_up()
-                    if self.request_id != request_id:
-                        return
-                    outcome = await answers.look(runtime, self.tx, op)
-            elif isinstance(op, ops.Status):
-                await runtime.folded()
-                outcome = status.report(runtime, self.tx.database)
-            else:
-                outcome = await runtime.errands[type(op)](self.tx, op)
-        except errors.BrokerError as error:
-            outcome = error
-        except Exception as error:
-            if faults.ends_daemon(op, error):
-                runtime.fail(error)
-                return
-            outcome = faults.internal_error()
-        if self.request_id == request_id:
-            if isinstance(outcome, errors.BrokerError):
-                runtime.step(self._fail, op, outcome)
-            else:
-                runtime.step(self._reply, outcome, False)
-
-    def _park(self, op: ops.Operation) -> None:
+    def _tell_commits(self) -> None:
+        """A request that waits after a commit tells the client of that commit at once."""
         if self._commits > self._commits_told:
             self._commits_told = self._commits
             self._send({"t": "committed", "id": self.request_id, "tx": self.id})
-        if isinstance(op, _Timed) and op.timeout and self._deadline is None:
-            runtime = self._session.runtime
-            # uvloop's timers have steps of a millisecond, and may fire one early.
-            self._deadline = runtime.loop.call_later(
-                op.timeout + 0.002, runtime.step, self._time_out, op
-            )
-
-    def _time_out(self, op: _Timed) -> None:
-        op.timeout = 0
-        self._session.runtime.engine.waits.stop(self.tx)
-        self.resume()
 
     def _give_up(self) -> bool:
         """Carry out a cancel, unless a commit is still to come."""
@@ -320,27 +273,27 @@ class _Runner:
         return True
 
     def _fail(self, op: ops.Operation, error: errors.BrokerError) -> None:
-        engine, tx = self._session.runtime.engine, self.tx
+        tx, participant = self.tx, self.participant
         fatal = isinstance(error, errors.Deadlock | errors.InternalError | errors.UnknownDatabase)
         asks = isinstance(op, ops.Query) or (isinstance(op, ops.Unreadable) and op.is_query)
-        fatal = fatal or bool(tx.participant and (tx.participant.is_lost or tx.participant.is_busy))
+        fatal = fatal or bool(participant and (participant.is_lost or participant.is_busy))
         if fatal or self._cancel is not None or not (asks or tx.savepoints):
             said = answers.encodable(f"{type(error).__name__}: {error}")
             failure = None if isinstance(error, errors.Deadlock) else said
             self._dismiss(failure)
-            transactions.abort(engine, tx, failure)
+            self.executor.run_own(tx, Abort(failure))
             self._send_error(error, frames.ROLLED_BACK)
             self._finish(ends=True)
             return
         if not asks:
-            transactions.rollback_savepoint(engine, tx, op)
-            if tx.participant is not None:
-                tx.participant.left_savepoint(is_undone=True)
+            self.executor.run_own(tx, ops.RollbackSavepoint())
+            if participant is not None:
+                participant.left_savepoint(is_undone=True)
         self._send_error(error, frames.ACTIVE)
         self._finish(ends=False)
 
-    def _reply(self, result: Any, ends: bool) -> None:
-        frame = {"t": "reply", "id": self.request_id, "tx": self.id}
+    def _reply(self, result: object, ends: bool) -> None:
+        frame: Frame = {"t": "reply", "id": self.request_id, "tx": self.id}
         if result is not None:
             frame["result"] = result
         try:
@@ -366,24 +319,7 @@ class _Runner:
 
     def _finish(self, ends: bool) -> None:
         self.request_id, self._ops = 0, []
-        if self._deadline is not None:
-            self._deadline.cancel()
-            self._deadline = None
+        self.stop_waiting()
         if ends:
             del self._session.open[self.id]
-            self.tx.owner = _ENDED
-
-
-class _Ended:
-    """Takes a runner's place, which frees it without the garbage collector."""
-
-    is_ended = True
-
-    def resume(self) -> None:
-        pass
-
-    def kill(self, error: errors.BrokerError) -> None:
-        pass
-
-
-_ENDED = _Ended()
+            self.tx.owner = None  # which also frees both without the garbage collector

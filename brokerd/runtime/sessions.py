@@ -1,10 +1,9 @@
 """The connected clients. One identity has at most one session, so its record is never stale."""
 
-from brokerd.engine.rules import access
-from brokerd.engine.rules.transactions import clients
+from brokerd.engine import events, permissions, queries
 from brokerd.engine.state.catalog import quote
 from brokerd.engine.state.users import User
-from brokerd.runtime.runtime import Runtime
+from brokerd.runtime.executor import Executor
 from brokerd.runtime.session import ClientSession, ClientSocket
 from brokerd_protocol import errors, frames
 
@@ -12,8 +11,10 @@ from brokerd_protocol import errors, frames
 class ClientSessions:
     """Every method must be called within a step of the runtime."""
 
-    def __init__(self, runtime: Runtime, max_open_transactions: int, max_connections: int) -> None:
-        self._runtime = runtime
+    def __init__(
+        self, executor: Executor, max_open_transactions: int, max_connections: int
+    ) -> None:
+        self._executor, self._runtime = executor, executor.runtime
         self._max_open = max_open_transactions
         self._max_connections = max_connections
         self._by_client: dict[bytes, ClientSession] = {}
@@ -25,11 +26,11 @@ class ClientSessions:
         database, user_id = databases.get(hello.database), 0 if user is None else user.id
         if user is None or user.is_admin:
             database = databases.need(hello.database)
-        elif database is None or not access.may_connect(user, database):
+        elif database is None or not permissions.may_connect(user, database):
             user.denied_at = engine.now
-            raise access.denied(user, "connect", f"to database {quote(hello.database)}")
+            raise permissions.denied(user, "connect", f"to database {quote(hello.database)}")
         client = None
-        if hello.client is not None and not clients.is_client_of(hello.client, user_id):
+        if hello.client is not None and not queries.is_client_of(hello.client, user_id):
             hello.client = None
         if len(self._by_client) >= self._max_connections and hello.client not in self._by_client:
             raise errors.TooManyConnections(
@@ -40,11 +41,11 @@ class ClientSessions:
             previous = self._by_client.get(hello.client)
             if previous is not None:
                 previous.socket.fence()
-            client = clients.resume_client(engine, hello.client, hello.epoch, hello.seen)
-        client = client or clients.register_client(engine, user_id)
+            client = events.resume_client(engine, hello.client, hello.epoch, hello.seen)
+        client = client or events.register_client(engine, user_id)
         client.address = socket.name
         session = self._by_client[client.id] = ClientSession(
-            self._runtime, socket, client, database, user, self._max_open
+            self._executor, socket, client, database, user, self._max_open
         )
         return session
 
@@ -53,12 +54,12 @@ class ClientSessions:
         session.client.is_connected = False
         del self._by_client[session.client.id]
         if forget:
-            clients.forget_client(self._runtime.engine, session.client)
+            events.forget_client(self._runtime.engine, session.client)
 
     def renew(self) -> None:
         """Keep the records of connected clients from expiring."""
         for session in self._by_client.values():
-            clients.remember_client(self._runtime.engine, session.client)
+            events.remember_client(self._runtime.engine, session.client)
 
     def age(self, seconds: float, limit: float) -> None:
         for session in self._by_client.values():

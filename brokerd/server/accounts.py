@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from brokerd.engine.rules.catalog import users
+from brokerd.engine import events, queries
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
 from brokerd.runtime.runtime import Runtime
@@ -17,7 +17,6 @@ _MAX_PASSWORD = 1024
 class Accounts:
     def __init__(self, runtime: Runtime, admin: Admin, logins: Logins) -> None:
         self._runtime, self._admin, self._logins = runtime, admin, logins
-        runtime.errands |= {ops.CreateUser: self._create, ops.AlterUser: self._alter}
 
     def recognise(self, name: str, secret: str) -> tuple[bool, User | None]:
         """Whether the secret is known to be right without hashing, and whose it is."""
@@ -33,17 +32,17 @@ class Accounts:
         if (user := self._runtime.engine.users.get(name)) is not None:
             await self._logins.verify(user.password_hash, secret, is_wanted)
 
-    async def _create(self, tx: Transaction, op: ops.CreateUser) -> None:
+    async def create_user(self, tx: Transaction, op: ops.CreateUser) -> None:
         engine = self._runtime.engine
-        users.check_new_name(engine, op.name)
+        queries.check_new_name(engine, op.name)
         stored = await self._hash(op.password)
         await self.verify(op.name, op.password, lambda: True)
         if not self.recognise(op.name, op.password)[0]:
-            self._runtime.call(users.create_user, engine, op.name, stored)
+            self._runtime.call(events.create_user, engine, op.name, stored)
 
-    async def _alter(self, tx: Transaction, op: ops.AlterUser) -> None:
+    async def alter_user(self, tx: Transaction, op: ops.AlterUser) -> None:
         stored = await self._hash(op.password)
-        self._runtime.call(users.set_password, self._runtime.engine, op.name, stored)
+        self._runtime.call(events.set_password, self._runtime.engine, op.name, stored)
 
     async def _hash(self, password: str) -> str:
         if not 0 < len(password) <= _MAX_PASSWORD:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from brokerd.engine.state.transaction import Transaction
-from brokerd.runtime import faults
+from brokerd.runtime.executor import internal_error
 from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.run import failures, interpreter
 from brokerd.sql.run.host import Host
@@ -31,13 +31,14 @@ class Guest:
     def __init__(self, host: Host, carrier: Transaction, op: ops.Tsql) -> None:
         self._host, self._carrier, self._is_script = host, carrier, op.script
         tx = (
-            Transaction(carrier.database, carrier.client, user=carrier.user)
+            Transaction(carrier.database, carrier.client, login=carrier.login)
             if op.script
             else carrier
         )
         session = self._session = Session(host, tx, self, is_guest=not op.script)
         session.application = "brokerd sql" if op.script else "brokerd client"
         session.host_name = carrier.client.address.rpartition(":")[0] if carrier.client else ""
+        assert carrier.owner is not None
         host.killers[session] = carrier.owner.kill
         self._task: asyncio.Task[None] | None = None
         self._output: list[dict[str, Any]] = []
@@ -181,7 +182,7 @@ class Guest:
             failure = failures.as_sql_error(error)
             self._failure = errors.from_wire(failure.number, failure.message)
         else:
-            self._failure = faults.internal_error()
+            self._failure = internal_error()
 
     async def _run_within(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
         """A call that fails has changed nothing."""

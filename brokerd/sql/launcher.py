@@ -82,7 +82,7 @@ class Procedures:
         if not stored or stored.kind != "PROCEDURE":
             return "does not exist"
         user = session.settings.user = session.login = calls.user_with_id(session, user_id)
-        session.tx.user = user
+        session.tx.login = user
         if (user is None or user.is_admin) and stored.owner:
             return "was not created by an admin, so it cannot run as one"
         await interpreter.run_batch(session, f"EXEC {reader.program}", {})

@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from brokerd.engine.state.transaction import Transaction
-from brokerd.runtime.runtime import Runtime
+from brokerd.runtime.executor import Executor
+from brokerd.runtime.session import Participant
 from brokerd.sql.compile import aggregates
 from brokerd.sql.compile.binder import LAZY
 from brokerd.sql.errors import unsupported
@@ -19,7 +19,6 @@ from brokerd.sql.syntax.statements import Program
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.types import Type
 from brokerd.tables.files import Files
-from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 _KNOWN_FUNCTIONS = {*FUNCTIONS, *BUILTINS, *LAZY, *aggregates.NAMES}
@@ -34,20 +33,13 @@ def parse(text: str, variables: tuple[tuple[str, Type], ...] = ()) -> Program:
     return program
 
 
-def start(runtime: Runtime, directory: Path) -> Host:
+def start(executor: Executor, directory: Path) -> Host:
     """Settles what a crash left in doubt. Call the host's `stop` before the runtime's."""
-    host = Host(runtime, Files(directory), lru_cache(maxsize=256)(parse), Names)
-    runtime.disk.tables = host.files
-    runtime.step(host.recover)
-    runtime.attendants.append(host.notice_drops)
-    runtime.stir()
-
-    async def run(tx: Transaction, op: ops.Tsql) -> Any:
-        if tx.participant is None:
-            if tx.owner is None or tx.owner.is_ended:
-                raise errors.TransactionClosed("The transaction has already ended.")
-            tx.participant = Guest(host, tx, op)
-        return await tx.participant.request(op)
-
-    runtime.errands[ops.Tsql] = run
+    host = Host(executor, Files(directory), lru_cache(maxsize=256)(parse), Names)
+    executor.runtime.step(host.recover)
     return host
+
+
+async def join(host: Host, tx: Transaction, op: ops.Tsql) -> Participant:
+    """A transaction's first batch gives it a T-SQL session, which runs that and the later ones."""
+    return Guest(host, tx, op)

@@ -9,7 +9,7 @@ import pytest
 
 import brokerd_client as client
 from brokerd.admin import views
-from brokerd.runtime import answers, messages
+from brokerd.runtime import messages
 from brokerd.runtime.stream import Stream
 from brokerd.settings import Program
 from brokerd_protocol import framing
@@ -77,7 +77,7 @@ def test_a_commit_before_such_a_result_is_still_reported(daemon, broker, monkeyp
 
 
 def test_pages_and_peeks_shrink_to_what_a_frame_may_hold(daemon, broker, monkeypatch):
-    monkeypatch.setattr(answers, "MAX_RESULT", 50_000)
+    monkeypatch.setattr("brokerd.admin.views.MAX_RESULT", 50_000)
     bodies = [bytes([number]) * 20_000 for number in range(5)] + [bytes(60_000)]
     for body in bodies:
         do(broker, "post", "shop", "billing", body)

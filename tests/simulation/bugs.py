@@ -78,7 +78,7 @@ BUGS = {
         "aimed kill",
     ),
     "a savepoint's rollback keeps its sends": Bug(
-        f"{RULES}.transactions.transactions:rollback_savepoint",
+        f"{RULES}.transactions.transactions:rollback_to",
         "del tx.intents[mark:]",
         "tx.intents[mark:] = [i for i in tx.intents[mark:] if type(i).__name__ == 'Send']",
         "said to fail",

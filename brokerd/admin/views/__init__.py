@@ -16,6 +16,24 @@ VIEWS: dict[str, View] = definitions.VIEWS | traffic.VIEWS | links.VIEWS | work.
 
 _MAX_PAGE = 1000
 _MAX_PEEK = 100_000
+#: The largest body, and all that a peek or a page of messages may hold beside it.
+MAX_RESULT = 640 * 1024 * 1024
+_VALUE_SIZE = 16
+
+
+async def answer(runtime: Runtime, tx: Transaction, op: ops.Peek | ops.View) -> object:
+    """The page or the peek, with fewer rows than were asked for if those would be too large."""
+    while True:
+        if isinstance(op, ops.View):
+            found = await page(runtime, tx, op)
+            op.limit = len(found["rows"]) // 2
+            if not op.limit or _weigh(found) <= MAX_RESULT:
+                return found
+        else:
+            runs = await peek(runtime, tx, op)
+            op.top = sum(len(run["bodies"]) for run in runs) // 2
+            if not op.top or _weigh(runs) <= MAX_RESULT:
+                return runs
 
 
 async def page(runtime: Runtime, tx: Transaction, op: ops.View) -> dict[str, Any]:
@@ -78,3 +96,18 @@ def _equal(value: object, wanted: object) -> bool:
         spellings = (str(value).lower(), str(int(value))) if type(value) is bool else (str(value),)
         return wanted.lower() in spellings
     return value == wanted
+
+
+def _weigh(result: object) -> int:
+    """Rows may share one large value, so a result that is small in memory can be huge as bytes."""
+    size, values = 0, [result]
+    while values:
+        value = values.pop()
+        size += _VALUE_SIZE
+        if type(value) is str or type(value) is bytes:
+            size += len(value)
+        elif type(value) is list:
+            values += value
+        elif type(value) is dict:
+            values += value.values()
+    return size

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of
+from brokerd.engine import queries
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.delivery import routing
-from brokerd.engine.rules.links import outbound, peers
 from brokerd.engine.state.catalog import Database, DestinationKey
 from brokerd.engine.state.peers import ChannelKey, Peer
 
@@ -30,13 +29,13 @@ def summarise(engine: Engine) -> list[tuple[Waiting, int]]:
         count(
             destination.key,
             None,
-            routing.explain_destination(engine, destination),
+            queries.explain_destination(engine, destination),
             destination.messages,
         )
     for channel in engine.links.channels.values():
         if channel.messages:
             link = None if channel.peer is None else channel.peer.name
-            count(channel.key, link, outbound.explain_channel(engine, channel), channel.messages)
+            count(channel.key, link, queries.explain_channel(engine, channel), channel.messages)
     if rest := engine.instance.transmitting - sum(counts.values()):
         count(
             DestinationKey(0, "", None),
@@ -72,7 +71,7 @@ def _allowed(engine: Engine, peer: Peer) -> list[dict[str, Any]]:
 def _last_error(peer: Peer) -> str | None:
     if peer.is_up:
         return f"Earlier, it was {peer.fault}" if peer.fault else None
-    return outbound.why_down(peer)
+    return queries.why_down(peer)
 
 
 VIEWS = {
@@ -98,7 +97,7 @@ VIEWS = {
             "grants": lambda row: _allowed(*row),
             "fingerprint": lambda row: row[1].keys[0].fingerprint.hex(),
             "certificate_expiry": lambda row: moment(row[1].keys[0].expires_at),
-            "lacks_new_key": lambda row: row[1] in peers.awaiting_key(row[0]),
+            "lacks_new_key": lambda row: row[1] in queries.awaiting_key(row[0]),
         },
     ),
 }

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 from brokerd.admin.views.definitions import id_of, shown_id
 from brokerd.admin.views.shape import Page, PageRequest, View, cursor, moment, uuid
+from brokerd.engine import queries
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.delivery import routing
-from brokerd.engine.rules.links import outbound
 from brokerd.engine.state import dialog_states as states
 from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.entities import (
@@ -116,7 +115,7 @@ def _status(engine: Engine, stored: Stored, reasons: dict[int, str]) -> str:
         return (
             "It has been acknowledged."
             if channel is None
-            else outbound.explain_channel(engine, channel)
+            else queries.explain_channel(engine, channel)
         )
     if run.not_before > engine.now:
         return f"It is delayed until {moment(run.not_before):%Y-%m-%d %H:%M:%S} UTC."
@@ -127,7 +126,7 @@ def _status(engine: Engine, stored: Stored, reasons: dict[int, str]) -> str:
     if endpoint.destination_id not in reasons:
         destination = engine.catalog.get(DestinationQueue, endpoint.destination_id)
         reasons[endpoint.destination_id] = (
-            routing.explain_destination(engine, destination) if destination else routing.IN_LINE
+            queries.explain_destination(engine, destination) if destination else queries.IN_LINE
         )
     return reasons[endpoint.destination_id]
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from brokerd.engine import permissions
 from brokerd.engine.core import Engine
-from brokerd.engine.rules import access
 from brokerd.engine.state.catalog import (
     LOCAL,
     Contract,
@@ -24,29 +24,29 @@ PRIVATE = ("message_body", "headers", "last_failure", "reason")
 def may_read(tx: Transaction, source: Any) -> bool:
     """Whether the row is of a message, dialog or group on a queue that the user receives on."""
     if isinstance(source, DeadLetter):
-        return access.may_read(tx.user, tx.database, source)
+        return permissions.may_read(tx.user, tx.database, source)
     source = getattr(source, "endpoint", source)
     if isinstance(source, Endpoint | Group):
-        return access.may_receive(tx.user, source.service.database, source.service.queue)
+        return permissions.may_receive(tx.user, source.service.database, source.service.queue)
     return False
 
 
 def may_see(engine: Engine, tx: Transaction, source: Any) -> bool:
     user = tx.user
-    if user is None or access.may_monitor(user) or may_read(tx, source):
+    if user is None or permissions.may_monitor(user) or may_read(tx, source):
         return True
     entry = source[0] if type(source) is tuple else source
     if isinstance(entry, Database):
-        return access.may_connect(user, entry)
+        return permissions.may_connect(user, entry)
     if not isinstance(entry, Named):
         return False
-    if access.may_define(user, tx.database) or user.owns(entry):
+    if permissions.may_define(user, tx.database) or user.owns(entry):
         return True
     if isinstance(entry, Service):
-        is_target = access.may_send(engine, user, tx.database, entry.name, None)
-        return is_target or access.may_receive(user, tx.database, entry.queue)
+        is_target = permissions.may_send(engine, user, tx.database, entry.name, None)
+        return is_target or permissions.may_receive(user, tx.database, entry.queue)
     if isinstance(entry, Queue):
-        return access.may_receive(user, tx.database, entry)
+        return permissions.may_receive(user, tx.database, entry)
     if isinstance(entry, Route):  # it names nothing, and an export without it would be wrong
         return entry.address == LOCAL and entry.service is None
     return isinstance(entry, Contract | MessageType) and entry.built_in

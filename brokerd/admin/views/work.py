@@ -5,10 +5,8 @@ from typing import Any
 from uuid import UUID
 
 from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of, uuid
+from brokerd.engine import queries
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.catalog import users
-from brokerd.engine.rules.maintenance import activation
-from brokerd.engine.rules.transactions import prepared
 from brokerd.engine.state.catalog import Database, Queue
 from brokerd.engine.state.transaction import LockKey, Take, Transaction
 from brokerd.engine.state.users import ADMIN
@@ -36,7 +34,7 @@ def describe_lock(engine: Engine, key: LockKey) -> str:
 
 def _blocker(engine: Engine, tx: Transaction) -> int | None:
     holder = engine.locks.blocker_of(tx)
-    return None if holder is None or holder is tx else users.number_of(engine, holder)
+    return None if holder is None or holder is tx else queries.number_of(engine, holder)
 
 
 def _grants(engine: Engine) -> Iterable[dict[str, Any]]:
@@ -69,9 +67,9 @@ VIEWS = {
         },
     ),
     "transactions": _view(
-        lambda engine: [tx for tx in users.open_transactions(engine) if tx.locks or tx.wanted],
-        id=users.number_of,
-        user=lambda _, tx: ADMIN if tx.user is None else tx.user.name,
+        lambda engine: [tx for tx in queries.open_transactions(engine) if tx.locks or tx.wanted],
+        id=queries.number_of,
+        user=lambda _, tx: ADMIN if tx.login is None else tx.login.name,
         client=lambda _, tx: tx.client and tx.client.address,
         database=lambda _, tx: tx.database.name,
         state=lambda _, tx: "prepared" if tx.owner is None else "waiting" if tx.watched else "open",
@@ -87,7 +85,7 @@ VIEWS = {
         database=lambda _, entry: entry.tx.database.name,
         marker_table=lambda _, entry: uuid(entry.table),
         prepared_at=lambda _, entry: moment(entry.prepared_at),
-        is_orphan=prepared.is_orphan,
+        is_orphan=queries.is_orphan,
         locks=lambda engine, entry: [
             describe_lock(engine, k) for k in entry.tx.locks[:_LOCKS_SHOWN]
         ],
@@ -97,7 +95,7 @@ VIEWS = {
         lambda engine: engine.monitors.values(),
         database_id=lambda _, monitor: monitor.queue.database_id,
         queue_id=lambda _, monitor: monitor.queue.id,
-        state=lambda _, monitor: activation.monitor_state(monitor),
+        state=lambda _, monitor: queries.monitor_state(monitor),
         last_empty_rowset_time=lambda _, monitor: moment(monitor.queue.last_empty_at),
         last_activated_time=lambda _, monitor: moment(monitor.activated_at),
         tasks_waiting=lambda engine, monitor: len(engine.waits.watchers.get(monitor.queue, ())),

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.entities import DEFAULT_PRIORITY, Endpoint, Group
+from brokerd.engine.state.reasons import Reason
 from brokerd.engine.state.window import Window
 from brokerd_protocol import errors, system
 
@@ -234,6 +235,10 @@ class Database(Named):
     def why_disabled(self) -> str:
         return f"The broker of {self} is disabled. Enable it."
 
+    @property
+    def tables_lock(self) -> str:
+        return f"tables of {self.id}"
+
     def index_routes(self) -> None:
         self.routes_by_service = {}
         for route in self.routes.values():
@@ -257,7 +262,7 @@ class DestinationQueue(Entry):
 
     key: DestinationKey
     messages: int = 0
-    reason: str = field(init=False, default="")  # why it stands still; empty while it moves
+    reason: Reason | None = field(init=False, default=None)  # why it is blocked
     waiting: Window[int, Endpoint] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

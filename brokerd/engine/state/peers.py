@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from brokerd.engine.state.catalog import Catalog, Entry, Named
 from brokerd.engine.state.changes import Changes
+from brokerd.engine.state.reasons import Reason
 from brokerd.engine.state.window import COMPLETE, Window
 
 _RUNS_KEPT = 8192  # of a channel's order, in memory
@@ -73,7 +74,7 @@ class Peer(Named):
         self.keys = _keys(self.keys)
         self.is_up = False
         self.is_held = False  # one side was restored or copied
-        self.fault = ""  # why it was last down
+        self.fault: Reason | None = None  # why it was last down, worded to follow "The link is"
         self.channels: dict[ChannelKey, Channel] = {}
         self.inflows: dict[int, Inflow] = {}
         self.ready: dict[Channel, None] = {}  # channels that may have something to send
@@ -103,7 +104,7 @@ class Channel(Entry):
         self.peer: Peer | None = None  # None once the link is removed
         #: Each run's last id, with its sender's handle.
         self.runs: Window[int, tuple[int, bytes]] = Window(self.id, horizon=1)
-        self.hold = ""  # the peer's reason for not taking the first message
+        self.hold: Reason | None = None  # why the peer does not take the first message
         self.is_waiting = False  # for the peer's word that the hold may be over
 
 
@@ -126,7 +127,7 @@ class Links:
         self.invitations = catalog.names_of(Invitation)
         self.identity: Identity | None = None
         self.channels: dict[int, Channel] = {}
-        self.faults: dict[str, str] = {}  # why a route's address has not led to a peer
+        self.faults: dict[str, Reason] = {}  # why a route's address has not led to a peer
         self.dialogs_spread = 0
         self.has_work = False  # a connection may have something to do
         self.version = 0  # rises with each change of keys, peers or addresses

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 from brokerd.engine.state.catalog import Database, Queue, Sweep
 from brokerd.engine.state.entities import Endpoint, Group, Run
 from brokerd.engine.state.users import User
+from brokerd_protocol.errors import BrokerError
 from brokerd_protocol.system import ErrorInfo
 
 #: A group's id; or, as text, a transaction key or the lock on tables or a sweep.
@@ -154,43 +155,36 @@ class Client:
     address: str = ""
 
 
-class Transaction:
-    """Used again after each commit, so that a request can go on past one."""
+class Owner(Protocol):
+    def kill(self, error: BrokerError) -> None:
+        """Roll the transaction back, within a step, for a reason that is not its caller's."""
 
-    __slots__ = (
-        "client",
-        "database",
-        "holds_suspect",
-        "intents",
-        "locked_at",
-        "locks",
-        "number",
-        "overlay",
-        "owner",
-        "participant",
-        "pending",
-        "readable",
-        "savepoints",
-        "sweep",
-        "user",
-        "wanted",
-        "watched",
-        "watched_queue",
-    )
+
+class Waiter(Protocol):
+    def resume(self) -> None:
+        """Run the operation that waited again, within a step."""
+
+
+class Transaction:
+    """It is used again after each commit, so that a request can go on past one."""
+
+    __slots__ = """client login owner waiter database user sweep wanted watched watched_queue
+        intents savepoints locks overlay readable holds_suspect number locked_at pending""".split()
 
     def __init__(
         self,
         database: Database,
         client: Client | None = None,
-        owner: Any = None,
-        user: User | None = None,
+        owner: Owner | None = None,
+        login: User | None = None,
     ) -> None:
-        self.database = database
         self.client = client
-        self.user = user  # None is the admin
-        self.owner = owner  # has resume(), for a wake-up, and kill(error); None if it is prepared
-        self.participant: Any = None  # the runtime's: a T-SQL session that ends with it
-        self.sweep: Sweep | None = None  # the last one that it started
+        self.login = login  # None is the admin
+        self.owner = owner  # None once the transaction is prepared, or has ended
+        self.waiter: Waiter | None = None
+        # The executor sets these for each operation, since T-SQL has USE and EXECUTE AS.
+        self.database, self.user = database, login
+        self.sweep: Sweep | None = None  # the last one that the transaction started
         self.wanted: LockKey | None = None  # the lock that stands in its way
         self.watched: tuple[Hashable, ...] = ()
         self.watched_queue: Queue | None = None
@@ -205,7 +199,7 @@ class Transaction:
         self.readable: dict[Group, int] = {}
         self.holds_suspect = False
         self.number = self.locked_at = 0
-        self.pending = 0  # its share of the engine's
+        self.pending = 0  # its share of `Engine.pending`
 
     def intend(self, intent: Intent) -> None:
         if self.overlay is _BLANK:

@@ -4,21 +4,21 @@ from collections.abc import Hashable
 
 from brokerd.engine.state.catalog import Catalog, DestinationKey, DestinationQueue, Service
 from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.verdicts import Check
 from brokerd.engine.state.window import COMPLETE
 
 #: Where an endpoint waits, out of the others' way, while one of its messages is validated.
 AWAITING_VALIDATION = DestinationKey(0, "", None)
 
-VALIDATING = "A message is being validated."
-OUT_OF_BUDGET = "This step has validated enough."
-
 
 class Held(Exception):
     """Nothing of the run can be delivered now."""
 
-    def __init__(self, reason: str, full: Service | None = None, check: Check | None = None):
-        self.reason, self.full, self.check = reason, full, check
+    def __init__(
+        self, cause: Cause, text: str = "", full: Service | None = None, check: Check | None = None
+    ) -> None:
+        self.reason, self.full, self.check = Reason(cause, text), full, check
 
 
 class Transmission:
@@ -69,13 +69,13 @@ class Transmission:
             self.unstarted_checks.append(check)
 
     def unblock(self, destination: DestinationQueue) -> None:
-        destination.reason = ""
+        destination.reason = None
         self.runnable[destination] = None
 
     def unblock_all(self) -> None:
         for destination in self.destinations.values():
             self.unblock(destination)
 
-    def block(self, destination: DestinationQueue, reason: str) -> None:
+    def block(self, destination: DestinationQueue, reason: Reason) -> None:
         destination.reason = reason
         self.runnable.pop(destination, None)

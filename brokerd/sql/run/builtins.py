@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
-from brokerd.engine.rules import access
+from brokerd.engine import permissions
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.compile.binder import check_count
@@ -95,7 +95,11 @@ def _database(frame: Frame, name: str | None) -> Database | None:
     session = frame.session
     if name is not None:
         return session.database_named(name)
-    return session.database if access.may_connect(session.settings.user, session.database) else None
+    return (
+        session.database
+        if permissions.may_connect(session.settings.user, session.database)
+        else None
+    )
 
 
 def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
-from brokerd.engine.rules import access
+from brokerd.engine import permissions
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.binder import Binder
@@ -49,7 +49,7 @@ def permit(frame: Frame, database: Database, stored: Stored, permission: str) ->
     if user is None or user.is_admin:
         return
     frame.session.find_database(database.name)
-    if access.may_define(user, database) or (frame.module and frame.home is database):
+    if permissions.may_define(user, database) or (frame.module and frame.home is database):
         return
     catalog = frame.session.catalog(database)
     for holder in (stored, *catalog.holders_of(stored)):

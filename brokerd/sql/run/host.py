@@ -6,16 +6,16 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 from brokerd import descriptors
-from brokerd.engine.rules.catalog import databases
-from brokerd.engine.rules.transactions import clients, prepared
+from brokerd.engine.internal import NoteCommit
 from brokerd.engine.state.catalog import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
-from brokerd.runtime.runtime import Runtime
+from brokerd.runtime.executor import Executor
 from brokerd.sql.run import entry
 from brokerd.sql.run.catalog import Catalog, Stored
 from brokerd.tables.files import SMALL_LOG, Files, TableFile
@@ -37,10 +37,11 @@ _NO_OBJECTS = Catalog()
 
 class Host:
     def __init__(
-        self, runtime: Runtime, files: Files, parse: Any, names: Callable[[Frame], Names]
+        self, executor: Executor, files: Files, parse: Any, names: Callable[[Frame], Names]
     ) -> None:
         """`parse` keeps the programs of recent texts, and with them their plans."""
-        self.runtime, self.files, self.parse, self.names = runtime, files, parse, names
+        self.executor, self.runtime = executor, executor.runtime
+        self.files, self.parse, self.names = files, parse, names
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_sequential = 0
         self.generation = 0  # a plan is good until a definition changes
@@ -73,7 +74,6 @@ class Host:
             for kill in list(self.killers.values()):  # one that is committing is left to finish
                 self.runtime.step(kill, errors.ConnectionLost("The daemon is stopping."))
             await asyncio.sleep(0.002)
-        self.runtime.attendants.remove(self.notice_drops)
         for workspace in self._workspaces:
             await workspace.close()
         self.files.close()
@@ -101,9 +101,7 @@ class Host:
         if found is None and creates and folded in _SYSTEM_DATABASES:
             entry.check_stack()  # a view within many others may be what names it
             tx = Transaction(self.master)
-            self.runtime.call(
-                databases.create_database, engine, tx, ops.CreateDatabase(name=folded)
-            )
+            self.runtime.call(self.executor.run_own, tx, ops.CreateDatabase(name=folded))
             return known[folded]
         return found
 
@@ -148,20 +146,19 @@ class Host:
 
     def recover(self) -> None:
         """A step at the start: each file's last commit decides what was prepared with it."""
-        engine = self.runtime.engine
+        engine, run = self.runtime.engine, partial(self.executor.run_own, Transaction(self.master))
         for file in self.files.by_database.values():
             last = file.last_commit
             self.note_commits(file)
             for held in list(engine.prepared.values()):
                 if held.table == file.identity:
-                    prepared.settle(engine, held.marker, held.marker == last.marker, is_own=True)
+                    commit = held.marker == last.marker
+                    run(ops.Settle(marker=held.marker, table=held.table, commit=commit, own=True))
             if last.client and (commits := engine.clients.get(last.client)) is not None:
-                clients.note_commit(
-                    engine, Client(last.client, list(commits)), last.slot, last.number
-                )
+                run(NoteCommit(Client(last.client, list(commits)), last.slot, last.number))
 
-    def notice_drops(self) -> None:
-        """A step: a database may be dropped by any client."""
+    def remove_dropped(self) -> None:
+        """A step: delete the table files of the databases that have been dropped."""
         for file in self.files.by_database.values():
             database = self.runtime.engine.catalog.get(Database, file.database_id)
             if (database is None or database.dropped) and file not in self._leaving:

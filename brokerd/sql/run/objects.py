@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 from uuid import UUID
 
-from brokerd.engine.operations import RULES
-from brokerd.engine.rules.catalog import services
-from brokerd.engine.state.catalog import Database, EventNotification, Named
+from brokerd.engine import queries
+from brokerd.engine.internal import ActivateProcedure, SetOwner
+from brokerd.engine.state.catalog import Database, EventNotification, Named, Queue
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.run import flow, principals, queues
 from brokerd.sql.run.catalog import COLLECTION
@@ -107,18 +107,18 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
     _translate(frame, database, statement, fields)
     op = getattr(ops, verb.title() + _KINDS[kind][0])(**fields)
 
-    def rule(engine: Any, tx: Any, op: Any) -> None:
-        tx.sweep = None
-        if procedure is not None and old is not None:
-            services.refuse_if_notifying(old)  # type: ignore[arg-type]
-        RULES[type(op)](engine, tx, op)
+    def define() -> None:
+        session.tx.sweep = None
+        if procedure is not None and isinstance(old, Queue):
+            queries.refuse_if_notifying(old)
+        session.caller.run(op, database, session.settings.user)
         made = _existing(frame, database, kind, name) if procedure or owner else None
         if made is not None and owner:
-            made.owner_id = owner_id
-        if procedure is not None:
-            services.activate_procedure(engine, made, *procedure)  # type: ignore[arg-type]
+            session.run_own(SetOwner(made, owner_id))
+        if procedure is not None and isinstance(made, Queue):
+            session.run_own(ActivateProcedure(made, *procedure))
 
-    await session.perform(op, database, rule)
+    await session.atomically(define)
     if session.tx.sweep is not None and kind == "DATABASE" and verb == "ALTER":
         await session.perform(ops.AwaitSweep(), database)  # until then its broker is off
     session.tx.sweep = None
@@ -128,7 +128,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
 
 def _refuse_if_in_use(session: Session, database: Database) -> None:
     """The drop cannot be undone, so it must not leave its own transaction unable to commit."""
-    is_home = session.is_guest and database is session.tx.database
+    is_home = session.is_guest and database is session.home
     if is_home or database is session.database:
         said = f'Cannot drop database "{database.name}" because it is currently in use.'
         raise SqlError(3702, said)

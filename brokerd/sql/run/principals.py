@@ -9,14 +9,11 @@ import secrets
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from brokerd.engine.core import Engine
-from brokerd.engine.rules import access
-from brokerd.engine.rules.catalog import users
+from brokerd.engine.internal import RevokeAll
 from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.run import entry, interpreter, queues, schema
+from brokerd.sql.run import interpreter, queues, schema
 from brokerd.sql.run.catalog import DATABASE_GRANTS, DBO, PUBLIC
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.interpreter import compiles
@@ -78,13 +75,6 @@ def _login(session: Session, name: str) -> User | None:
     return session.engine.users.find(name, any_case=True)
 
 
-async def _errand(session: Session, op: ops.Operation) -> None:
-    entry.check_fields(op)
-    caller = session.caller(session.database)
-    access.authorize(session.engine, caller, op)
-    await session.runtime.errands[type(op)](caller, op)
-
-
 async def define(frame: Frame, statement: st.Define) -> None:
     session, name, options = frame.session, statement.name.name, statement.options
     database, is_user = session.find_database(None), statement.kind == "USER"
@@ -107,16 +97,14 @@ async def define(frame: Frame, statement: st.Define) -> None:
     elif statement.verb == "ALTER":
         if "password" not in options:
             raise unsupported(f"ALTER {statement.kind}, except to set a password")
-        await _errand(session, ops.AlterUser(name=login.name, password=options["password"]))
+        await session.perform(ops.AlterUser(name=login.name, password=options["password"]))
     else:
         await session.perform(ops.DropUser(name=login.name))
 
 
 async def _create_login(session: Session, statement: st.Define) -> User:
     name, password = statement.name.name, statement.options.get("password")
-    await _errand(
-        session, ops.CreateUser(name=name, password=password or secrets.token_urlsafe(32))
-    )
+    await session.perform(ops.CreateUser(name=name, password=password or secrets.token_urlsafe(32)))
     return session.engine.users.need(name)
 
 
@@ -140,9 +128,7 @@ async def _drop_user(frame: Frame, name: str) -> None:
     if (alias := catalog.find(Name(name), "USER")) is None:  # dropped while this waited
         return
     login = session.engine.users.get(alias.text)
-    access.authorize(
-        session.engine, session.caller(database), ops.Revoke(permission="connect", to=alias.text)
-    )
+    session.host.executor.authorize(session.viewer(database), RevokeAll(alias.text))
     session.work.define(database, alias.id, None)
     if login is None or any(
         u.text == login.name for u in catalog.of_kind("USER") if u is not alias
@@ -156,15 +142,7 @@ async def _drop_user(frame: Frame, name: str) -> None:
     if alias.runs_as == login.id and not is_used_elsewhere:
         await session.perform(ops.DropUser(name=login.name))
     else:
-        await session.perform(ops.Revoke(permission="connect", to=login.name), rule=_revoke_all)
-
-
-def _revoke_all(engine: Engine, tx: Transaction, op: ops.Revoke) -> None:
-    """Every grant in the transaction's database, in one step."""
-    access.authorize(engine, tx, op)
-    user = engine.users.need(op.to)
-    engine.catalog.changed(user)
-    users.cut_off(engine, user, tuple(g for g in user.grants if g[1] != tx.database.id), tx)
+        await session.perform(RevokeAll(login.name))
 
 
 @compiles(st.Impersonate)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from brokerd.admin.views.definitions import id_of, shown_id
-from brokerd.engine.rules import access
 from brokerd.engine.state.catalog import Database, Queue
 from brokerd.engine.state.entities import RETAINED, Endpoint, Group, Run
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid
@@ -95,7 +94,7 @@ def source(database: Database, name: Name) -> Source | None:
         queue = find(database, name)
         if queue is None:
             raise invalid(208, f"Invalid object name '{name}'.")
-        access.authorize(session.engine, session.caller(database), ops.Peek(queue=queue.name))
+        session.host.executor.authorize(session.viewer(database), ops.Peek(queue=queue.name))
         await notice_unseen_sends(session, queue)
         services = {service.id: service for service in queue.services}
         found, is_cut = await session.runtime.scan(

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from brokerd.engine.rules import access
-from brokerd.engine.rules.delivery import schemas
+from brokerd.engine import permissions
+from brokerd.engine.internal import CheckSchema
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, unsupported
@@ -44,8 +44,8 @@ def defines(kind: type[S]) -> Callable[[_Action[S]], _Action[S]]:
 
 def _database_to_define(frame: Frame, name: Name) -> Database:
     database, user = frame.session.find_database(name.database), frame.session.settings.user
-    if user is not None and not access.may_define(user, database):
-        raise access.denied(user, "define", f"in {database}")
+    if user is not None and not permissions.may_define(user, database):
+        raise permissions.denied(user, "define", f"in {database}")
     return database
 
 
@@ -365,8 +365,8 @@ async def _create_collection(frame: Frame, statement: st.CreateSchemaCollection)
     if sum(isinstance(root.tag, str) for root in xml.document(text)) > 1:
         raise unsupported("several schemas in one collection", instead="Give each its own.")
     session = frame.session
-    _database_to_define(frame, statement.name)  # the check may be long, so the lock comes after it
-    await session.wait_for(lambda: schemas.require_usable(session.engine, session.tx, text))
+    # The check may be long, so the lock comes after it.
+    await session.perform(CheckSchema(text), _database_to_define(frame, statement.name))
     database, _ = await open_catalog(frame, statement.name)
     stored = new_object(frame, database, COLLECTION, statement.name, text=text)
     frame.session.work.define(database, stored.id, stored)

@@ -9,18 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from brokerd.engine.operations import RULES
-from brokerd.engine.rules import access
-from brokerd.engine.rules.catalog import databases
-from brokerd.engine.rules.transactions import transactions
+from brokerd.engine import permissions
+from brokerd.engine.internal import Abort
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
-from brokerd.engine.state.waits import Wait
-from brokerd.runtime import faults
+from brokerd.runtime.executor import AwaitingCaller
 from brokerd.sql.compile.expr import Unit
 from brokerd.sql.errors import Interrupted, SqlError
-from brokerd.sql.run import entry
 from brokerd.sql.run.catalog import Catalog
 from brokerd.sql.run.frame import Frame
 from brokerd.sql.run.room import Room
@@ -69,9 +65,10 @@ class Session:
         self.host, self.runtime, self.engine = host, host.runtime, host.runtime.engine
         self.tx, self.listener, self.is_guest = tx, listener, is_guest
         self.spid = host.new_spid()
-        self.login = tx.user
+        self.caller = AwaitingCaller(host.executor, tx)
+        self.home, self.login = tx.database, tx.login
         self.application = self.host_name = ""
-        self.settings = Settings(tx.database, tx.user)
+        self.settings = Settings(tx.database, tx.login)
         self.room = Room(self.runtime.store.space)
         self.work = Work(self)
         self.frames: list[Frame] = []
@@ -92,9 +89,7 @@ class Session:
         self.is_lost = False  # a guest has rolled its client's transaction back
         self.yield_at = 0.0
         self._workspace: Workspace | None = None
-        self._waiting: asyncio.Future[Any] | None = None
-        self._attempt: Callable[[], Any] | None = None
-        self._op: ops.Operation | None = None  # what the attempt carries out
+        self._sleeping: asyncio.Future[None] | None = None
         if not is_guest:
             tx.owner = self
 
@@ -139,16 +134,16 @@ class Session:
             if user is None or user.is_admin:
                 raise
             return None  # the error would name databases
-        return found if found and access.may_connect(user, found) else None
+        return found if found and permissions.may_connect(user, found) else None
 
     def temporary_table(self, name: str) -> MemoryTable | None:
         return next((t for t in reversed(self.temporary) if t.name.lower() == name.lower()), None)
 
     def may_define(self, database: Database) -> bool:
-        return access.may_define(self.settings.user, database)
+        return permissions.may_define(self.settings.user, database)
 
     def may_see_user(self, user: User) -> bool:
-        return user is self.settings.user or access.may_monitor(self.settings.user)
+        return user is self.settings.user or permissions.may_monitor(self.settings.user)
 
     def notice(self, text: str) -> None:
         """Said once in a batch, after the statement. Unlike the listener, a query may call this."""
@@ -193,87 +188,42 @@ class Session:
 
     # The engine
 
-    def caller(self, database: Database) -> Transaction:
+    def viewer(self, database: Database) -> Transaction:
         """The transaction as a view should see it: in this database, as the present user."""
-        seen = Transaction(database, user=self.settings.user)
+        seen = Transaction(database, login=self.settings.user)
         seen.overlay = self.tx.overlay
         return seen
 
-    async def perform(
-        self,
-        op: ops.Operation,
-        database: Database | None = None,
-        rule: Callable[..., Any] | None = None,
-    ) -> Any:
-        """Run an operation by the engine's own rule, as the present user."""
-        tx, engine, settings = self.tx, self.engine, self.settings
-        entry.check_fields(op)
+    async def perform(self, op: ops.Operation, database: Database | None = None) -> Any:
+        """Run an operation as the present user, and by default in the present database."""
+        database, user = database or self.settings.database, self.settings.user
+        return await self.atomically(lambda: self.caller.run(op, database, user))
 
-        def attempt() -> Any:
-            home = tx.database, tx.user
-            tx.database, tx.user = database or settings.database, settings.user
-            try:
-                if tx.database.dropped:
-                    databases.check_dropped(tx, op)
-                return (rule or RULES[type(op)])(engine, tx, op)
-            finally:
-                tx.database, tx.user = home
-
-        return await self.wait_for(attempt, op)
-
-    async def wait_for(self, attempt: Callable[[], Any], op: Any = None) -> Any:
-        """Run it in a step, and again each time that it is woken, until it no longer waits."""
+    async def atomically(self, attempt: Callable[[], T]) -> T:
+        """As the caller's, unless the batch is interrupted first."""
         self.check()
-        tx, runtime = self.tx, self.runtime
-        owner, tx.owner = tx.owner, self
-        waiting = self._waiting = runtime.loop.create_future()
-        self._attempt, self._op, timer = attempt, op, None
         try:
-            runtime.step(self.resume)
-            if not waiting.done():
-                if runtime.failure.done():
-                    raise Interrupted
-                if timeout := getattr(op, "timeout", None):
-                    timer = runtime.loop.call_later(
-                        timeout + 0.002, runtime.step, self._time_out, op
-                    )
-            result = await waiting
-            self.check()
-            return result
-        finally:
-            self._waiting = self._attempt = self._op = None
-            if tx.owner is self:
-                tx.owner = owner
-            if timer is not None:
-                timer.cancel()
+            result = await self.caller.atomically(attempt)
+        except errors.InternalError:
+            if self.runtime.failure.done():
+                raise Interrupted from None
+            raise
+        self.check()
+        return result
 
-    def resume(self) -> None:
-        if self._attempt is not None and self._waiting is not None and not self._waiting.done():
-            try:
-                self._waiting.set_result(self._attempt())
-            except Wait:
-                pass
-            except errors.BrokerError as error:
-                self._waiting.set_exception(error)
-            except Exception as error:
-                if faults.ends_daemon(self._op, error):
-                    raise
-                self._waiting.set_exception(faults.internal_error())
-
-    def _time_out(self, op: ops.Receive) -> None:
-        op.timeout = 0
-        self.engine.waits.stop(self.tx)
-        self.resume()
+    def run_own(self, op: ops.Operation) -> object:
+        """Within a step: an operation that T-SQL decides on, and so needs no permission."""
+        return self.host.executor.run_own(self.tx, op)
 
     async def sleep(self, seconds: float) -> None:
-        waiting = self._waiting = self.runtime.loop.create_future()
+        waiting = self._sleeping = self.runtime.loop.create_future()
         timer = self.runtime.loop.call_later(
             seconds, lambda: None if waiting.done() else waiting.set_result(None)
         )
         try:
             await waiting
         finally:
-            self._waiting = None
+            self._sleeping = None
             timer.cancel()
 
     # Taking turns, and stopping
@@ -302,9 +252,9 @@ class Session:
         self.is_interrupted, self.yield_at = True, 0.0
         if self._workspace is not None:
             self._workspace.is_stopped = True
-        if self._waiting is not None and not self._waiting.done():
-            self.engine.waits.stop(self.tx)
-            self._waiting.set_exception(Interrupted())
+        self.caller.interrupt(Interrupted())
+        if self._sleeping is not None and not self._sleeping.done():
+            self._sleeping.set_exception(Interrupted())
 
     def carry_on(self) -> None:
         """After an interrupted batch."""
@@ -327,7 +277,7 @@ class Session:
         self.interrupt()
         self.work.decide_now()
         if not self.is_guest:
-            transactions.abort(self.engine, self.tx, failure)
+            self.run_own(Abort(failure))
 
     async def close(self) -> None:
         del self.host.killers[self]

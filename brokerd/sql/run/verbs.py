@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from brokerd.engine.operations import RULES
-from brokerd.engine.rules.dialogs import dialogs
+from brokerd.engine.queries import find_endpoint
 from brokerd.engine.state.catalog import Database, Queue
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.scope import row_scope
@@ -15,6 +14,7 @@ from brokerd.sql.run import changes, interpreter, objects, queues, reads
 from brokerd.sql.run.environment import Names, Value
 from brokerd.sql.run.frame import Frame, Step
 from brokerd.sql.run.interpreter import compiles
+from brokerd.sql.run.session import Session
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import bodies, casts, types
@@ -75,13 +75,14 @@ def _begin_dialog(names: Names, statement: st.BeginDialog) -> Step:
         handle = session.engine.new_uuid()
         op = ops.BeginDialog(handle=handle, group=group and casts.guid_bytes(group), **given)
 
-        def rule(engine: Any, tx: Any, op: ops.BeginDialog) -> None:
+        def begin_related() -> None:
             if related:
-                endpoint = dialogs.find_endpoint(engine, tx, casts.guid_bytes(related))
-                op.group = tx.overlay.moved.get(endpoint, endpoint.group).id
-            RULES[ops.BeginDialog](engine, tx, op)
+                viewer = session.viewer(session.database)
+                endpoint = find_endpoint(session.engine, viewer, casts.guid_bytes(related))
+                op.group = viewer.overlay.moved.get(endpoint, endpoint.group).id
+            session.caller.run(op, session.settings.database, session.settings.user)
 
-        await session.perform(op, rule=rule)
+        await session.atomically(begin_related)
         frame.variables[statement.handle.name] = store(casts.guid_text(op.handle))
         session.row_count = 0
 
@@ -141,10 +142,10 @@ def _receive(names: Names, statement: st.Receive) -> Step:
     wanted = statement.filter and names.value(statement.filter[1], GUID)
     by_handle = statement.filter is not None and statement.filter[0] == "conversation_handle"
 
-    def rule(engine: Any, tx: Any, op: ops.Receive) -> list[Row]:
+    def take_all(session: Session, database: Database, op: ops.Receive) -> list[Row]:
         """The engine stops at a size that suits one reply, but RECEIVE takes the whole group."""
-        rows: list[Row] = []
-        while takes := RULES[ops.Receive](engine, tx, op):
+        engine, tx, rows = session.engine, session.tx, list[Row]()
+        while takes := session.caller.run(op, database, session.settings.user):
             for take in takes:
                 group = tx.overlay.moved.get(take.endpoint, take.endpoint.group)
                 rows += queues.rows_of(take.endpoint, group, take.run, take.first, take.last)
@@ -167,7 +168,7 @@ def _receive(names: Names, statement: st.Receive) -> Step:
             _required(key, "related_conversation" if by_handle else "related_conversation_group")
         if session.work.sent_to and op.timeout != 0 and not queue.depth:
             await queues.notice_unseen_sends(session, queue)
-        rows = await session.perform(op, database, rule) if op.top else []
+        rows = await session.atomically(lambda: take_all(session, database, op)) if op.top else []
         if not rows:
             await queues.notice_unseen_sends(session, queue)
         if projection.variables:

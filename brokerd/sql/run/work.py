@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-from brokerd.engine.rules.transactions import clients, intents, prepared, transactions
+from brokerd.engine.internal import Abort, JoinSends, LockTables, NoteCommit, RollbackTo
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
@@ -62,10 +62,8 @@ class Work:
             )
 
     async def lock(self, database: Database) -> None:
-        """Tables are locked in the engine, so that it finds deadlocks between them and groups."""
-        locks, key = self._runtime.engine.locks, f"tables of {database.id}"
-        if locks.holders.get(key) is not self._tx:
-            await self._session.wait_for(lambda: locks.acquire(self._tx, key))
+        if self._runtime.engine.locks.holders.get(database.tables_lock) is not self._tx:
+            await self._session.perform(LockTables(), database)
 
     async def write_to(self, database: Database) -> Workspace:
         self.check_writable()
@@ -152,9 +150,7 @@ class Work:
 
     def return_intents_to(self, count: int) -> None:
         if len(self._tx.intents) > count:
-            self._tx.savepoints.append(count)
-            engine = self._runtime.engine
-            self._runtime.call(transactions.rollback_savepoint, engine, self._tx, _COMMIT)
+            self._runtime.call(self._session.run_own, RollbackTo(count))
 
     def return_tables_to(self, mark: Mark) -> None:
         while len(self.undo) > mark.undo:
@@ -172,7 +168,7 @@ class Work:
             has_received = any(isinstance(intent, Take) for intent in self._tx.intents)
             reason = failure if has_received and not self.met_shortage else None
             self._must_pause = has_received and self.met_shortage
-            self._runtime.step(transactions.abort, self._runtime.engine, self._tx, reason)
+            self._runtime.step(self._session.run_own, Abort(reason))
         self.abandon_tables()
 
     def abandon_tables(self) -> None:
@@ -186,12 +182,10 @@ class Work:
 
     async def commit(self, op: ops.Commit = _COMMIT) -> list[str] | None:
         """Returns the broker's warnings."""
-        runtime, engine, tx = self._runtime, self._runtime.engine, self._tx
         self.check_writable()
         self._session.check()
         if self.file is None:
-            intents.join_sends(tx)
-            warnings = runtime.call(transactions.commit, engine, tx, op) if tx.locks else None
+            warnings = self._runtime.call(self._commit_messages, op) if self._tx.locks else None
             self._reset()
             return warnings
         try:
@@ -199,6 +193,10 @@ class Work:
         except errors.BrokerError as error:
             raise SqlError(error.number, str(error), Ends.TRANSACTION) from None
         return None
+
+    def _commit_messages(self, op: ops.Commit) -> list[str] | None:
+        self._session.run_own(JoinSends())
+        return cast(list[str] | None, self._session.run_own(op))
 
     def decide_now(self) -> None:
         """Within a step: the session is ending, and its client may ask at once how this did."""
@@ -209,6 +207,7 @@ class Work:
         """Prepare the broker's side; commit the tables, which decides; settle the broker's."""
         runtime, engine, tx = self._runtime, self._runtime.engine, self._tx
         workspace, marker = self._session.open_workspace, engine.new_uuid()
+        run = self._session.run_own
         client = tx.client if op.number is not None else None
         is_prepared, has_begun, outcome = bool(tx.intents), False, []
         shared = file.last_commit.shared + is_prepared
@@ -222,14 +221,14 @@ class Work:
                 return
             outcome.append(has_begun and failure is None)
             if is_prepared:
-                prepared.settle(engine, marker, outcome[0], is_own=True)
+                run(ops.Settle(marker=marker, table=file.identity, commit=outcome[0], own=True))
             elif outcome[0]:
-                transactions.commit(engine, tx, _COMMIT)
+                run(_COMMIT)
             if outcome[0]:
                 file.last_commit = last
                 self._session.host.note_commits(file)
             if outcome[0] and client is not None:
-                clients.note_commit(engine, client, last.slot, last.number)
+                run(NoteCommit(client, last.slot, last.number))
             if outcome[0] and self.catalog is not None:
                 self._session.host.publish(file.database_id, self.catalog)
 
@@ -239,12 +238,12 @@ class Work:
             f"UPDATE {file.alias}.commits SET marker=?, client=?, slot=?, number=?, shared=?", last
         )
         database = engine.catalog.get(Database, file.database_id)
-        if not self._session.is_guest and database is not None:
-            tx.database = database
-        if database is None or database.dropped or tx.database.dropped:
+        home = self._session.home if self._session.is_guest else database
+        if database is None or database.dropped or home is None or home.dropped:
             raise errors.UnknownDatabase("The transaction's database was dropped.")
         if is_prepared:
-            runtime.call(prepared.prepare, engine, tx, marker, file.identity)
+            prepare = ops.Prepare(marker=marker, table=file.identity)
+            runtime.call(lambda: self._session.caller.run(prepare, home, None))
         self._decide = decide
         if engine.changes.newest > engine.changes.durable:
             await runtime.gate.passed()

@@ -1,10 +1,9 @@
 """Defining what may be said: message types, contracts and priorities."""
 
-from typing import Any
-
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.catalog.definitions import (
+    Options,
     alterable,
     define,
     exists,
@@ -98,7 +97,7 @@ def _check_schema(engine: Engine, tx: Transaction, kind: str | None, schema: str
         schemas.require_usable(engine, tx, schema)
 
 
-def _priority_settings(engine: Engine, tx: Transaction, op: ops.PriorityOptions) -> dict[str, Any]:
+def _priority_settings(engine: Engine, tx: Transaction, op: ops.PriorityOptions) -> Options:
     if op.level is not None and not 1 <= op.level <= 10:
         raise errors.PriorityOutOfRange(f"'level' is {op.level}; it must be from 1 to 10.")
     given = passed(op, "level", *_CRITERIA)

@@ -82,6 +82,7 @@ def drop_database(engine: Engine, tx: Transaction, op: ops.DropDatabase) -> None
     engine.catalog.unname(database)
     update(engine, database, {"dropped": True})
     grants.forget_database(engine, database)
+    engine.definitions_changed = True  # so that its file of tables goes too
     sweeps.start(engine, tx, sweeps.DROP_DATABASE, database, system_queue.services)
     routes.changed(engine, database)
 

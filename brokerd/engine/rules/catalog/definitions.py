@@ -1,5 +1,6 @@
 """What creating, altering and dropping have in common."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from brokerd.engine.core import Engine
@@ -9,13 +10,15 @@ from brokerd.engine.state.catalog import Database, Named, Names
 from brokerd_protocol import errors
 
 N = TypeVar("N", bound=Named)
+#: Values by the name of an entry's field. The protocol has checked each one's type.
+Options = dict[str, Any]
 
 
-def passed(op: object, *fields: str) -> dict[str, Any]:
+def passed(op: object, *fields: str) -> Options:
     return {name: value for name in fields if (value := getattr(op, name)) is not None}
 
 
-def exists(engine: Engine, names: Names[N], name: str, wanted: dict[str, Any]) -> bool:
+def exists(engine: Engine, names: Names[N], name: str, wanted: Options) -> bool:
     """Whether the object is there already. If so, it must agree with what was passed."""
     check_name(engine, "name", name)
     entry = names.get(name)
@@ -48,13 +51,14 @@ def alterable(names: Names[N], name: str) -> N:
     return entry
 
 
-def update(engine: Engine, entry: Named, changes: dict[str, Any]) -> None:
+def update(engine: Engine, entry: Named, changes: Options) -> None:
     for field, value in changes.items():
+        assert hasattr(entry, field)
         setattr(entry, field, value)
     engine.catalog.changed(entry)
 
 
-def refuse_if_used(entry: Named, users: list[Any]) -> None:
+def refuse_if_used(entry: Named, users: Sequence[Named]) -> None:
     if users:
         raise errors.ObjectInUse(f"The {entry} is used by {users[0]}. Drop or alter that first.")
 

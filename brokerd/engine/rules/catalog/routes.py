@@ -1,11 +1,17 @@
 """Defining routes: which daemon a service's new dialogs go to."""
 
 import re
-from typing import Any
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_name, milliseconds
-from brokerd.engine.rules.catalog.definitions import define, exists, passed, retry_held, update
+from brokerd.engine.rules.catalog.definitions import (
+    Options,
+    define,
+    exists,
+    passed,
+    retry_held,
+    update,
+)
 from brokerd.engine.state.catalog import LINK, LOCAL, TCP, Database, Route, quote
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors
@@ -90,7 +96,7 @@ def _address(engine: Engine, address: str) -> str:
     )
 
 
-def _settings(engine: Engine, op: ops.RouteOptions, route: Route | None) -> dict[str, Any]:
+def _settings(engine: Engine, op: ops.RouteOptions, route: Route | None) -> Options:
     if op.mirror_address is not None:
         raise errors.NotSupported("Mirror routes are not supported. Leave out 'mirror_address'.")
     if op.service == _CONFIGURATION_SERVICE:

@@ -1,13 +1,15 @@
 """Defining where messages go: queues, services, topics and event notifications."""
 
 from collections.abc import Iterable
+from dataclasses import fields
 from itertools import pairwise
-from typing import Any
 
 from brokerd.engine.core import Engine
+from brokerd.engine.internal import ActivateProcedure
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.catalog import grants
 from brokerd.engine.rules.catalog.definitions import (
+    Options,
     alterable,
     define,
     exists,
@@ -34,15 +36,8 @@ from brokerd_protocol import operations as ops
 #: The built-in queue, which no one reads. It also holds dropped services until they are swept.
 SYSTEM_QUEUE = "sys.ServiceBrokerQueue"
 
-_QUEUE_SETTINGS = (
-    "enabled",
-    "retention",
-    "poison",
-    "max_attempts",
-    "max_messages",
-    "max_readers",
-    "activation_enabled",
-)
+#: Each is a field of the operation and of the queue alike.
+_QUEUE_SETTINGS = [field.name for field in fields(ops.QueueOptions) if field.name != "name"]
 
 
 def create_queue(engine: Engine, tx: Transaction, op: ops.CreateQueue) -> None:
@@ -73,9 +68,8 @@ def refuse_if_notifying(queue: Queue) -> None:
         raise errors.NotifiesAlready(f"The {queue} has the {listening[0]}. Drop that first.")
 
 
-def activate_procedure(engine: Engine, queue: Queue, procedure: str, user_id: int) -> None:
-    """T-SQL has checked that the procedure exists, and that its caller may act as that user."""
-    update(engine, queue, {"activation": procedure, "activation_user": user_id})
+def activate_procedure(engine: Engine, tx: Transaction, op: ActivateProcedure) -> None:
+    update(engine, op.queue, {"activation": op.procedure, "activation_user": op.user_id})
     retry_held(engine)
 
 
@@ -204,7 +198,7 @@ def drop_event_notification(engine: Engine, tx: Transaction, op: ops.DropEventNo
     retry_held(engine)
 
 
-def _queue_settings(engine: Engine, op: ops.QueueOptions) -> dict[str, Any]:
+def _queue_settings(engine: Engine, op: ops.QueueOptions) -> Options:
     settings = passed(op, *_QUEUE_SETTINGS)
     if op.activation and op.activation not in engine.programs:
         cure = did_you_mean(op.activation, engine.programs) or " Add it there, and restart."
@@ -214,7 +208,7 @@ def _queue_settings(engine: Engine, op: ops.QueueOptions) -> dict[str, Any]:
     return settings if op.activation is None else settings | {"activation": op.activation or None}
 
 
-def _define_queue(engine: Engine, database: Database, name: str, settings: dict[str, Any]) -> Queue:
+def _define_queue(engine: Engine, database: Database, name: str, settings: Options) -> Queue:
     if name.startswith("#"):
         raise errors.InvalidArgument(f"A queue's 'name' cannot begin with '#': {name!r}.")
     return define(engine, database, Queue(name=name, **settings))
@@ -222,7 +216,7 @@ def _define_queue(engine: Engine, database: Database, name: str, settings: dict[
 
 def _service_settings(
     database: Database, op: ops.ServiceOptions, contracts: Iterable[str] | None
-) -> dict[str, Any]:
+) -> Options:
     settings = passed(op, "idle_limit")
     if op.queue is not None:
         settings["queue"] = alterable(database.queues, op.queue)

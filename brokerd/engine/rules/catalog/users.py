@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from brokerd.engine.core import Engine
+from brokerd.engine.internal import RevokeAll, SetOwner
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.catalog.definitions import update
 from brokerd.engine.rules.links import peers
@@ -64,11 +65,21 @@ def revoke(engine: Engine, tx: Transaction, op: ops.Revoke) -> None:
         )
 
 
+def revoke_all(engine: Engine, tx: Transaction, op: RevokeAll) -> None:
+    user = engine.users.need(op.user)
+    engine.catalog.changed(user)
+    cut_off(engine, user, tuple(one for one in user.grants if one[1] != tx.database.id), tx)
+
+
+def set_owner(engine: Engine, tx: Transaction, op: SetOwner) -> None:
+    update(engine, op.entry, {"owner_id": op.owner_id})
+
+
 def cut_off(engine: Engine, user: User, kept: tuple[Grant, ...], but: Transaction | None) -> None:
     """Its open transactions were checked against the old grants, so they are rolled back."""
     user.set_grants(kept)
     for tx in list(open_transactions(engine)):
-        if tx.user is user and tx is not but and tx.owner is not None:
+        if tx.login is user and tx is not but and tx.owner is not None:
             tx.owner.kill(errors.PermissionDenied(f"A permission of {user} was revoked."))
 
 

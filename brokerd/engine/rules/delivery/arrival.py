@@ -8,7 +8,8 @@ from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state.catalog import MessageType, Service
 from brokerd.engine.state.dialog_states import DO, END_ARRIVES, MESSAGE_ARRIVES, OPEN, SI
 from brokerd.engine.state.entities import POST, RUN_SIZE, Endpoint, Run
-from brokerd.engine.state.transmission import OUT_OF_BUDGET, VALIDATING, Held
+from brokerd.engine.state.reasons import Cause
+from brokerd.engine.state.transmission import Held
 from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
@@ -77,7 +78,7 @@ def admit(
     """
     service = to.service
     if reason := obstacle(service):
-        raise Held(reason)
+        raise Held(Cause.DISABLED, reason)
     if run.type in system.SYSTEM_TYPES:
         close(engine, to, run)
         return 1, None
@@ -85,7 +86,8 @@ def admit(
     if service.queue.max_messages:
         stop = min(stop, start + service.queue.max_messages - service.queue.depth)
         if stop <= start:
-            raise Held(f"The {service.queue} of {service} is full. Receive from it.", full=service)
+            text = f"The {service.queue} of {service} is full. Receive from it."
+            raise Held(Cause.FULL, text, full=service)
     rejection = _contract_fault(to, run.type)
     message_type = service.database.message_types.get(run.type)
     if rejection is not None:
@@ -169,7 +171,7 @@ def _judge(
     is_large = len(bodies[0]) > RUN_SIZE and kind != "empty"  # such a body has a run to itself
     if schema is None and not is_large:
         if engine.validation_budget <= 0:
-            raise Held(OUT_OF_BUDGET)
+            raise Held(Cause.OUT_OF_BUDGET)
         engine.validation_budget -= run.size
         return list(validation.verdicts(kind, None, bodies, run.encoding))
     check, sequence = engine.transmission.checks.get(source), run.sequence + start
@@ -187,7 +189,7 @@ def _judge(
         and (known := engine.verdicts.on_bodies(schema, run.encoding, bodies))
     ):
         return known
-    raise Held(VALIDATING, check=check)
+    raise Held(Cause.VALIDATING, "A message is being validated.", check=check)
 
 
 def _reject(engine: Engine, to: Endpoint, error: ErrorInfo) -> ErrorInfo:

@@ -7,7 +7,8 @@ from brokerd.engine.rules.links import outbound
 from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.dialog_states import DO, END, OPEN
 from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Run
-from brokerd.engine.state.transmission import AWAITING_VALIDATION, OUT_OF_BUDGET, Held
+from brokerd.engine.state.reasons import Cause
+from brokerd.engine.state.transmission import AWAITING_VALIDATION, Held
 from brokerd_protocol import system
 from brokerd_protocol.system import ErrorInfo
 
@@ -113,7 +114,7 @@ def _push(engine: Engine, sender: Endpoint) -> None:
 def _hold(engine: Engine, destination: DestinationQueue, sender: Endpoint, held: Held) -> bool:
     """Block the destination queue, or move the sender to another one and return True."""
     transmission = engine.transmission
-    if held.reason == OUT_OF_BUDGET:
+    if held.reason.cause is Cause.OUT_OF_BUDGET:
         return False
     # Order across dialogs is promised only within a target group.
     steps_aside = held.check is not None and sender.target_group is None
@@ -158,7 +159,7 @@ def _fail_both_sides(engine: Engine, sender: Endpoint, why: ErrorInfo) -> None:
 
 def _hand_over(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
     if not sender.service.database.enabled:
-        raise Held(sender.service.database.why_disabled)
+        raise Held(Cause.DISABLED, sender.service.database.why_disabled)
     if sender.peer_id:
         return _dispatch(engine, sender, run, start)
     if sender.far_handle is None:

@@ -11,11 +11,13 @@ from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import DestinationKey, DestinationQueue
 from brokerd.engine.state.entities import Endpoint
 from brokerd.engine.state.prepared import Prepared
+from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transaction import End, Send
 
-BEHIND_PREPARED = (
+BEHIND_PREPARED = Reason(
+    Cause.BEHIND_PREPARED,
     "It follows a shared commit to the same target group that is not settled yet. If this lasts, "
-    "see `brokerd resolve`."
+    "see `brokerd resolve`.",
 )
 
 

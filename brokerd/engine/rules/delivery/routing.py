@@ -21,10 +21,11 @@ from brokerd.engine.state.catalog import (
 from brokerd.engine.state.dialog_states import CO, DO
 from brokerd.engine.state.entities import POST, Endpoint
 from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transmission import Held
 
-# These stand for full sentences, whose search for a near name is too dear to repeat per message.
-NO_SERVICE, NO_ROUTE = "no such service", "no route"
+#: Their text is made only when it is shown, because the search for a near name is slow.
+NOWHERE = (Cause.NO_SERVICE, Cause.NO_ROUTE)
 IN_LINE = "It is waiting its turn."
 
 _PINNED = b""  # as a destination's broker: the dialog has its peer, and needs no route
@@ -49,9 +50,9 @@ def resolve(engine: Engine, sender: Endpoint) -> Service | RemoteTarget:
     home, name, broker = sender.service.database, sender.far_service, sender.broker_instance
     routes = matching_routes(engine, home, name, broker)
     if not routes and broker is None:
-        raise Held(NO_ROUTE)
+        raise Held(Cause.NO_ROUTE)
     choices: list[Service | RemoteTarget] = []
-    reason = NO_SERVICE if routes else NO_ROUTE
+    reason = Reason(Cause.NO_SERVICE if routes else Cause.NO_ROUTE)
     is_partial = False
     for route in routes:
         if route.address == LOCAL:
@@ -68,7 +69,7 @@ def resolve(engine: Engine, sender: Endpoint) -> Service | RemoteTarget:
         return service
     # A target group must always go to the same place, so all the places must be known.
     if not choices or (is_partial and sender.target_group is not None):
-        raise Held(reason)
+        raise Held(*reason)
     return choices[0] if len(choices) == 1 else _spread(engine, sender, choices)
 
 
@@ -89,13 +90,15 @@ def peer_at(engine: Engine, address: str) -> Peer | None:
     return engine.links.at(address.removeprefix(TCP))
 
 
-def _why_unknown(engine: Engine, route: Route) -> str:
+def _why_unknown(engine: Engine, route: Route) -> Reason:
     if route.address.startswith(LINK):
         name = route.address.removeprefix(LINK)
         cure = did_you_mean(name, engine.links.peers) or " Join it, or alter the route."
-        return f"The {route} leads to link {name!r}, which does not exist.{cure}"
+        text = f"The {route} leads to link {name!r}, which does not exist.{cure}"
+        return Reason(Cause.UNREACHABLE, text)
     fault = engine.links.faults.get(route.address.removeprefix(TCP))
-    return f"The address of {route} is {fault or 'unreachable: it has not answered yet.'}"
+    cause, text = fault or Reason(Cause.UNREACHABLE, "unreachable: it has not answered yet.")
+    return Reason(cause, f"The address of {route} is {text}")
 
 
 def _spread(
@@ -120,8 +123,8 @@ def _spread(
 
 def explain_destination(engine: Engine, destination: DestinationQueue) -> str:
     """The `transmission_status` of the messages that wait for a destination."""
-    if destination.reason not in (NO_SERVICE, NO_ROUTE):
-        return destination.reason or IN_LINE
+    if (reason := destination.reason) is None or reason.cause not in NOWHERE:
+        return IN_LINE if reason is None else reason.text
     home_id, name, broker, *_ = destination.key
     home = engine.catalog.get(Database, home_id)
     routes = [] if home is None else list(home.routes.values())
@@ -129,7 +132,7 @@ def explain_destination(engine: Engine, destination: DestinationQueue) -> str:
         if route.service in (name, None) and 0 < route.expires_at <= engine.now:
             return f"There is no route to service {name!r}: {route} has expired. Alter it."
     routed = [route.service for route in routes if route.service not in (None, name)]
-    if destination.reason == NO_ROUTE:
+    if reason.cause is Cause.NO_ROUTE:
         cure = did_you_mean(name, routed) or " Create one."
         return f"There is no route to service {name!r}.{cure}"
     databases = [d for d in engine.catalog.databases.values() if broker in (None, d.broker_id)]
@@ -164,7 +167,7 @@ def destination_at(engine: Engine, sender: Endpoint, place: int) -> DestinationK
 
 
 def line_up(engine: Engine, sender: Endpoint) -> None:
-    """Put the endpoint in its destination queue if it has a message that is due, else take it out."""
+    """Put the endpoint in a destination queue if it has a message that is due, else in none."""
     head = engine.boxes.next_run(sender.outbox) if sender.state in (CO, DO) else None
     if (
         head is None

@@ -7,6 +7,7 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.transactions import clients
 from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.reasons import Cause, Reason
 from brokerd_protocol.links import Hello
 
 _CURE = (
@@ -34,10 +35,10 @@ def meet(engine: Engine, peer: Peer, hello: Hello) -> tuple[Peer, Verdict]:
         return peer, Verdict.TRY_AGAIN
     if fault := _divergence(engine, peer, hello):
         if not peer.is_up:  # or else this is a copy, and the original is connected
-            peer.is_held, peer.fault = True, fault
+            peer.is_held, peer.fault = True, Reason(Cause.DIVERGED, fault)
         return peer, Verdict.HELD
     if peer.is_held:
-        peer.is_held, peer.fault = False, ""
+        peer.is_held, peer.fault = False, None
     peer.far_token = hello.token
     note_seen(engine, peer, hello.epochs[-1], hello.at)
     invitation = engine.links.invitations.get(peer.name)

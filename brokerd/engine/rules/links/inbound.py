@@ -16,6 +16,7 @@ from brokerd.engine.state.catalog import Database, Service
 from brokerd.engine.state.dialog_states import DO, OPEN
 from brokerd.engine.state.entities import POST, RETURNED, RUN_SIZE, Endpoint, Run, weigh
 from brokerd.engine.state.peers import Channel, Inflow, Peer
+from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transmission import Held
 from brokerd_protocol import system, values
 from brokerd_protocol.errors import ProtocolError
@@ -59,15 +60,16 @@ def acknowledge(engine: Engine, channel: Channel, through: int) -> None:
         sender, run = found
         outbound.remove(engine, channel, sender, run, min(through, run.last))
         senders[sender] = None
-        channel.hold = ""
+        channel.hold = None
     for sender in senders:
         endpoints.reconcile(engine, sender)
 
 
-def note_held(engine: Engine, channel: Channel, through: int, reason: str) -> None:
+def note_held(engine: Engine, channel: Channel, through: int, reason: Reason) -> None:
     """The peer has dropped what followed `through`, so that counts as never sent."""
     reached, channel.sent = channel.sent, through
-    channel.hold, channel.is_waiting = reason[:_MAX_REASON], channel.messages > 0
+    channel.hold = Reason(reason.cause, reason.text[:_MAX_REASON])
+    channel.is_waiting = channel.messages > 0
     engine.catalog.changed(channel)
     while (found := engine.cache.first_in_channel(channel, through + 1)) and found[0] <= reached:
         through, handle = found
@@ -141,7 +143,10 @@ def _arrive(
 ) -> int:
     rest, is_last_word = len(run.bodies) - start, run.type in system.SYSTEM_TYPES
     if (engine.disk_is_low or 2 * run.size > engine.disk_free) and not is_last_word:
-        raise Held("Its disk is nearly full, so it takes no new messages. Free some space there.")
+        raise Held(
+            Cause.FULL,
+            "Its disk is nearly full, so it takes no new messages. Free some space there.",
+        )
     if parcel.returned is not None:
         _take_back(engine, peer, parcel, run, start)
         return rest
@@ -248,18 +253,22 @@ def _granted(engine: Engine, peer: Peer, parcel: Parcel) -> Service:
         if name in database.services and parcel.to_broker in (None, database.broker_id):
             return database.services[name]
     if any(database and name in database.routes_by_service for database in granted):
-        raise Held(f"It only has a route to {name!r}, and forwarding is not supported.")
+        raise Held(
+            Cause.NO_SERVICE, f"It only has a route to {name!r}, and forwarding is not supported."
+        )
     if parcel.to_broker is not None:
         raise Held(
-            f"There is no such service as {name!r} of broker {UUID(bytes=parcel.to_broker)}."
+            Cause.NO_SERVICE,
+            f"There is no such service as {name!r} of broker {UUID(bytes=parcel.to_broker)}.",
         )
-    raise Held(f"There is no such service as {name!r}. Create it there.")
+    raise Held(Cause.NO_SERVICE, f"There is no such service as {name!r}. Create it there.")
 
 
 def _not_permitted(peer: Peer, name: str) -> Held:
     return Held(
+        Cause.NOT_PERMITTED,
         f"This daemon is not permitted to send to service {name!r}. Allow it there, with "
-        f"`brokerd link alter {peer.name} --allow SERVICE`."
+        f"`brokerd link alter {peer.name} --allow SERVICE`.",
     )
 
 

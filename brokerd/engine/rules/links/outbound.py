@@ -83,7 +83,7 @@ def remove(engine: Engine, channel: Channel, sender: Endpoint, run: Run, through
     if not sender.flight.count:
         sender.channel_id = 0
     if not channel.messages:
-        channel.hold = ""
+        channel.hold = None
         if channel.peer is None:
             engine.links.remove_channel(channel)
 

@@ -1,14 +1,13 @@
 """Preparing a transaction, settling it, and taking its locks again after a restart."""
 
-from typing import Any
-
 from brokerd.engine import stored
 from brokerd.engine.core import Engine
+from brokerd.engine.internal import Abort
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import delivery, order
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import peers
-from brokerd.engine.rules.transactions import clients, transactions
+from brokerd.engine.rules.transactions import transactions
 from brokerd.engine.rules.transactions.intents import join_sends
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.prepared import Prepared
@@ -27,26 +26,16 @@ _MAX_CONTENT = 900 * 1024 * 1024
 _RELEASED_AT_ONCE = 64  # of the runs that waited for a transaction; later steps deliver the rest
 
 
-def prepare_operation(engine: Engine, tx: Transaction, op: ops.Prepare) -> None:
-    prepare(engine, tx, op.marker, op.table, op.place, tuple(op.server or ()))
-    if op.number is not None and tx.client is not None:
-        clients.note_commit(engine, tx.client, op.slot, op.number)
-
-
-def prepare(
-    engine: Engine,
-    tx: Transaction,
-    marker: bytes,
-    table: bytes,
-    place: str | None = None,
-    server: tuple[str, ...] = (),
-) -> None:
-    """Hand the intents and locks to a transaction that no one owns. `tx` starts afresh."""
-    if marker in engine.prepared:
+def prepare(engine: Engine, tx: Transaction, op: ops.Prepare) -> None:
+    if op.marker in engine.prepared:
         raise errors.InvalidArgument("A transaction with that 'marker' is prepared already.")
-    if not tx.intents:
-        transactions.commit(engine, tx, _COMMIT)
-        return
+    if tx.intents:
+        _hand_over(engine, tx, op)
+    transactions.commit(engine, tx, ops.Commit(number=op.number, slot=op.slot))
+
+
+def _hand_over(engine: Engine, tx: Transaction, op: ops.Prepare) -> None:
+    """Move the intents and locks to a transaction that no one owns, and leave `tx` empty."""
     join_sends(tx)
     content = stored.write_prepared(tx) if tx.overlay.sent_size <= _MAX_CONTENT else None
     if content is None or len(content) > _MAX_CONTENT:
@@ -59,43 +48,43 @@ def prepare(
     services.add(tx.database.services[system.NOTIFICATION_SERVICE])
     for service in services:
         engine.catalog.revive(service)
-    held = Transaction(tx.database, user=tx.user)
+    held = Transaction(tx.database, login=tx.login)
     held.intents, held.overlay, held.locks = tx.intents, tx.overlay, tx.locks
     held.pending, held.locked_at = tx.pending, tx.locked_at
     engine.locks.holders.update(dict.fromkeys(held.locks, held))
     entry = Prepared(
         id=engine.new_transient_id(),
-        marker=marker,
-        table=table,
+        marker=op.marker,
+        table=op.table,
         database_id=tx.database.id,
         prepared_at=engine.now,
         service_ids=tuple(sorted(service.id for service in services)),
         content=content,
-        place=place,
-        server=server,
+        place=op.place,
+        server=tuple(op.server or ()),
     )
     entry.tx, entry.client = held, tx.client
     engine.catalog.add(entry)
     engine.changes.open.payload_size += len(entry.content)
-    engine.prepared[marker] = entry
+    engine.prepared[op.marker] = entry
     order.take_turns(engine, entry)
     tx.reset()
 
 
-def settle_operation(engine: Engine, tx: Transaction, op: ops.Settle) -> bool:
+def settle(engine: Engine, tx: Transaction, op: ops.Settle) -> bool:
     entry = engine.prepared.get(op.marker)
     if entry is not None and entry.table != op.table:
         raise errors.InvalidArgument("That transaction was prepared with another marker table.")
-    return settle(engine, op.marker, op.commit, is_own=op.own)
+    return _settle(engine, op.marker, op.commit, is_own=op.own)
 
 
 def resolve(engine: Engine, tx: Transaction, op: ops.Resolve) -> None:
     if op.marker not in engine.prepared:
         raise errors.UnknownObject("No transaction with that id is in doubt. It may be settled.")
-    settle(engine, op.marker, op.commit)
+    _settle(engine, op.marker, op.commit)
 
 
-def settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) -> bool:
+def _settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) -> bool:
     """Returns whether it committed, which is not `commit` if someone else settled it first."""
     entry = engine.prepared.pop(marker, None)
     if entry is None:
@@ -109,7 +98,7 @@ def settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) ->
     if commit:
         transactions.commit(engine, entry.tx, _COMMIT)
     else:
-        transactions.abort(engine, entry.tx, "The shared SQL transaction did not commit.")
+        transactions.abort(engine, entry.tx, Abort("The shared SQL transaction did not commit."))
     for destination in waiting:
         delivery.drain(engine, destination, _RELEASED_AT_ONCE // len(waiting))
     for service in engine.catalog.dropped_among(entry.service_ids):
@@ -117,14 +106,14 @@ def settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) ->
     return commit
 
 
-def in_doubt(engine: Engine, tx: Transaction, op: ops.InDoubt) -> dict[str, Any]:
+def in_doubt(engine: Engine, tx: Transaction, op: ops.InDoubt) -> dict[str, object]:
     entries = [entry for entry in engine.prepared.values() if entry.table == op.table]
     for entry in entries:
         if entry.marker == op.abandon:  # its client has given up on it
             entry.client = None
     # A client that sends no place cannot tell a copy of the table from the one that has the marker.
     orphans = [e for e in entries if is_orphan(engine, e) and (op.place or not e.place)]
-    answer = {
+    answer: dict[str, object] = {
         "daemon": peers.own_identity(engine).keys[0].instance,
         "prepared": list(engine.prepared),  # of every table, as a copy's markers keep their ids
         "orphans": [entry.marker for entry in orphans],

@@ -1,6 +1,7 @@
 """Commit, rollback, savepoints and transaction keys."""
 
 from brokerd.engine.core import Engine
+from brokerd.engine.internal import Abort, LockTables, RollbackTo
 from brokerd.engine.rules.arguments import check_label, check_transaction_size
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
@@ -11,7 +12,6 @@ from brokerd_protocol import operations as ops
 
 _MAX_KEY = 512
 _MAX_SAVEPOINTS = 256
-_NOWHERE = (routing.NO_SERVICE, routing.NO_ROUTE)
 
 
 def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
@@ -20,15 +20,9 @@ def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
     if tx.intents:
         intents.apply(engine, tx)
         if engine.transmission.destinations:
-            destinations = {endpoint.destination for endpoint in tx.overlay.touched}
-            missing = [
-                destination
-                for destination in destinations
-                if destination and destination.reason in _NOWHERE
-            ]
-            warnings = [
-                routing.explain_destination(engine, destination) for destination in missing
-            ] or None
+            waiting = filter(None, {endpoint.destination for endpoint in tx.overlay.touched})
+            missing = [one for one in waiting if one.reason and one.reason.cause in routing.NOWHERE]
+            warnings = [routing.explain_destination(engine, one) for one in missing] or None
     if op.number is not None and tx.client is not None:
         clients.note_commit(engine, tx.client, op.slot, op.number)
     _finish(engine, tx)
@@ -36,16 +30,15 @@ def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
 
 
 def rollback(engine: Engine, tx: Transaction, op: ops.Rollback) -> None:
-    abort(engine, tx, op.reason or "The transaction was rolled back.")
+    abort(engine, tx, Abort(op.reason or "The transaction was rolled back."))
 
 
-def abort(engine: Engine, tx: Transaction, failure: str | None) -> None:
-    """Undo the transaction. With a `failure`, the messages it received are charged an attempt."""
+def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
     engine.waits.stop(tx)
     _undo(engine, tx.intents)
     takes = [intent for intent in tx.intents if isinstance(intent, Take)]
-    if takes and failure is not None:
-        failures.blame(engine, takes, failure)
+    if takes and op.failure is not None:
+        failures.blame(engine, takes, op.failure)
     _finish(engine, tx)
 
 
@@ -74,8 +67,12 @@ def release_savepoint(engine: Engine, tx: Transaction, op: ops.Operation) -> Non
 
 
 def rollback_savepoint(engine: Engine, tx: Transaction, op: ops.Operation) -> None:
-    """Undo and release the innermost savepoint. Locks are kept, and no message is blamed."""
-    mark = _pop_savepoint(tx)
+    rollback_to(engine, tx, RollbackTo(_pop_savepoint(tx)))
+
+
+def rollback_to(engine: Engine, tx: Transaction, op: RollbackTo) -> None:
+    """Locks are kept, and no message is blamed."""
+    mark = op.intents
     if mark == len(tx.intents):
         return
     _undo(engine, tx.intents[mark:])
@@ -89,6 +86,10 @@ def rollback_savepoint(engine: Engine, tx: Transaction, op: ops.Operation) -> No
     tx.holds_suspect = tx.holds_suspect and bool(tx.overlay.cursors)
     held = (engine.cache.groups.get(key) for key in tx.locks if isinstance(key, bytes))
     tx.readable = {group: 0 for group in held if group is not None}
+
+
+def lock_tables(engine: Engine, tx: Transaction, op: LockTables) -> None:
+    engine.locks.acquire(tx, tx.database.tables_lock)
 
 
 def _finish(engine: Engine, tx: Transaction) -> None:

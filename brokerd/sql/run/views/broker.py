@@ -78,7 +78,7 @@ async def _pages(
     rows, after, size = [], None, 0
     while True:
         op = ops.View(name=view, where=where, after=after)
-        page = await broker_views.page(session.runtime, session.caller(database), op)
+        page = await broker_views.page(session.runtime, session.viewer(database), op)
         session.check()
         rows += [dict(zip(page["columns"], row, strict=True)) for row in page["rows"]]
         if (size := size + sum(map(weigh, page["rows"]))) > MAX_RESULT:

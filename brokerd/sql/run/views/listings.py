@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brokerd.engine.rules import access
+from brokerd.engine import permissions
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.run.catalog import COLLECTION, Stored
 from brokerd.sql.run.session import Session
@@ -133,7 +133,7 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
         lambda s, d: [
             (one.name, one.id)
             for one in s.engine.catalog.databases.values()
-            if access.may_connect(s.settings.user, one)
+            if permissions.may_connect(s.settings.user, one)
         ],
     ),
     "schemas": (

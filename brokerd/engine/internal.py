@@ -1,0 +1,65 @@
+"""Operations that the daemon's own callers use, and that no client can send."""
+
+from dataclasses import dataclass
+
+from brokerd.engine.state.catalog import Named, Queue
+from brokerd.engine.state.transaction import Client
+from brokerd_protocol.operations import Operation
+
+
+@dataclass
+class Abort(Operation):
+    """Roll back. With a `failure`, the received messages are charged an attempt."""
+
+    failure: str | None
+
+
+@dataclass
+class RollbackTo(Operation):
+    """Undo all but the first `intents`."""
+
+    intents: int
+
+
+class JoinSends(Operation):
+    """Merge sends into runs, as a client does, when no savepoint is left to return to."""
+
+
+@dataclass
+class NoteCommit(Operation):
+    """Record a client's commit that a table file has decided."""
+
+    client: Client
+    slot: int
+    number: int
+
+
+class LockTables(Operation):
+    """Tables are locked in the engine, so that it finds deadlocks between them and groups."""
+
+
+@dataclass
+class CheckSchema(Operation):
+    schema: str
+
+
+@dataclass
+class RevokeAll(Operation):
+    """Take all of a user's grants in the database."""
+
+    user: str
+
+
+@dataclass
+class SetOwner(Operation):
+    entry: Named
+    owner_id: int
+
+
+@dataclass
+class ActivateProcedure(Operation):
+    """The caller has checked that the procedure exists, and may run as that user."""
+
+    queue: Queue
+    procedure: str
+    user_id: int
