@@ -11,8 +11,8 @@ from typing import NamedTuple
 from brokerd.bench import CheckFailed, scale, speed
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, together
-from brokerd.testing.child import throwaway_daemon
-from brokerd.testing.network import relay
+from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway.network import relay
 from brokerd_client import AsyncBroker, AsyncTransaction, connect_async
 
 _DELAY = 0.05  # each way

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from brokerd.testing.child import ChildFailed
+from brokerd.throwaway.child import ChildFailed
 
 _PATIENCE = 60
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from brokerd.bench import CheckFailed, speed
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, check_empty, together
-from brokerd.testing.child import ChildDaemon
+from brokerd.throwaway.child import ChildDaemon
 from brokerd_client import AsyncBroker, AsyncTransaction
 
 _READERS = 4

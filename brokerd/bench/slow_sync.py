@@ -17,7 +17,7 @@ from brokerd.bench import CheckFailed, slow_daemon, speed
 from brokerd.bench.databases import furnished
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
-from brokerd.testing.child import ChildFailed
+from brokerd.throwaway.child import ChildFailed
 from brokerd_client.address import URL_FILE, parse
 from brokerd_client.channel import BEATS_OF_SILENCE
 from brokerd_protocol import VERSION, framing

@@ -13,7 +13,7 @@ from brokerd.bench import speed
 from brokerd.bench.databases import fresh_database
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
-from brokerd.testing.child import ChildDaemon
+from brokerd.throwaway.child import ChildDaemon
 from brokerd_client import AsyncBroker
 
 _SECONDS = 600

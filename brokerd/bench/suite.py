@@ -12,7 +12,7 @@ from brokerd.bench import LINK_WORKLOADS, floor, linked, ratios, scale, speed
 from brokerd.bench.databases import fresh_database, furnished
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Trial
-from brokerd.testing.child import ChildDaemon, throwaway_daemon
+from brokerd.throwaway.child import ChildDaemon, throwaway_daemon
 
 
 def run(

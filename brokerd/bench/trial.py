@@ -10,7 +10,7 @@ from brokerd.bench import speed
 from brokerd.bench.databases import furnished
 from brokerd.bench.scale import Rig
 from brokerd.bench.speed import Figures
-from brokerd.testing.child import throwaway_daemon
+from brokerd.throwaway.child import throwaway_daemon
 
 Case = Callable[[], Awaitable[Figures]]
 Result = dict[str, Any]

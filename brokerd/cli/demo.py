@@ -10,7 +10,7 @@ import click
 from brokerd.cli import linked_demo
 from brokerd.cli.common import clean_up_on_sigterm
 from brokerd.cli.output import say
-from brokerd.testing.child import ChildDaemon, throwaway_daemon
+from brokerd.throwaway.child import ChildDaemon, throwaway_daemon
 from brokerd_client import Broker, ConnectionLost, Transaction, connect
 
 _PATIENCE = 30

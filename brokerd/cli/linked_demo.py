@@ -6,8 +6,8 @@ from collections import Counter
 import click
 
 from brokerd.cli.output import say
-from brokerd.testing.child import throwaway_daemon
-from brokerd.testing.network import relay
+from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway.network import relay
 from brokerd_client import AsyncBroker, connect_async
 
 _PATIENCE = 30

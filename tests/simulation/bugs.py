@@ -219,8 +219,8 @@ BUGS = {
     ),
     "messages commit when the tables are full": Bug(
         f"{SQL}.work:Work._commit_both",
-        "marker, outcome[0],",
-        "marker, has_begun,",
+        "commit=outcome[0],",
+        "commit=has_begun,",
         SPLIT,
         "tsql full_tables",
     ),

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from brokerd.engine.operations import RULES
+from brokerd.engine.operations import OPERATIONS
 from brokerd.sql.errors import TOO_LARGE
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.operators import Function
@@ -123,7 +123,7 @@ def test_the_engine_gets_only_what_the_wire_could_carry(broker, daemon, monkeypa
 
 @pytest.mark.parametrize("way", ["tx.tsql", "script", "caught", "activated"])
 def test_a_fault_in_a_rule_rolls_back(broker, monkeypatch, way):
-    monkeypatch.setitem(RULES, ops.End, lambda *_: 1 / 0)
+    monkeypatch.setitem(OPERATIONS, ops.End, OPERATIONS[ops.End]._replace(rule=lambda *_: 1 / 0))
     text = ROW_AND_MESSAGE + "END CONVERSATION @h "
     if way == "tx.tsql":
         with pytest.raises(InternalError):
