@@ -78,8 +78,8 @@ OPERATIONS = dict([
     _row(ops.Rollback, transactions.rollback, None, _FATAL),
     # Only those who can read a marker table know its random identity, which these three need.
     _row(ops.Prepare, prepared.prepare, _anyone, _FATAL),
-    _row(ops.Settle, prepared.settle, _anyone, _FATAL),
-    _row(ops.InDoubt, prepared.in_doubt, _anyone),
+    _row(ops.Settle, prepared.settle, None, _FATAL),
+    _row(ops.InDoubt, prepared.in_doubt, None),
     _row(ops.Resolve, prepared.resolve, _admin, _FATAL),
 
     _row(ops.CreateDatabase, databases.create_database, _admin, _FATAL),

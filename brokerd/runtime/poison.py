@@ -5,11 +5,11 @@ It is beside the store because nothing is written to the store after a fault.
 
 import json
 import logging
-import os
 from contextlib import suppress
 from pathlib import Path
 
 from brokerd.engine.state.poison import Mark
+from brokerd.sqlite.syncs import sync_file
 
 log = logging.getLogger("brokerd")
 
@@ -33,7 +33,7 @@ class PoisonFile:
             with self._path.open("a") as file:
                 file.write(f"\n{json.dumps(mark)}\n")
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
         except OSError as error:
             log.error("Cannot note the undeliverable message in %s: %s", self._path, error)
 

@@ -11,7 +11,7 @@ from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
 from brokerd.runtime.poison import PoisonFile
-from brokerd.runtime.validator import Validator
+from brokerd.runtime.validator import CRASHED, Validator
 from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
 from brokerd_protocol.errors import BrokerError, InternalError
 
@@ -239,6 +239,8 @@ class Runtime:
 
     def _finish_check(self, check: Check, verdicts: list[Verdict]) -> None:
         events.finish_check(self.engine, check, verdicts)
+        if verdicts[-1] is CRASHED:  # once the send that waited has committed
+            self.loop.call_later(1, self.engine.verdicts.forget, CRASHED)
         if self.engine.transmission.runnable:
             self._follow_up()
 

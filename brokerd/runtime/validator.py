@@ -8,6 +8,7 @@ import logging
 import signal
 import sys
 from contextlib import AsyncExitStack, suppress
+from weakref import WeakValueDictionary
 
 import msgpack
 
@@ -17,8 +18,10 @@ from brokerd.engine.state.verdicts import Check, Verdict
 
 log = logging.getLogger("brokerd")
 
-_CHILDREN = 4  # so that a slow check leaves room for others
+_CHILDREN, _CHILDREN_PER_SCHEMA = 6, 2  # so that a slow schema leaves room for the others
 _TRIES = 3
+#: The verdict on a body that may be sound, so it must not be remembered for long.
+CRASHED = f"the validating process failed {_TRIES} times on it, perhaps for lack of memory"
 _SIZE_PER_TIMEOUT = 4 * 1024 * 1024
 _START_AGAIN_AFTER = 1.0
 
@@ -31,6 +34,7 @@ class Validator:
         self._children: set[asyncio.subprocess.Process] = set()
         self._idle: list[asyncio.subprocess.Process] = []
         self._room = asyncio.Semaphore(_CHILDREN)
+        self._room_by_schema = WeakValueDictionary[str | None, asyncio.Semaphore]()
         self._large_turn = asyncio.Lock()  # a large body's tree takes many times its size
 
     async def run(self, check: Check) -> list[Verdict]:
@@ -38,8 +42,10 @@ class Validator:
         async with AsyncExitStack() as turns:
             if check.bodies and len(check.bodies[0]) > RUN_SIZE:
                 await turns.enter_async_context(self._large_turn)
+            share = asyncio.Semaphore(_CHILDREN_PER_SCHEMA)
+            await turns.enter_async_context(self._room_by_schema.setdefault(check.schema, share))
             await turns.enter_async_context(self._room)
-            for _ in range(_TRIES):
+            for attempt in range(_TRIES):
                 verdicts: list[Verdict] = []
                 child = await self._take_child()
                 if await self._ask(child, check, verdicts):
@@ -49,8 +55,8 @@ class Validator:
                 if status == -signal.SIGPROF:
                     return [*verdicts, _too_slow(self._timeout)]
                 log.warning("A validating process ended with status %s.", status)
-        failed = f"the validating process failed {_TRIES} times on it, perhaps for lack of memory"
-        return [*verdicts, failed]
+                await asyncio.sleep(attempt * _START_AGAIN_AFTER)
+        return [*verdicts, CRASHED]
 
     async def stop(self) -> None:
         for child in list(self._children):

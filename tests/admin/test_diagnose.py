@@ -120,3 +120,9 @@ def test_who_holds_a_lock_and_a_way_to_end_it(broker, daemon, command):
         command("--url", daemon.url, *finding["cure"].split()[1:])
         waiting.result(PATIENCE)
     assert take(broker)[0].attempts == 2
+
+
+def test_a_name_is_not_taken_for_a_cause(broker):
+    broker.create_route("untrusted-zone", "link://absent", service="far")
+    begin(broker, "held", target="far")
+    assert [finding["kind"] for finding in broker.diagnose()] == ["unreachable peer"]

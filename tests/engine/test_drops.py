@@ -18,7 +18,7 @@ from support.helpers import (
     take,
     texts,
 )
-from support.sites import await_reason, collect, cut, heal
+from support.sites import collect, cut, heal
 
 
 @pytest.fixture
@@ -70,9 +70,10 @@ def test_a_post_commits_although_its_sender_was_dropped_meanwhile(broker):
 def test_the_posts_of_a_dropped_sender_can_be_purged(daemon, broker):
     do(broker, "post", "shop", "nowhere", "held")
     broker.drop_service("shop")
-    broker.purge(older_than=0)
+    broker.create_service("shop")
+    broker.purge(service="shop")
     assert broker.view("transmission_queue") == []
-    assert stored_kinds(daemon, "service") == 2
+    assert stored_kinds(daemon, "service") == 3
 
 
 @pytest.mark.parametrize("tables", ["", "CREATE TABLE Log (Id INT) INSERT Log VALUES (1)"])
@@ -124,13 +125,6 @@ def test_a_dropped_object_takes_its_grants(daemon, broker):
     assert column(broker, "grants", "service") == ["shop"]  # the service is still there
     broker.drop_service("shop")
     assert daemon.runtime.engine.users["ada"].grants == ()
-
-
-def test_a_link_is_not_allowed_a_later_service_of_a_dropped_name(sites):
-    sites.office.drop_service("billing")
-    sites.office.create_service("billing")
-    do(sites.shop, "post", "shop", "billing", "for the old one")
-    await_reason(sites.shop, "not permitted")
 
 
 def end_by_purge(daemon, broker, message):

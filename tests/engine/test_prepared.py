@@ -166,3 +166,14 @@ def test_a_transaction_is_prepared_after_its_services_are_gone(daemon, broker, r
     broker.resolve(UUID(int=0), commit=True)
     assert texts(drain(broker)) == ["ERROR -8470", "posted"]
     assert dead(broker) == ["too late"]
+
+
+def test_a_client_settles_its_transaction_after_its_database_is_dropped(daemon, broker):
+    broker.create_database("tenant")
+    with Wire(daemon.url) as wire:
+        wire.hello(database="tenant")
+        wire.ask({"op": "create_service", "name": "shop"}, {"op": "commit"})
+        wire.ask(post("destroyed"), {"op": "prepare", "marker": TABLE, "table": TABLE})
+        broker.drop_database("tenant")
+        assert wire.ask({"op": "settle", "marker": TABLE, "table": TABLE, "commit": True})["result"]
+    assert broker.view("prepared_transactions") == []

@@ -1,5 +1,6 @@
 """Bodies are validated at their destination."""
 
+import shutil
 import socket
 
 import pytest
@@ -217,3 +218,24 @@ def test_a_schema_that_compiles_too_slowly_is_refused(broker):
     wide = f'<xs:complexType name="w"><xs:sequence>{fields}</xs:sequence></xs:complexType>'
     with pytest.raises(client.InvalidArgument, match="validation_timeout"):
         broker.create_message_type("t", validation="valid_xml", schema=SCHEMA % wide)
+
+
+def test_a_body_is_checked_anew_after_the_validating_process_failed_on_it(daemon, monkeypatch):
+    monkeypatch.setattr("brokerd.runtime.validator._START_AGAIN_AFTER", 0)
+    with client.connect(daemon.url) as broker:
+        broker.create_service("shop")
+        broker.create_service("billing")
+        broker.create_message_type("t", validation="valid_xml", schema=SCHEMA % "")
+        daemon.restart()  # so that no process is left
+        with monkeypatch.context() as broken:
+            broken.setattr("sys.executable", shutil.which("false"))
+            do(broker, "post", "shop", "billing", "<qty>1</qty>", type="t")
+            (letter,) = eventually(lambda: broker.view("dead_letters"))
+        assert "failed 3 times" in letter["reason"]
+
+        def retried():
+            for letter in broker.view("dead_letters"):
+                broker.retry(letter["id"])
+            return texts(take(broker, timeout=0.3))
+
+        assert eventually(retried) == ["<qty>1</qty>"]

@@ -55,6 +55,10 @@ class Verdicts:
         while len(self._known) > _KEPT:
             self._known.popitem(last=False)
 
+    def forget(self, verdict: str) -> None:
+        for key in [key for key, known in self._known.items() if known is verdict]:
+            del self._known[key]
+
     def _recall(self, key: bytes) -> Verdict:
         self._known.move_to_end(key)
         return self._known[key]

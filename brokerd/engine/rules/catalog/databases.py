@@ -38,9 +38,9 @@ def ensure_master(engine: Engine) -> None:
 
 
 def check_dropped(tx: Transaction, op: ops.Operation) -> None:
-    """In a dropped database a transaction can only roll back, or finish the drop."""
+    """In a dropped database a transaction can only roll back, settle, or finish the drop."""
     finishing = tx.sweep is not None and isinstance(op, ops.Commit | ops.AwaitSweep)
-    if not finishing and not isinstance(op, ops.Rollback):
+    if not finishing and not isinstance(op, ops.Rollback | ops.Settle | ops.InDoubt):
         raise errors.UnknownDatabase(f"The {tx.database} was dropped.")
 
 

@@ -1,4 +1,7 @@
-"""Grants go with the object that they name, so that a later one of that name starts with none."""
+"""Grants go with the object that they name, so that a later one of that name starts with none.
+
+A link's allowed services are part of the link, and may name a service before or after its time.
+"""
 
 from collections.abc import Callable
 
@@ -9,16 +12,15 @@ from brokerd.engine.state.users import Grant
 
 def forget_database(engine: Engine, database: Database) -> None:
     _take_from_users(engine, lambda grant: grant[1] == database.id)
-    _take_from_links(engine, database, None)
+    for peer in engine.links.peers.values():
+        kept = tuple(grant for grant in peer.grants if grant[0] != database.id)
+        if kept != peer.grants:
+            peer.grants = kept
+            engine.catalog.changed(peer)
 
 
 def forget_queue(engine: Engine, queue: Queue) -> None:
     _take_from_users(engine, lambda grant: grant[1:] == (queue.database_id, queue.id))
-
-
-def forget_service(engine: Engine, database: Database, name: str) -> None:
-    forget_sending(engine, database, name)
-    _take_from_links(engine, database, name)
 
 
 def forget_sending(engine: Engine, database: Database, name: str) -> None:
@@ -32,20 +34,3 @@ def _take_from_users(engine: Engine, is_void: Callable[[Grant], bool]) -> None:
         if any(map(is_void, user.grants)):
             user.set_grants(tuple(grant for grant in user.grants if not is_void(grant)))
             engine.catalog.changed(user)
-
-
-def _take_from_links(engine: Engine, database: Database, service: str | None) -> None:
-    """With no `service`, for all of the database's."""
-    for peer in engine.links.peers.values():
-        kept = tuple(
-            (database_id, name)
-            for database_id, name in peer.grants
-            if database_id != database.id or service not in (None, name)
-        )
-        if kept != peer.grants:
-            peer.grants = kept
-            engine.catalog.changed(peer)
-    for invitation in engine.links.invitations.values():
-        if invitation.home_id == database.id and service in invitation.allow:
-            invitation.allow = tuple(name for name in invitation.allow if name != service)
-            engine.catalog.changed(invitation)

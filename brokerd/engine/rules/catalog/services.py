@@ -128,7 +128,7 @@ def drop_service(engine: Engine, tx: Transaction, op: ops.DropService) -> None:
     for topic in database.topics.values():
         _unsubscribe(engine, topic, service.name)
     retire(engine, service)
-    grants.forget_service(engine, database, service.name)
+    grants.forget_sending(engine, database, service.name)
     sweep = sweeps.start(engine, tx, sweeps.DROP_SERVICE, service, [service])
     if any(endpoint.service is service for endpoint in tx.overlay.touched):
         sweeps.defer(engine, tx, sweep)

@@ -2,7 +2,8 @@
 
 A prepare reserves message ids for what it sends to target groups, and those ids are its turn. A
 message whose turn comes after an undecided one waits in an order queue: a destination queue for
-one sender, target service and target group. Later messages wait behind it there.
+one sender, target service and target group. Later messages wait behind it there. So does a later
+message that waits in its outbox anyway, as nothing stored tells it from a shared one.
 """
 
 from collections.abc import Iterator

@@ -193,7 +193,8 @@ def erase(
     if tell_far_side:
         tell_linked_side(engine, endpoint, why)
     advance(engine, endpoint, ERASE)
-    endpoint.reason, endpoint.error_code = why.description, int(why.code)
+    if endpoint.removal == WITH_FAR_SIDE:  # one that is being erased already keeps its first cause
+        endpoint.reason, endpoint.error_code = why.description, int(why.code)
     endpoint.removal = max(endpoint.removal, removal)
     reconcile(engine, endpoint)
     if far is not None and far.alive:

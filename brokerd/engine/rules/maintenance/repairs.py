@@ -1,6 +1,7 @@
 """An operator's remedies: retry, discard and purge."""
 
 from brokerd.engine.core import Engine
+from brokerd.engine.permissions import may_receive
 from brokerd.engine.rules.arguments import make_runs, milliseconds
 from brokerd.engine.rules.delivery import arrival, dead_letters, delivery
 from brokerd.engine.rules.dialogs import dialogs, endpoints, failures, groups
@@ -51,8 +52,12 @@ def purge(engine: Engine, tx: Transaction, op: ops.Purge) -> None:
         queue = tx.database.queues.need(op.queue)
         chosen = [service for service in chosen if service.queue is queue]
     if op.service is not None:
-        named = tx.database.services.need(op.service)
-        chosen = [service for service in chosen if service is named]
+        may_purge_dropped = may_receive(tx.user, tx.database, None)  # their queue is gone
+        chosen = [
+            s for s in chosen if s.name == op.service and (may_purge_dropped or not s.dropped)
+        ]
+        if not chosen:
+            tx.database.services.need(op.service)
     action = sweeps.COUNT if op.dry_run else sweeps.PURGE
     sweep = sweeps.start(engine, tx, action, tx.database, chosen)
     sweep.state = op.state
