@@ -1,7 +1,6 @@
 """The daemon's settings. Each is a flag of `serve`, a BROKERD_* variable and a key in its file."""
 
 import dataclasses
-import json
 import re
 import tomllib
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from brokerd_client.address import default_data_directory
 from brokerd_protocol import DEFAULT_PORT
+from brokerd_protocol.text import unicode_encoding
 
 _SIZES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _SIZES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "k": 2**10, "m": 2**20, "g": 2**30}
@@ -245,7 +245,7 @@ def parse(name: str, value: object) -> Any:
 def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
     try:
         content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
+        text = content.decode(unicode_encoding(content))
         return text, tomllib.loads(text)
     except OSError as error:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from None

@@ -1,6 +1,5 @@
 """`brokerd NOUN create | alter | drop | list`. Each passes what it is given to the client."""
 
-import json
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -10,6 +9,7 @@ from brokerd.cli.common import TIME, Parsed, broker, given, json_option, options
 from brokerd.cli.output import say, show_rows
 from brokerd_protocol.operations import POISON_POLICIES, SENDERS, VALIDATIONS
 from brokerd_protocol.system import QUEUE_ACTIVATION, QUEUE_DISABLED
+from brokerd_protocol.text import unicode_encoding
 
 Decorator = Callable[[Any], Any]
 
@@ -54,7 +54,7 @@ def _read_schema(context: click.Context, option: click.Parameter, file: BinaryIO
         return None
     content = file.read()
     try:
-        return content.decode(json.detect_encoding(content))
+        return content.decode(unicode_encoding(content))
     except UnicodeError:
         raise click.BadParameter("The file is not UTF-8 or UTF-16. Save it as UTF-8.") from None
 

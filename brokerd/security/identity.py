@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 import re
 import secrets
 from datetime import UTC, datetime, timedelta
@@ -12,6 +11,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from brokerd_protocol.text import unicode_encoding
 
 _LIFETIME = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(days=2)
@@ -66,7 +67,7 @@ def describe(certificate: bytes) -> Facts:
 
 def read_file(content: bytes) -> Facts:
     """One certificate, as PEM in any of the ways that text is saved, or as DER."""
-    blocks = _PEM.findall(content.decode(json.detect_encoding(content), "replace"))
+    blocks = _PEM.findall(content.decode(unicode_encoding(content), "replace"))
     if len(blocks) > 1:
         raise ValueError(f"it holds {len(blocks)} certificates")
     try:
