@@ -42,7 +42,7 @@ from brokerd.sql import service as tsql
 from brokerd.sql.launcher import Procedures
 from brokerd.sqlite.faults import is_full
 from brokerd.store import STORE_FILE, Store, StoreError, is_damage
-from brokerd.store.backup import AS_COPY
+from brokerd.store.backup import AS_COPY, RESTORED
 from brokerd.tables.files import TablesError
 from brokerd_client import AsyncBroker, connect_async
 from brokerd_client.address import URL_FILE, format_url
@@ -126,10 +126,8 @@ async def running(
         stack.push_async_callback(sql.stop)
         links = LinkManager(runtime, settings, directory)
         pairing = Pairing(links)
-        if (directory / AS_COPY).exists():
-            pairing.become_copy()
-            await runtime.gate.passed()
-            (directory / AS_COPY).unlink()
+        await _finish_restore(directory / AS_COPY, pairing.become_copy, runtime)
+        await _finish_restore(directory / RESTORED, runtime.note_restore, runtime)
         backups = Backups(runtime, sql.files)
         stack.callback(backups.discard)
         links.start(for_links or None)
@@ -215,6 +213,14 @@ def lock_directory(directory: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+async def _finish_restore(flag: Path, action: Callable[[], None], runtime: Runtime) -> None:
+    """`brokerd restore` leaves a file for each thing that the first start must do."""
+    if flag.exists():
+        action()
+        await runtime.gate.passed()
+        flag.unlink()
+
+
 def _unusable(directory: Path, error: OSError) -> DaemonError:
     cure = "Free some space." if is_full(error) else "Choose another with --data."
     return DaemonError(f"Cannot use the data directory {directory}: {error.strerror}. {cure}")
@@ -225,13 +231,13 @@ def _publish(path: Path, url: str) -> None:
         write_private(path, url)
     except OSError as error:
         with suppress(OSError):
-            if path.read_bytes().strip() == url.encode():  # the last start's will do
+            if path.read_bytes().strip() == url.encode():  # the last start wrote the same URL
                 return
         raise _unusable(path.parent, error) from None
 
 
 def _client_tls(settings: Settings, directory: Path) -> tuple[ssl.SSLContext | None, bytes]:
-    """The daemon's own certificate for clients is not its key for links, which gets rotated."""
+    """Clients are shown a certificate of their own, because the links' key gets rotated."""
     if settings.tls_key and not settings.tls_cert:
         raise DaemonError("tls_key is set, but tls_cert is not. Set both.")
     if not (settings.tls or settings.tls_cert):

@@ -64,6 +64,7 @@ def restore(file: Path, data: Path, as_copy: bool, force: bool) -> None:
         if old and not force:
             raise click.ClickException(f"{data} is not empty. Choose another, or pass --force.")
         backup.unpack(file, folder)
+        (folder / backup.RESTORED).touch(mode=0o600)
         if as_copy:
             for name in backup.SECRETS:
                 (folder / name).unlink(missing_ok=True)

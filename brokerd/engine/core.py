@@ -26,7 +26,7 @@ _FIRST_TRANSIENT_ID = 2**32  # definitions keep the small ids, which views show
 
 
 class Engine:
-    """Its caller sets `now` before each step, and supplies randomness as the start's `epoch`."""
+    """The runtime sets `now` before each step. The only randomness is this start's `epoch`."""
 
     def __init__(
         self, rows: Rows, entries: list[Entry], limits: Limits, epoch: bytes, now: int
@@ -41,13 +41,13 @@ class Engine:
         self.validation_budget = 0  # bytes that this step may still parse
         self.expire_records_at = now
         self.transactions_seen = 0
-        self.programs: set[str] = set()  # that a queue may name as its activation
+        self.programs: set[str] = set()  # the programs that a queue may name as its reader
         self.monitors: dict[Queue, Monitor] = {}
         self.definitions_changed = False  # since the runtime last ran its hooks for that
         self.notices: list[str] = []  # for the log
         self.full_queues: dict[
             Queue, dict[DestinationQueue | Peer, None]
-        ] = {}  # and who waits for room
+        ] = {}  # each with who waits for room in it
 
         entries = entries or [Instance(), History()]
         self.instance = next(entry for entry in entries if isinstance(entry, Instance))
@@ -112,7 +112,8 @@ class Engine:
         """Close the open batch. The store must copy it before the next step."""
         self.instance.commit_number = self.changes.open.number
         self.catalog.changed(self.instance)
-        if self.catalog.sweeps or self.disk_is_low:  # sweeps read the tables; a journal takes room
+        # Sweeps read the tables, and a journal needs disk space.
+        if self.catalog.sweeps or self.disk_is_low:
             self.changes.fold_soon()
         return self.changes.seal()
 

@@ -20,11 +20,11 @@ from brokerd.engine.rules.transactions.clients import (
     remember_client,
     resume_client,
 )
-from brokerd.engine.rules.transactions.prepared import restore_prepared
+from brokerd.engine.rules.transactions.prepared import distrust_markers, restore_prepared
 
 __all__ = [
-    "activate_if_needed", "create_user", "ensure_master", "finish_check", "finish_reader",
-    "forget_client", "next_due", "next_to_wake", "note_recovery", "register_client",
-    "remember_client", "restore_prepared", "resume_client", "review_monitors", "run_slice",
-    "set_password",
+    "activate_if_needed", "create_user", "distrust_markers", "ensure_master", "finish_check",
+    "finish_reader", "forget_client", "next_due", "next_to_wake", "note_recovery",
+    "register_client", "remember_client", "restore_prepared", "resume_client", "review_monitors",
+    "run_slice", "set_password",
 ]  # fmt: skip

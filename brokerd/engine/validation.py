@@ -97,7 +97,9 @@ def parse_fragment(text: str) -> Element:
         if "<!DOCTYPE" in content:
             raise ValueError("a DOCTYPE is not allowed") from None
         # The parser's own words would mention the wrapper, and count its columns.
-        words = re.sub(r", line \d+, column \d+$", "", str(error.msg))
+        words = re.sub(
+            r"(,? use XML_PARSE_HUGE option)?, line \d+, column \d+$", "", str(error.msg)
+        )
         words = re.sub(rf"(mismatch: \S+) line \d+ and {_WRAPPER}$", r"\1 is not closed", words)
         raise ValueError(f"{words.replace(_WRAPPER, 'the body')}, on line {error.lineno}") from None
 

@@ -1,1 +1,1 @@
-"""The engine's only caller: sessions, the output gate, waiting operations and the clock."""
+"""Gives the engine a disk and a clock: the executor, sessions, the writer and the output gate."""

@@ -110,7 +110,9 @@ class Caller:
 
     def stop_waiting(self) -> None:
         """The caller has its answer, or no longer wants one."""
-        self._handled = self.tx.waiter = None
+        self._handled = None
+        if self.tx.waiter is self:  # a client's transaction may also have T-SQL as a caller
+            self.tx.waiter = None
         if self._deadline is not None:
             self._deadline.cancel()
             self._deadline = None

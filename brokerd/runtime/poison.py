@@ -38,6 +38,6 @@ class PoisonFile:
             log.error("Cannot note the undeliverable message in %s: %s", self._path, error)
 
     def clear(self) -> None:
-        """After a clean stop, so that a mended daemon can deliver the dead letter's retry."""
+        """Called after a clean stop, so that an upgraded daemon can deliver a retried letter."""
         with suppress(OSError):
             self._path.unlink()

@@ -21,7 +21,7 @@ Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 
 _VALIDATION_BUDGET = 256 * 1024
-_MAINTENANCE_YIELDS_AT = 1024 * 1024  # unwritten bytes, so that their batches stay quick to write
+_MAINTENANCE_YIELDS_AT = 1024 * 1024  # maintenance waits while this many bytes are unwritten
 _LONGEST_SLEEP_MS = 1000  # the wall clock may jump
 
 
@@ -39,7 +39,7 @@ class Runtime:
         self.gate = Gate(engine.changes)
         self.loop = asyncio.get_running_loop()
         self.started_at = clock()
-        #: Holds the fault that ended the runtime. Memory is then suspect, so nothing is written.
+        #: Set to the fault that ended the runtime. Memory is then suspect, so nothing is written.
         self.failure: asyncio.Future[BaseException] = self.loop.create_future()
         # Hooks. Each runs in a step before the next batch is sealed, and so shares its sync.
         self.on_link_work: list[Callable[[], None]] = []
@@ -68,7 +68,7 @@ class Runtime:
         return changes.open.size + changes.sealed_size > self._max_unwritten
 
     def step(self, action: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-        """Every change to the engine happens in here, followed by the operations it woke."""
+        """Run an action on the engine, then the operations that it woke. All changes are steps."""
         if self.failure.done():
             return
         engine = self.engine
@@ -106,6 +106,9 @@ class Runtime:
             )
         return results[0]
 
+    def note_restore(self) -> None:
+        self.step(events.distrust_markers, self.engine)
+
     def wake_links(self) -> None:
         self.engine.links.has_work = True
         self.wake_writer()
@@ -127,11 +130,11 @@ class Runtime:
         except StoreFault as error:
             if is_fatal(error):
                 raise
-            log.exception("A scan of the store failed")  # it only read, so memory is sound
+            log.exception("A scan of the store failed")  # a scan only reads, so memory is sound
             raise InternalError(f"The store could not be read: {error}. Try again.") from None
 
     async def catch_up(self) -> None:
-        """Return once no maintenance is due and all is on disk. For a clock that has jumped."""
+        """After the clock has jumped: return once no maintenance is due and all is on disk."""
         engine = self.engine
         while not self.failure.done():
             self.step(events.run_slice, engine)
@@ -143,7 +146,7 @@ class Runtime:
                 return
 
     async def stop(self) -> None:
-        """Write what is unwritten and let out what waited for it."""
+        """Write the last changes, and send the answers that waited for them."""
         self._stopping = self.store.is_closing = True
         if self._alarm is not None:
             self._alarm.cancel()
@@ -191,7 +194,7 @@ class Runtime:
                     changes.written()
                     self.gate.release()
                     engine.trim()
-                    if changes.open:  # or else it is done on going idle
+                    if changes.open:  # otherwise the writer follows up when it goes idle
                         self._follow_up()
                 elif self._stopping:
                     return
@@ -224,9 +227,8 @@ class Runtime:
     def _maintain(self) -> None:
         self._alarm = None
         engine = self.engine
-        if (
-            engine.changes.open.size < _MAINTENANCE_YIELDS_AT
-        ):  # or else the next batch sets the alarm
+        # With too much unwritten, the writer sets the alarm again after the next batch.
+        if engine.changes.open.size < _MAINTENANCE_YIELDS_AT:
             events.run_slice(engine)
             if abs(engine.now - self._folded_at) >= _LONGEST_SLEEP_MS:
                 self._folded_at = engine.now
@@ -239,7 +241,7 @@ class Runtime:
 
     def _finish_check(self, check: Check, verdicts: list[Verdict]) -> None:
         events.finish_check(self.engine, check, verdicts)
-        if verdicts[-1] is CRASHED:  # once the send that waited has committed
+        if verdicts[-1] is CRASHED:  # keep it only until the send that waited has committed
             self.loop.call_later(1, self.engine.verdicts.forget, CRASHED)
         if self.engine.transmission.runnable:
             self._follow_up()

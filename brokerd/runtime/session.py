@@ -76,7 +76,7 @@ class ClientSession:
         self.user = user
         self.open: dict[int, _Runner] = {}
         self.reading = asyncio.Lock()  # for views and peeks
-        self.killed: dict[int, errors.BrokerError] = {}  # until the client hears of it
+        self.killed: dict[int, errors.BrokerError] = {}  # kept until the client is told
         self._database = database
         self._max_open = max_open
 
@@ -94,7 +94,7 @@ class ClientSession:
             limit = f"The connection has {self._max_open} open transactions, its limit."
             self._refuse(request, errors.TooManyTransactions(f"{limit} End some first."))
         else:
-            if self._database.dropped:  # it may have been created again
+            if self._database.dropped:  # a database of that name may exist again
                 names = self.runtime.engine.catalog.databases
                 self._database = names.get(self._database.name, self._database)
             runner = self.open[request.tx] = _Runner(self, request.tx, self._database)
@@ -299,7 +299,7 @@ class _Runner(Caller):
         try:
             self._send(frame)
         except errors.InternalError as error:
-            if result is None:  # it may tell of a commit, which must not be called a rollback
+            if result is None:  # the reply may be a commit's, which must not be called a rollback
                 raise
             self._fail(self._ops[self._index], error)
         else:
@@ -322,4 +322,4 @@ class _Runner(Caller):
         self.stop_waiting()
         if ends:
             del self._session.open[self.id]
-            self.tx.owner = None  # which also frees both without the garbage collector
+            self.tx.owner = None  # this also breaks the cycle between the two

@@ -1,4 +1,4 @@
-"""The connected clients. One identity has at most one session, so its record is never stale."""
+"""The connected clients. A client's identity has at most one session at a time."""
 
 from brokerd.engine import events, permissions, queries
 from brokerd.engine.state.catalog import quote

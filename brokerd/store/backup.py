@@ -22,6 +22,8 @@ FORMAT = 1
 SECRETS = ("admin.secret", "server.pem")
 #: In a data directory: the next start must take a new identity before it links to anything.
 AS_COPY = "as-copy"
+#: In a data directory: the next start is the first since a restore.
+RESTORED = "restored"
 
 _MANIFEST = "manifest.json"
 

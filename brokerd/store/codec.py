@@ -48,7 +48,7 @@ RUN_COLUMNS = "r.last, r.size, r.sequence, r.time, r.not_before, r.is_sent_copy,
 
 _FORMAT_BY_TAG = {form.tag: form for form in ENTRY_FORMATS}
 _FORMAT_BY_CLASS = {form.kind: form for form in ENTRY_FORMATS}
-_CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of anything that ends in its own
+_CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own CRC-32
 _REUSED_BUFFER_LIMIT = 256 * 1024
 
 _pack = msgpack.Packer().pack  # only the event loop writes

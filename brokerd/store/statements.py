@@ -32,7 +32,7 @@ SQL = {
 
 
 def statements_for(batch: Batch) -> Statements:
-    """A fold's act on the tables as they are; others, as the journal before them leaves them.
+    """A fold's statements apply to the tables as stored, and others' after the journal so far.
 
     A fold also notes on each endpoint and group what row it now has.
     """
@@ -90,7 +90,7 @@ def _add_groups(batch: Batch, statements: Statements) -> None:
                 statements["-group"].append((group.id,))
         elif not is_fold or group.stored is None:
             statements["+group"].append(row)
-        elif row != group.stored:  # a message that came and went leaves it as it was
+        elif row != group.stored:  # a message that came and went leaves the row unchanged
             statements["group"].append(row)
         if is_fold:
             group.stored = row

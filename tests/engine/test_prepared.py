@@ -177,3 +177,15 @@ def test_a_client_settles_its_transaction_after_its_database_is_dropped(daemon, 
         broker.drop_database("tenant")
         assert wire.ask({"op": "settle", "marker": TABLE, "table": TABLE, "commit": True})["result"]
     assert broker.view("prepared_transactions") == []
+
+
+def test_a_restored_transaction_is_at_no_clients_place(
+    daemon, broker, command, start_daemon, tmp_path
+):
+    prepare(daemon, 1, post("paid"), place="here")
+    command("--url", daemon.url, "backup", tmp_path / "backup.zip")
+    command("restore", tmp_path / "backup.zip", "--data", tmp_path / "again")
+    restored = start_daemon("again")
+    restored.restart()
+    with connect(restored.url) as again:
+        assert column(again, "prepared_transactions", "place") == ["restored:here"]

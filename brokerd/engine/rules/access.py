@@ -59,7 +59,7 @@ def _need_send(
 def _need_dialog(engine: Engine, tx: Transaction, user: User, handle: bytes) -> Endpoint | None:
     endpoint = engine.cache.endpoint(handle)
     if endpoint is None or endpoint.service.database is not tx.database:
-        return None  # the rule says that there is no such dialog
+        return None  # the operation's rule will refuse the unknown dialog
     _need_queue(tx, user, endpoint.service.queue, "on the queue of that dialog")
     return endpoint
 
@@ -150,7 +150,7 @@ def create_service(engine: Engine, tx: Transaction, user: User, op: ops.CreateSe
 
 def alter_service(engine: Engine, tx: Transaction, user: User, op: ops.AlterService) -> None:
     change(Service)(engine, tx, user, op)
-    if op.queue is not None:  # or its messages could be moved to where the user can read them
+    if op.queue is not None:  # otherwise it could move messages to a queue that it can read
         _need_service(tx, user, op.name)
         _need_queue(tx, user, _find(tx.database.queues, op.queue), f"on queue {quote(op.queue)}")
 

@@ -10,7 +10,7 @@ _MAX_REMOTE_NAME = 256
 
 
 def check_label(field: str, text: str, limit: int) -> None:
-    """A label comes from an application's data, so any characters will do."""
+    """A label, such as a group's name, comes from users' data and may hold any character."""
     if not 0 < len(text) <= limit:
         raise errors.InvalidArgument(
             f"{field!r} has {len(text)} characters; it must have from 1 to {limit}."
@@ -73,7 +73,7 @@ def check_transaction_size(engine: Engine, tx: Transaction) -> None:
         tx.pending = size
         if engine.pending > max(size, limits.max_pending):
             raise errors.daemon_busy(limits.max_pending)
-        if 2 * engine.pending > engine.disk_free:  # it goes into the log, and then the store
+        if 2 * engine.pending > engine.disk_free:  # the bytes go into the WAL, and then the store
             raise errors.DiskFull(
                 "The daemon's disk has no room for so much. Receive the waiting messages, or free "
                 "some space."

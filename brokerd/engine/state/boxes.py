@@ -1,4 +1,4 @@
-"""The messages in endpoints' boxes, with a bounded amount of their bodies in memory."""
+"""The messages in endpoints' boxes. Only a bounded number of their bytes is kept in memory."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from brokerd.engine.state.window import COMPLETE, Window
 
 
 class Boxes:
-    """Invariant: a box's count and head, and the totals above it, agree with its runs."""
+    """Invariant: the counts of a box, its service and the daemon agree with the box's runs."""
 
     def __init__(self, rows: Rows, changes: Changes, instance: Instance) -> None:
         self._rows = rows
@@ -79,7 +79,7 @@ class Boxes:
                 run.box = None  # a cycle would wait for the garbage collector
 
     def trim(self, limit: int) -> None:
-        """Evict the oldest runs that are written and in no transaction's hands."""
+        """Evict the oldest runs that are stored, and that no open transaction has received."""
         excess = self.cached_size - limit
         if excess <= 0:
             return

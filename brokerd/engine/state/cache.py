@@ -18,7 +18,7 @@ _PAGE = 128
 class Cache:
     """Invariant: what is cached is right, and the store is right about everything else.
 
-    So whatever has changed stays until it is folded, removed things too, and a stored row is
+    So a changed or removed entity stays cached until the next fold, and a stored row is
     ignored when its entity is cached. An endpoint's group is cached whenever the endpoint is.
     """
 
@@ -34,7 +34,7 @@ class Cache:
         self.groups: dict[bytes, Group] = {}
         self.due: Window[None, Endpoint] = Window(None, horizon=1)
         self._removed: set[Endpoint] = set()
-        self._loose_groups: set[Group] = set()  # may have no cached member
+        self._loose_groups: set[Group] = set()  # groups that may have no cached member
         # Handles mostly rise with time, so this spares a read for each new one.
         self._highest_uncached = rows.highest_handle()
 
@@ -122,7 +122,7 @@ class Cache:
             self._loose_groups.add(group)
 
     def remove(self, endpoint: Endpoint) -> None:
-        """Delete an endpoint that is in no window. Its husk hides its row until that is gone."""
+        """Delete an endpoint that is in no window. It stays cached until its row is deleted."""
         endpoint.alive = False
         changes = self._changes
         changes.open.endpoints.add(endpoint)
@@ -136,7 +136,7 @@ class Cache:
                 changes.open.endpoints.remove(endpoint)
 
     def trim(self, limit: int) -> None:
-        """Evict what is in the tables and in no transaction's hands. Nothing may be unfolded."""
+        """Evict what is stored and used by no transaction. Call this only after a fold."""
         unwritten = self._changes.open
         written = self._removed - unwritten.endpoints
         self._removed -= written

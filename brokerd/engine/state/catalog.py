@@ -127,9 +127,9 @@ class Queue(Named):
     poison: str = "backoff"
     max_attempts: int = 5
     max_messages: int = 0  # 0 is no limit
-    rollbacks: int = 0  # in a row; counted only for poison="disable"
-    activation: str | None = None  # what to run as its reader
-    activation_user: int | None = None  # if that is a stored procedure, whom it runs as
+    rollbacks: int = 0  # consecutive ones; counted only for poison="disable"
+    activation: str | None = None  # the program or procedure that reads the queue
+    activation_user: int | None = None  # for a procedure: the user that it runs as
     max_readers: int = 1
     activation_enabled: bool = True
     is_received_from: bool = field(init=False, default=False)  # since it was last activated
@@ -153,7 +153,7 @@ class Service(Named):
     queue_id: int
     contracts: tuple[str, ...]
     idle_limit: float = 0
-    dropped: bool = False  # nameless, and waiting for its dialogs to be swept away
+    dropped: bool = False  # it has given up its name, and stays until its dialogs are gone
     messages: int = 0
     dialogs: int = 0
     half_closed: int = 0
@@ -274,10 +274,10 @@ class Sweep(Entry):
     """A change to many dialogs, made in slices and resumed after a restart."""
 
     action: str
-    subject: str  # what it is about, for reasons
+    subject: str  # names the changed object in error texts
     service_ids: tuple[int, ...]
     up_to: int  # endpoints numbered from here on are newer than the sweep
-    starts_after: int  # it reads stored rows, so the tables must have this commit first
+    starts_after: int  # a sweep reads the tables, so they must have this commit first
     contract: str | None = None
     state: str | None = None
     active_before: int | None = None

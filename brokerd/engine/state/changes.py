@@ -19,7 +19,7 @@ RecordKey = bytes | str | int
 Record = tuple[int, object]
 
 _ROW_WEIGHT = 512
-_LARGEST_JOURNALED = 256 * 1024  # more would cost more to write twice than a fold does
+_LARGEST_JOURNALED = 256 * 1024  # writing a larger batch twice costs more than a fold
 _FOLD_SIZE = 2 * 1024 * 1024  # commits wait for a fold, so it must stay small
 _JOURNAL_SIZE = 8 * 1024 * 1024
 
@@ -31,7 +31,7 @@ class Batch:
         self.number = number
         self.entries: dict[int, Entry | None] = {}  # None deletes
         self.endpoints: set[Endpoint] = set()
-        self.rowless: list[Endpoint] = []  # removed ones that only the journal has
+        self.rowless: list[Endpoint] = []  # removed endpoints that only the journal knows of
         self.groups: set[Group] = set()
         self.added_runs: dict[int, Run] = {}
         self.removed_runs: set[int] = set()

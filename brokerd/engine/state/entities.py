@@ -19,13 +19,13 @@ Headers = dict[str, object]
 # daemon has not acknowledged. All outboxes and flight boxes together are the transmission queue.
 INBOX, OUTBOX, RETAINED, FLIGHT = 0, 1, 2, 3
 
-# Kinds of dialog. A notice carries the broker's own word about a dialog to a linked daemon.
+# Kinds of dialog. A notice carries an Error or a returned message to a linked daemon.
 DIALOG, POST, REQUEST, NOTIFICATION, NOTICE = 0, 1, 2, 3, 4
 
 #: The type of a run that is going back to its sender. No name can have a control character.
 RETURNED = "\0returned"
 
-# How a closed endpoint goes: with its far side, alone, or alone and without dead letters.
+# When a closed endpoint is removed: with its far side, alone, or alone and with no dead letters.
 WITH_FAR_SIDE, ALONE, DESTROYED = 0, 1, 2
 
 DEFAULT_PRIORITY = 5
@@ -84,7 +84,7 @@ class Run:
 
 
 class Return(NamedTuple):
-    """What a returned run was, who would not have it, and why. Kept as that run's headers."""
+    """A returned run's own type and headers, and which service rejected it and why."""
 
     type: str
     headers: Headers | None
@@ -105,7 +105,7 @@ class Box(Window[int, Run]):
         self.count = count
 
 
-#: Stands in for a box until its first run; most endpoints never need them all.
+#: Stands in for a box until its first run, since most endpoints never use all four.
 NO_BOX = Box(0, -1)
 
 
@@ -134,7 +134,7 @@ class Group:
         self.id, self.service_id, self.name = id, service_id, name
         self.members = self.cached_members = 0
         self.rank = 0  # the lowest among its members
-        self.listed = 0  # its key in the service's ready window, or 0
+        self.listed = 0  # the group's key in its service's ready window, or 0
         self.hidden = False  # unfiltered receives pass over a paused group, and a request's
         self.paused = self.has_state = False
         self.stored: tuple[object, ...] | None = None  # the row that the store last wrote

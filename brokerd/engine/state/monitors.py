@@ -8,7 +8,7 @@ from brokerd.engine.state.users import User
 
 @dataclass(eq=False)
 class ActivatedReader:
-    """An activated reader. Its user is good for working its queue, for as long as it runs."""
+    """An activated reader. Its temporary user may work on its queue while it runs."""
 
     queue: Queue
     program: str

@@ -60,15 +60,15 @@ class Peer(Named):
     noun, folds_case = "link", False
 
     keys: tuple[Key, ...]
-    #: Each side's mark on its record of the other. A new one says that all before is forgotten.
+    #: Each side's random id for its record of the link. A new id means that the link was reset.
     token: bytes
     far_token: bytes | None = None
     address: str | None = None
     aliases: tuple[str, ...] = ()  # routes' addresses at which it has answered
     grants: tuple[tuple[int, str], ...] = ()  # database ids and service names
-    seen_epoch: bytes | None = None  # the latest point of its history that we have acted on
+    seen_epoch: bytes | None = None  # with `seen`: the peer's latest commit that we have acted on
     seen: int = 0
-    trusts: bytes | None = None  # the fingerprint of our newest key that it has pinned
+    trusts: bytes | None = None  # the fingerprint of our newest key that the peer has pinned
 
     def __post_init__(self) -> None:
         self.keys = _keys(self.keys)
@@ -78,7 +78,7 @@ class Peer(Named):
         self.channels: dict[ChannelKey, Channel] = {}
         self.inflows: dict[int, Inflow] = {}
         self.ready: dict[Channel, None] = {}  # channels that may have something to send
-        self.may_resume = False  # what made us hold its messages may be gone
+        self.may_resume = False  # the reason for holding the peer's messages may be gone
 
 
 class ChannelKey(NamedTuple):
@@ -105,7 +105,7 @@ class Channel(Entry):
         #: Each run's last id, with its sender's handle.
         self.runs: Window[int, tuple[int, bytes]] = Window(self.id, horizon=1)
         self.hold: Reason | None = None  # why the peer does not take the first message
-        self.is_waiting = False  # for the peer's word that the hold may be over
+        self.is_waiting = False  # for the peer to say that it may take messages again
 
 
 @dataclass(eq=False, kw_only=True)
@@ -118,7 +118,7 @@ class Inflow(Entry):
 
 
 class Links:
-    """Invariant: a peer lists its channels and inflows; a channel outlives it only until empty."""
+    """Invariant: a peer lists its channels and inflows. A removed peer's channels go when empty."""
 
     def __init__(self, catalog: Catalog, changes: Changes) -> None:
         self._catalog = catalog
@@ -195,7 +195,7 @@ class Links:
         self.has_work = True
 
     def trim(self) -> None:
-        """Forget the order of a long backlog's written runs, but for the first of them."""
+        """Drop a long backlog's stored runs from each channel's window, except the first ones."""
         while self._overgrown:
             runs = self._overgrown.pop().runs
             unwritten = next(iter(self._changes.open.added_runs), COMPLETE)

@@ -12,7 +12,7 @@ class Prepared(Entry):
     table: bytes  # that table's random identity
     database_id: int
     prepared_at: int
-    service_ids: tuple[int, ...]  # if dropped, these are kept until it is settled
+    service_ids: tuple[int, ...]  # a dropped service is kept until the transaction is settled
     content: bytes = field(repr=False)  # its intents and locks
     #: Where the marker table is, and its server's facts. Only clients compare them.
     place: str | None = None
@@ -22,4 +22,4 @@ class Prepared(Entry):
 
     def __post_init__(self) -> None:
         self.tx: Transaction
-        self.client: Client | None = None  # who prepared it, since this start
+        self.client: Client | None = None  # the client that prepared it, unless we have restarted

@@ -55,7 +55,7 @@ class ReadyIndex:
             group.listed = key
 
     def announce(self, group: Group) -> None:
-        """Tell those who hold or watch the group that it may have something new for them."""
+        """Wake the transactions that hold or watch the group, since it may have new messages."""
         holder = self._holders.get(group.id)
         if holder is not None:
             holder.readable[group] = 0

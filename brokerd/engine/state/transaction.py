@@ -20,13 +20,13 @@ _DIALOG_WEIGHT = 1536
 
 
 class Overlay:
-    """How the transaction's intents make the committed state look, to it alone."""
+    """The changes that a transaction's intents make, which only that transaction sees."""
 
     __slots__ = """touched opened cursors ended moved ticks_cancelled values sent_size sent_count
         received_size""".split()
 
     def __init__(self) -> None:
-        self.touched: set[Endpoint] = set()  # these stay in the cache
+        self.touched: set[Endpoint] = set()  # the cache keeps these endpoints
         self.opened: set[Endpoint] = set()
         self.cursors: dict[Endpoint, int] = {}  # the id from which an inbox is still unread
         self.ended: dict[Endpoint, End] = {}
@@ -150,7 +150,7 @@ class Client:
 
     id: bytes
     commits: list[int]
-    saved_in: int = 0  # the batch that holds `commits`, and so writes any change to it
+    saved_in: int = 0  # the last batch that stores `commits`
     is_connected: bool = True
     address: str = ""
 
@@ -185,7 +185,7 @@ class Transaction:
         # The executor sets these for each operation, since T-SQL has USE and EXECUTE AS.
         self.database, self.user = database, login
         self.sweep: Sweep | None = None  # the last one that the transaction started
-        self.wanted: LockKey | None = None  # the lock that stands in its way
+        self.wanted: LockKey | None = None  # the lock that the transaction waits for
         self.watched: tuple[Hashable, ...] = ()
         self.watched_queue: Queue | None = None
         self.reset()

@@ -1,4 +1,4 @@
-"""Users and their grants. The built-in admin is no entry: a transaction with no user is its."""
+"""Users and their grants. The built-in admin has no entry: `None` stands for it."""
 
 from dataclasses import dataclass, field
 
@@ -19,7 +19,7 @@ class User(Named):
 
     def __post_init__(self) -> None:
         self.has_received = False  # since the daemon started; activation asks this of its readers
-        self.last_denial: tuple[str, str] | None = None  # what it lacked, and the cure
+        self.last_denial: tuple[str, str] | None = None  # the missing permission, and the cure
         self.denied_at = 0
         self.set_grants(self.grants)
 

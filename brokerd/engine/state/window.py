@@ -53,7 +53,7 @@ class Window(Generic[Owner, T]):
             self.remove(key)
 
     def evict(self, key: int) -> None:
-        """Let go of an item that the store still has."""
+        """Drop an item from memory. The store still has it."""
         self.remove(key)
         self.horizon = min(self.horizon, key)
 

@@ -1,4 +1,4 @@
-"""Defining what may be said: message types, contracts and priorities."""
+"""Defining message types, contracts and priorities."""
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_name

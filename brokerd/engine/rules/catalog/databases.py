@@ -18,7 +18,7 @@ from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 
-_MASTER_ID = 2  # scripts take a database above 4 for a user's
+_MASTER_ID = 2  # SQL Server's scripts take an id above 4 for a user's database
 _BUILT_IN_TYPES = {
     system.DEFAULT: "none",
     system.END: "empty",
@@ -60,7 +60,7 @@ def alter_database(engine: Engine, tx: Transaction, op: ops.AlterDatabase) -> No
         sweep = sweeps.start(engine, tx, action, database, engine.catalog.services_of(database))
         if op.new_broker:
             update(engine, database, {"broker_id": engine.new_uuid()})
-        # Delivery resumes once the old dialogs are dealt with, or theirs would slip through.
+        # Delivery resumes only after the sweep, or the old dialogs' messages would get through.
         sweep.enables = database.id if op.enabled is not False else None
         update(engine, database, {"enabled": False})
     elif op.enabled is not None:

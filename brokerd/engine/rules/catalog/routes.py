@@ -28,7 +28,7 @@ _HOST_AND_PORT = re.compile(
 
 def create_route(engine: Engine, tx: Transaction, op: ops.CreateRoute) -> None:
     wanted = _settings(engine, op, None)
-    expires_at = wanted.pop("expires_at", 0)  # a deadline never agrees with an earlier one
+    expires_at = wanted.pop("expires_at", 0)  # not compared, as it depends on the time
     if not exists(engine, tx.database.routes, op.name, wanted):
         add(engine, tx.database, Route(name=op.name, expires_at=expires_at, **wanted))
 
@@ -69,7 +69,7 @@ def dialled_addresses(engine: Engine) -> set[str]:
 
 
 def host_and_port(address: str) -> str:
-    """In the one spelling that addresses are compared in."""
+    """The address in its canonical spelling, so that addresses can be compared."""
     match = _HOST_AND_PORT.fullmatch(address.strip().lower().removeprefix(TCP))
     if match is None or not 0 < int(match[2]) < 65536:
         raise errors.BadAddress(

@@ -55,7 +55,7 @@ def alter_queue(engine: Engine, tx: Transaction, op: ops.AlterQueue) -> None:
     if op.activation is not None:
         changes["activation_user"] = None
     if (monitor := engine.monitors.get(queue)) is not None:
-        monitor.rests_until = 0  # the change may be the cure
+        monitor.rests_until = 0  # the change may cure the reader's failures
     if op.enabled or op.poison is not None:
         changes["rollbacks"] = 0
     update(engine, queue, changes)
@@ -136,7 +136,7 @@ def drop_service(engine: Engine, tx: Transaction, op: ops.DropService) -> None:
 
 
 def retire(engine: Engine, service: Service) -> None:
-    """Take a service out of sight at once. `endpoints.reap` removes it after the sweep."""
+    """Free a dropped service's name at once. `endpoints.reap` removes it after the sweep."""
     engine.catalog.unname(service)
     _change_queue(engine, service, service.database.queues[SYSTEM_QUEUE])
     update(engine, service, {"dropped": True})

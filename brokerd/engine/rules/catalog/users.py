@@ -32,7 +32,7 @@ def set_password(engine: Engine, name: str, password_hash: str) -> None:
 
 
 def drop_user(engine: Engine, tx: Transaction, op: ops.DropUser) -> None:
-    """What it owned passes to the admin."""
+    """What the user owned passes to the admin."""
     check_new_name(engine, op.name)
     user = engine.users.need(op.name)
     for entry in engine.catalog.by_id.values():
@@ -76,7 +76,7 @@ def set_owner(engine: Engine, tx: Transaction, op: SetOwner) -> None:
 
 
 def cut_off(engine: Engine, user: User, kept: tuple[Grant, ...], but: Transaction | None) -> None:
-    """Its open transactions were checked against the old grants, so they are rolled back."""
+    """Leave the user only `kept`. Its open transactions passed the old grants, so they end."""
     user.set_grants(kept)
     for tx in list(open_transactions(engine)):
         if tx.login is user and tx is not but and tx.owner is not None:
@@ -90,7 +90,7 @@ def open_transactions(engine: Engine) -> Iterator[Transaction]:
 
 
 def number_of(engine: Engine, tx: Transaction) -> int:
-    """Given on first sight, so that transactions that no one looks at cost nothing."""
+    """A transaction gets its number when it is first shown, so that the others cost nothing."""
     if not tx.number:
         engine.transactions_seen += 1
         tx.number = engine.transactions_seen

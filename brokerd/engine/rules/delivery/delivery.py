@@ -131,7 +131,7 @@ def _hold(engine: Engine, destination: DestinationQueue, sender: Endpoint, held:
 
 
 def _deliver(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
-    """Hand over messages from `start` on, and return how many the sender is rid of.
+    """Deliver messages from `start` on, and return how many have left the sender.
 
     A rejected message fails the sender's dialog, and stays with it to become a dead letter.
     """
@@ -204,7 +204,7 @@ def _meet_closed(
     if run.type in system.SYSTEM_TYPES:
         if far is not None:
             arrival.close(engine, far, run)
-    elif far is not None and far.state == DO:  # its own last word is on the way
+    elif far is not None and far.state == DO:  # its EndDialog is on the way
         reason = arrival.FAR_SIDE_ENDED
         dead_letters.bury(engine, sender, run, incoming=False, reason=reason, start=start)
     else:

@@ -40,7 +40,7 @@ def find_endpoint(engine: Engine, tx: Transaction, handle: bytes) -> Endpoint:
         or endpoint.service.database is not tx.database
     ):
         raise unknown(tx, handle)
-    if endpoint.service.dropped and not endpoint.alive:  # nothing will keep the service for it
+    if endpoint.service.dropped and not endpoint.alive:  # the service may be gone by the commit
         raise errors.UnknownService(f"The dialog's {endpoint.service} was dropped.")
     return endpoint
 

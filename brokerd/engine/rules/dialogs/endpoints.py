@@ -1,4 +1,4 @@
-"""An endpoint from birth to removal. Whoever changes one calls `reconcile` on it afterwards."""
+"""An endpoint from its creation to its removal. Whoever changes one then calls `reconcile`."""
 
 from itertools import product
 
@@ -122,7 +122,7 @@ def returning(run: Run, service: str, why: ErrorInfo) -> Run:
 
 
 def send_notice(engine: Engine, peer: Peer, about: Endpoint, runs: list[Run]) -> None:
-    """Send the broker's own word to an endpoint's far side, whatever becomes of the endpoint."""
+    """Send runs to an endpoint's linked far side, from a notice that outlasts the endpoint."""
     service = engine.catalog.system_service
     notice = Endpoint(
         handle=engine.new_uuid(),
@@ -166,7 +166,7 @@ def enqueue(engine: Engine, endpoint: Endpoint, run: Run) -> None:
 
 
 def fault(engine: Engine, endpoint: Endpoint, error: ErrorInfo) -> None:
-    """An Error reaches the endpoint: its application is told, unless it is past hearing."""
+    """Fail the endpoint, and queue the Error for its application unless that side is over."""
     before = endpoint.state
     advance(engine, endpoint, FAULT)
     if endpoint.state != before:
@@ -217,7 +217,7 @@ def reconcile(engine: Engine, endpoint: Endpoint) -> None:
         or endpoint.expires_at
         or endpoint.service.idle_limit
     ):
-        engine.ready.update(endpoint)  # all that a plain dialog needs, until this side ends it
+        engine.ready.update(endpoint)  # a plain dialog needs no more until it is ended
         return
     cleared = endpoint.state in OPEN or _close_and_clear(engine, endpoint)
     if endpoint.outbox.count or endpoint.destination is not None:
@@ -277,7 +277,7 @@ def reap(engine: Engine, service: Service) -> None:
 
 
 def _close_and_clear(engine: Engine, endpoint: Endpoint) -> bool:
-    """Close what closes by itself and clear what cannot be used; False if more is left."""
+    """End what needs no application, and empty unusable boxes. False if more is left to do."""
     if endpoint.state == DO:
         if not (endpoint.outbox.count or endpoint.flight.count):
             advance(engine, endpoint, ACKNOWLEDGED)

@@ -78,7 +78,8 @@ def _give_up(engine: Engine, endpoint: Endpoint, failures: Failures) -> None:
     )
     reason, code = f"{summary} Last failure: {failures.reason}", DialogFault.POISON_MESSAGE
     head = engine.boxes.next_run(endpoint.inbox)
-    if head is not None and head.type in system.SYSTEM_TYPES:  # or no one would hear of it
+    # Ending the dialog would discard a system message silently.
+    if head is not None and head.type in system.SYSTEM_TYPES:
         dead_letters.bury(engine, endpoint, head, incoming=True, reason=reason, code=code)
     delivery.end(engine, endpoint, system.ErrorInfo(int(code), summary), reason)
 

@@ -75,7 +75,7 @@ def bury(engine: Engine, tx: Transaction, op: ops.Bury) -> None:
 
 
 def next_to_wake(engine: Engine) -> Transaction | None:
-    """A transaction whose wait may be over. Run it before asking again: one reader per group."""
+    """A transaction whose wait may be over. Resume it first, so that one group wakes one reader."""
     waits = engine.waits
     if waits.woken:
         return waits.woken.popleft()
@@ -92,7 +92,7 @@ def next_to_wake(engine: Engine) -> Transaction | None:
 
 
 class _ReceiveBatch:
-    """What one receive has taken, and how much room it has left."""
+    """The messages that one receive has taken, and how many more it may take."""
 
     __slots__ = ("_engine", "_room", "_size", "_tx", "is_full", "takes")
 
@@ -110,7 +110,7 @@ class _ReceiveBatch:
         for _, endpoint, run, first in _unread(engine, tx, group, only):
             if endpoint.failures is not None and failures.is_suspect(endpoint, first):
                 if tx.overlay.cursors:
-                    break  # a suspect comes alone, so that a failure is certainly its own
+                    break  # a message that failed twice comes alone, so a failure is its own
                 tx.holds_suspect, self._room = True, 1
             if not took:
                 groups.lock(engine, tx, group)
@@ -199,7 +199,7 @@ def _available_groups(engine: Engine, tx: Transaction, queue: Queue) -> Iterator
 
 
 def _own_groups(engine: Engine, tx: Transaction, queue: Queue) -> list[tuple[int, Group]]:
-    """Held groups with unread messages, worst first."""
+    """The groups that `tx` has locked and that have unread messages, highest rank first."""
     found = []
     for group in list(tx.readable):
         if group.service.queue is queue and not group.hidden:

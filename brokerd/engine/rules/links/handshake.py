@@ -22,19 +22,19 @@ IT_DIVERGED = f"held: its data was restored or copied. {_CURE}"
 
 class Verdict(Enum):
     GO_ON = auto()
-    TRY_AGAIN = auto()  # it has yet to hear of our reset
+    TRY_AGAIN = auto()  # the peer has not yet heard of our reset
     HELD = auto()
 
 
 def meet(engine: Engine, peer: Peer, hello: Hello) -> tuple[Peer, Verdict]:
-    """Judge the peer's greeting. Both sides have the same facts, so they agree."""
+    """Judge the peer's hello. Both sides have the same facts, so they reach the same verdict."""
     if peer.far_token not in (None, hello.token) and hello.far_token is None:
         engine.notices.append(f"The {peer} was reset or set up anew there, so its dialogs fail.")
         peer = peers.reset(engine, None, peer)
     if hello.far_token not in (None, peer.token) and peer.far_token is None:
         return peer, Verdict.TRY_AGAIN
     if fault := _divergence(engine, peer, hello):
-        if not peer.is_up:  # or else this is a copy, and the original is connected
+        if not peer.is_up:  # otherwise this is a copy of the peer that is connected
             peer.is_held, peer.fault = True, Reason(Cause.DIVERGED, fault)
         return peer, Verdict.HELD
     if peer.is_held:

@@ -1,4 +1,4 @@
-"""What a linked daemon's words do here: its parcels, and its acknowledgements of ours.
+"""What a linked daemon's frames do here: its parcels, and its acknowledgements of ours.
 
 Only the peer that a dialog is pinned to can reach it.
 """
@@ -40,7 +40,7 @@ def next_in_flight(engine: Engine, channel: Channel, from_id: int) -> tuple[Endp
 
 
 def mark_sent(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> bool:
-    """Note that the run is about to leave; or, if its dialog is over, withdraw it and say no."""
+    """Note that the run is about to leave. If its dialog is over, withdraw it and return False."""
     from_id = outbound.withdrawn_from(channel, sender)
     if from_id is not None and run.last >= from_id:
         outbound.take_back(engine, channel, sender, run)
@@ -171,7 +171,7 @@ def _arrive(
     if to is None and parcel.initiator and run.sequence + start == 0:
         to = _open(engine, peer, parcel)
     elif to is None or to.state not in OPEN:
-        has_ended = to is not None and to.state == DO  # its own last word is on the way
+        has_ended = to is not None and to.state == DO  # its EndDialog is on the way
         why = ErrorInfo(0, arrival.FAR_SIDE_ENDED) if has_ended else arrival.gone(parcel.to_service)
         _send_back(engine, peer, parcel, run, start, why, tell=not has_ended)
         return rest
@@ -179,7 +179,7 @@ def _arrive(
         raise ProtocolError("a parcel is out of sequence on its dialog")
     elif to.is_initiator:
         to.far_handle = parcel.handle
-        if to.target_group is None:  # or it would change channels, and lose its group's order
+        if to.target_group is None:  # a change of channel would break its group's order
             to.far_broker = parcel.broker
     elif (to.service.database_id, to.service.name) not in peer.grants:
         raise _not_permitted(peer, to.service.name)
@@ -191,7 +191,7 @@ def _arrive(
 
 
 def _target_handle(peer: Peer, conversation: bytes) -> bytes:
-    """Computed, so that it needs no index. It begins with the time, as other handles do."""
+    """The handle is computed, so that no index is needed. Like others, it begins with the time."""
     return conversation[:6] + blake2b(conversation, key=peer.token, digest_size=10).digest()
 
 

@@ -43,7 +43,8 @@ def channel_for(engine: Engine, peer: Peer, sender: Endpoint, is_large: bool = F
         track = _BULK if is_large else _PLAIN
     database = sender.service.database
     level = sender.priority if database.honor_priority else DEFAULT_PRIORITY
-    broker = sender.far_broker if sender.is_initiator else None  # a wrong one holds up no other
+    # Each broker id has its own channel, so that a wrong one holds up no other dialog.
+    broker = sender.far_broker if sender.is_initiator else None
     key = ChannelKey(database.id, sender.far_service, broker, sender.is_initiator, level, track)
     channel = peer.channels.get(key)
     if channel is None:
@@ -57,7 +58,7 @@ def is_large(run: Run) -> bool:
 
 
 def awaits_bulk_track(engine: Engine, sender: Endpoint, run: Run) -> bool:
-    """A large body waits for its dialog's earlier messages, so as not to hold up other dialogs."""
+    """A large body waits until its dialog has nothing in flight, and then takes the bulk track."""
     return (
         sender.flight.count > 0
         and is_large(run)

@@ -107,7 +107,7 @@ def invite(
 def admit_guest(
     engine: Engine, invitation: Invitation, keys: tuple[Key, ...], services: Sequence[str]
 ) -> None:
-    """Someone has come with the token. It may come again only to hear the same answer."""
+    """Pair with the daemon that shows an invitation's key. Only that daemon may ask again."""
     home = engine.catalog.get(Database, invitation.home_id)
     if invitation.id not in engine.catalog.by_id or home is None or home.dropped:
         raise errors.LinkFailed("The invitation was withdrawn. Ask for another.")
@@ -168,7 +168,7 @@ def learn_address(engine: Engine, peer: Peer, address: str) -> None:
 
 
 def note_keys(engine: Engine, peer: Peer, keys: tuple[Key, ...], pinned: list[bytes]) -> None:
-    """The peer's word on its own keys, and on which of ours it has."""
+    """Store the peer's present keys, and whether it has pinned our newest one."""
     if keys != peer.keys:
         check_unknown(engine, keys, peer)
         update(engine, peer, {"keys": keys})
@@ -180,7 +180,7 @@ def note_keys(engine: Engine, peer: Peer, keys: tuple[Key, ...], pinned: list[by
 
 
 def take_identity(engine: Engine, tx: Transaction | None, key: Key, secret: bytes) -> None:
-    """Become another daemon, which has no links."""
+    """Take a new identity, and remove all links, which trusted the old one."""
     for peer in list(engine.links.peers.values()):
         _remove(engine, tx, peer)
     if engine.links.identity is None:

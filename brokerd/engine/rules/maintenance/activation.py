@@ -1,4 +1,4 @@
-"""When a queue needs another reader: Service Broker's rule, with no five-second steps."""
+"""When a queue needs another reader: Service Broker's rule, without its five-second interval."""
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.catalog import users
@@ -42,7 +42,7 @@ def activate_if_needed(engine: Engine, monitor: Monitor) -> ActivatedReader | No
     if (
         not queue.activation_enabled
         or len(monitor.readers) >= queue.max_readers
-        or not all(reader.user.has_received for reader in monitor.readers)  # one is starting
+        or not all(one.user.has_received for one in monitor.readers)  # a reader is starting
         or engine.now < monitor.rests_until
     ):
         return None

@@ -1,4 +1,4 @@
-"""What the engine does unasked: deadlines, held messages, sweeps and old records."""
+"""Work that no client asks for: deadlines, held messages, sweeps and expired records."""
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, delivery
@@ -17,7 +17,7 @@ _EXPIRY_INTERVAL_MS = 60_000
 
 
 def next_due(engine: Engine) -> int:
-    """When `work` next has something to do."""
+    """When `run_slice` next has something to do."""
     if engine.transmission.runnable or sweeps.runnable(engine):
         return engine.now
     first = engine.cache.first_due()
@@ -27,10 +27,10 @@ def next_due(engine: Engine) -> int:
 
 
 def run_slice(engine: Engine) -> None:
-    """One bounded slice."""
+    """Do a bounded amount of the work that is due."""
     caught_up = _meet_deadlines(engine)
     deliver_held(engine)
-    # A sweep waits for the clearing that it causes, so it is over when it says so.
+    # A sweep's erased endpoints fall due for clearing. It waits for them, so its end means done.
     if caught_up and (sweep := sweeps.runnable(engine)):
         sweeps.advance(engine, sweep)
     if engine.expire_records_at <= engine.now:
@@ -43,9 +43,7 @@ def deliver_held(engine: Engine) -> None:
     size_limit = engine.changes.open.size + _SLICE_SIZE
     for destination in destinations:
         if destination in runnable:
-            runnable[destination] = runnable.pop(
-                destination
-            )  # to the back, so that each has its turn
+            runnable[destination] = runnable.pop(destination)  # to the back, so that all get a turn
             for _ in range(_SLICE // len(destinations)):
                 delivery.drain(engine, destination, 1)
                 if destination not in runnable or engine.changes.open.size > size_limit:
@@ -111,7 +109,7 @@ def _is_unread_request(engine: Engine, endpoint: Endpoint) -> bool:
 def _abandon(engine: Engine, endpoint: Endpoint) -> None:
     unread = engine.boxes.next_run(endpoint.inbox)
     has_work = unread is not None and unread.type not in system.SYSTEM_TYPES
-    if has_work or endpoint.group_id in engine.locks.holders:  # its readers may only be down
+    if has_work or endpoint.group_id in engine.locks.holders:  # its readers may just be down
         endpoint.active_at = engine.now
         return
     service = endpoint.service

@@ -1,4 +1,4 @@
-"""Changes to many dialogs at once: marked in one step, carried out in slices."""
+"""Sweeps: changes to many dialogs, which one step starts and later steps carry out in slices."""
 
 from collections.abc import Callable, Iterable
 

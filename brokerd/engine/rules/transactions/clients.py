@@ -27,7 +27,7 @@ def resume_client(
 
 
 def is_client_of(client_id: bytes, user_id: int) -> bool:
-    """No user can take over, and so fence, another's client."""
+    """A client's id ends in its user's, so that no user can take over another's client."""
     return client_id[-4:] == user_id.to_bytes(4)
 
 
@@ -61,7 +61,7 @@ def has_history(engine: Engine, epoch: bytes | None, seen: int) -> bool:
 def within(
     epochs: Sequence[tuple[bytes, int]], reached: int, epoch: bytes | None, seen: int
 ) -> bool:
-    """Whether a history, whose last epoch has `reached` a commit, includes this one."""
+    """Whether a history includes commit `seen` of `epoch`. `reached` is its latest commit."""
     for known, started_from in reversed(epochs):
         if known == epoch:
             return seen <= reached

@@ -1,6 +1,6 @@
 """Applying a transaction's intents. Nothing here can fail or wait.
 
-The world may have changed since an intent was made. If its object has gone, a message becomes
+An intent's dialog or service may have gone since the intent was made. Then a message becomes
 a dead letter and anything else becomes nothing.
 """
 
@@ -128,7 +128,7 @@ def _take(engine: Engine, tx: Transaction, take: Take) -> None:
     elif endpoint.service.queue.retention:
         copy = run.part(take.first - run.first, take.last - run.first + 1)
         engine.boxes.append(endpoint, RETAINED, copy)
-    run.taken = tx.overlay.cursors[endpoint] > take.last + 1  # a later intent may want more of it
+    run.taken = tx.overlay.cursors[endpoint] > take.last + 1  # a later Take may need the run too
     endpoint.active_at = engine.now
     endpoint.service.queue.received += take.last - take.first + 1
     endpoints.consume(engine, endpoint, run, take.last)

@@ -15,9 +15,9 @@ from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 
-#: Past this age, others try to settle it even if its client is still connected.
+#: Past this age, other clients try to settle a transaction even if its own is connected.
 _ORPHANED_AFTER_MS = 5000
-#: Past this age, it fails the health check.
+#: Past this age, a transaction in doubt fails the health check.
 OLD_AFTER_MS = 60_000
 
 _COMMIT = ops.Commit()
@@ -109,7 +109,7 @@ def _settle(engine: Engine, marker: bytes, commit: bool, is_own: bool = False) -
 def in_doubt(engine: Engine, tx: Transaction, op: ops.InDoubt) -> dict[str, object]:
     entries = [entry for entry in engine.prepared.values() if entry.table == op.table]
     for entry in entries:
-        if entry.marker == op.abandon:  # its client has given up on it
+        if entry.marker == op.abandon:  # its own client cannot decide it
             entry.client = None
     # A client that sends no place cannot tell a copy of the table from the one that has the marker.
     orphans = [e for e in entries if is_orphan(engine, e) and (op.place or not e.place)]
@@ -126,6 +126,17 @@ def in_doubt(engine: Engine, tx: Transaction, op: ops.InDoubt) -> dict[str, obje
 def is_orphan(engine: Engine, entry: Prepared) -> bool:
     is_connected = entry.client is not None and entry.client.is_connected
     return not is_connected or engine.now - entry.prepared_at > _ORPHANED_AFTER_MS
+
+
+def distrust_markers(engine: Engine) -> None:
+    """After a restore, a missing marker proves nothing: it may have committed and been deleted.
+
+    No client is at the changed place, so none declares the marker missing.
+    """
+    for entry in engine.prepared.values():
+        if entry.place is not None:
+            entry.place = "restored:" + entry.place.removeprefix("restored:")
+            engine.catalog.changed(entry)
 
 
 def restore_prepared(engine: Engine) -> None:
