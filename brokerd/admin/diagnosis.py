@@ -7,7 +7,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from brokerd.admin.status import HALF_CLOSED_PILE
-from brokerd.admin.views.shape import moment
+from brokerd.admin.views.base import moment
 from brokerd.engine import permissions, queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import MASTER, Database, DestinationQueue, Queue, Service

@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any
 from uuid import UUID
 
-from brokerd.bench import CheckFailed, blocking, floor, scale, slow_sync, soak, speed, working
+from brokerd.bench import CheckFailed, blocking, floor, scale, slow_sync, soak, speed, workers
 from brokerd.bench.pump import Dialogs, begin, pump
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, check_empty, together
@@ -212,7 +212,7 @@ WORKLOADS: dict[str, Callable[[Trial], Coroutine[Any, Any, Result]]] = {
     "slow-sync": slow_sync.measure,
     "large-bodies": large_bodies,
     "two-daemons": two_daemons,
-    "worker": working.worker,
-    "shared-commit": working.shared_commit,
+    "worker": workers.worker,
+    "shared-commit": workers.shared_commit,
     "soak": soak.measure,
 }

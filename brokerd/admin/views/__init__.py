@@ -3,8 +3,8 @@
 from typing import Any
 from uuid import UUID
 
-from brokerd.admin.views import definitions, links, traffic, visibility, work
-from brokerd.admin.views.shape import PageRequest, View
+from brokerd.admin.views import activity, definitions, dialogs, links, visibility
+from brokerd.admin.views.base import PageRequest, View
 from brokerd.engine.state.catalog import did_you_mean, quote
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime import messages
@@ -12,7 +12,7 @@ from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
-VIEWS: dict[str, View] = definitions.VIEWS | traffic.VIEWS | links.VIEWS | work.VIEWS
+VIEWS: dict[str, View] = definitions.VIEWS | dialogs.VIEWS | links.VIEWS | activity.VIEWS
 
 _MAX_PAGE = 1000
 _MAX_PEEK = 100_000

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of, uuid
+from brokerd.admin.views.base import Page, PageRequest, View, moment, page_of, uuid
 from brokerd.engine.state.catalog import (
     LOCAL,
     Contract,

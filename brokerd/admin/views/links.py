@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of
+from brokerd.admin.views.base import Page, PageRequest, View, moment, page_of
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import Database, DestinationKey

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from uuid import UUID
 
-from brokerd.admin.views.shape import Page, PageRequest, View, moment, page_of, uuid
+from brokerd.admin.views.base import Page, PageRequest, View, moment, page_of, uuid
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import Database, Queue

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from brokerd.admin.views.base import Page, PageRequest, View, cursor, moment, uuid
 from brokerd.admin.views.definitions import id_of, shown_id
-from brokerd.admin.views.shape import Page, PageRequest, View, cursor, moment, uuid
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state import dialog_states as states
