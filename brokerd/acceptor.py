@@ -48,7 +48,7 @@ class Acceptor:
                 continue  # it hung up while it waited
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE):
-                    descriptors.refusal()
+                    descriptors.note_shortage()
                 else:
                     log.warning("Cannot accept a connection: %s.", error.strerror)
                 await asyncio.sleep(_PAUSE)
@@ -56,7 +56,7 @@ class Acceptor:
             if descriptors.admits(accepted.fileno()):
                 self._start_handshake(accepted, origin[0])
             else:
-                descriptors.refusal()
+                descriptors.note_shortage()
                 with accepted, suppress(OSError):
                     accepted.send(self._refusal)
             await asyncio.sleep(0)

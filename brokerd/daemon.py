@@ -35,7 +35,7 @@ from brokerd.security import identity, tls
 from brokerd.security.admin import ADMIN, Admin, write_private
 from brokerd.security.logins import Logins
 from brokerd.server.accounts import Accounts
-from brokerd.server.connection import Shared
+from brokerd.server.connection import ServerState
 from brokerd.server.listener import Listener
 from brokerd.settings import DEFAULT_HTTP, Address, Settings, parse
 from brokerd.sql import service as tsql
@@ -107,7 +107,7 @@ async def running(
             executor, settings.max_open_transactions, settings.max_connections
         )
         accounts = Accounts(runtime, admin, logins)
-        listener = Listener(Shared(runtime, sessions, settings, accounts))
+        listener = Listener(ServerState(runtime, sessions, settings, accounts))
         address = Address(*bound.getsockname()[:2])
         fingerprint = identity.fingerprint(certificate).hex() if certificate else None
         make_url = partial(format_url, str(_reachable(address)), fingerprint=fingerprint)
@@ -244,8 +244,8 @@ def _client_tls(settings: Settings, directory: Path) -> tuple[ssl.SSLContext | N
         return None, b""
     path = settings.tls_cert or directory / "server.pem"
     if not (settings.tls_cert or path.exists()):
-        facts, secret = identity.generate()
-        write_private(path, secret.decode() + identity.as_pem(facts.certificate))
+        info, secret = identity.generate()
+        write_private(path, secret.decode() + identity.as_pem(info.certificate))
     try:
         return tls.for_clients(path, settings.tls_key)
     except (OSError, ValueError) as error:

@@ -37,7 +37,7 @@ def admits(descriptor: int) -> bool:
     return descriptor < _limit() - reserve() // 2
 
 
-def need_some() -> None:
+def require_spare() -> None:
     """Raises DaemonBusy unless a few files can be opened."""
     with ExitStack() as stack:
         try:
@@ -47,10 +47,10 @@ def need_some() -> None:
                 return
         except OSError:
             pass
-    raise DaemonBusy(refusal())
+    raise DaemonBusy(note_shortage())
 
 
-def refusal() -> str:
+def note_shortage() -> str:
     """Notes that something was refused, and returns the reason to give."""
     global _refused_at, _logged_at
     _refused_at = time.monotonic()

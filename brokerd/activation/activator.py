@@ -65,7 +65,7 @@ class Activator:
         for launcher in self._launchers:
             if launcher.handles(reader):
                 try:
-                    descriptors.need_some()
+                    descriptors.require_spare()
                     failure = await launcher.run(reader)
                 except DaemonBusy as error:
                     failure = f"was not started. {str(error).rstrip('.')}"

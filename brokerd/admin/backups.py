@@ -27,7 +27,7 @@ class Backups:
         self._id: bytes | None = None
         self._sizes: dict[str, int] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.discard()
 
     def discard(self) -> None:
@@ -37,7 +37,7 @@ class Backups:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     async def begin(self, tx: Transaction, op: ops.Backup) -> dict[str, Any]:
-        async with self._turn:
+        async with self._lock:
             self.discard()
             try:
                 self._check_room()
@@ -50,9 +50,9 @@ class Backups:
                 self._sizes = backup.listing(self._folder)
             except (OSError, StoreFault) as error:
                 self.discard()
-                raise _refusal("The snapshot could not be written", error) from None
+                raise _snapshot_error("The snapshot could not be written", error) from None
             self._id = self._runtime.engine.new_uuid()
-            self._keep()
+            self._postpone_discard()
             return {"id": self._id, "files": self._sizes}
 
     async def read(self, tx: Transaction, op: ops.ReadBackup) -> bytes:
@@ -62,13 +62,13 @@ class Backups:
         if op.file is None:
             self.discard()
             return b""
-        self._keep()
+        self._postpone_discard()
         try:
             with (self._folder / op.file).open("rb") as file:
                 file.seek(min(op.offset, self._sizes[op.file]))
                 return await asyncio.to_thread(file.read, _PIECE)
         except OSError as error:
-            raise _refusal("The snapshot could not be read", error) from None
+            raise _snapshot_error("The snapshot could not be read", error) from None
 
     def _check_room(self) -> None:
         space = self._runtime.store.space
@@ -79,12 +79,12 @@ class Backups:
                 "disk_reserve free. Free some, or stop the daemon and copy its directory."
             )
 
-    def _keep(self) -> None:
+    def _postpone_discard(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer = self._runtime.loop.call_later(_KEPT_UNREAD, self.discard)
 
 
-def _refusal(what: str, error: Exception) -> errors.BrokerError:
+def _snapshot_error(what: str, error: Exception) -> errors.BrokerError:
     kind = errors.DiskFull if faults.is_full(error) else errors.InternalError
     return kind(f"{what}: {error}. {faults.obstacle(error) or 'Run `brokerd check`.'}")

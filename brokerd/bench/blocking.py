@@ -16,7 +16,7 @@ from brokerd_client import Broker, Message, connect
 
 _PROCESSES = 4
 _POLL = 0.05
-_PATIENCE = 60
+_TIMEOUT = 60
 
 _barrier: Barrier  # in a worker process
 
@@ -67,10 +67,10 @@ def _work(url: str, process: int, seconds: float) -> _Share:
     with connect(url) as broker, ThreadPoolExecutor(2 * len(streams)) as threads:
         try:
             consumers = [threads.submit(_consume, broker, all_sent) for _ in streams]
-            _barrier.wait(_PATIENCE)
+            _barrier.wait(_TIMEOUT)
             started = time.monotonic()
             sent = sum(threads.map(lambda one: _produce(broker, one, started + seconds), streams))
-            _barrier.wait(_PATIENCE)
+            _barrier.wait(_TIMEOUT)
         except BaseException:
             _barrier.abort()
             raise

@@ -8,7 +8,7 @@ from brokerd_client import AsyncBroker, connect_async
 
 
 @asynccontextmanager
-async def furnished(url: str, database: str | None = None) -> AsyncIterator[AsyncBroker]:
+async def with_services(url: str, database: str | None = None) -> AsyncIterator[AsyncBroker]:
     async with await connect_async(url, database=database) as broker:
         await broker.create_service("client")
         await broker.create_service("server")
@@ -21,7 +21,7 @@ async def fresh_database(url: str) -> AsyncIterator[AsyncBroker]:
     async with await connect_async(url) as admin:
         await admin.create_database(database)
         try:
-            async with furnished(url, database) as broker:
+            async with with_services(url, database) as broker:
                 yield broker
         finally:
             await admin.drop_database(database)

@@ -16,7 +16,7 @@ from brokerd.throwaway.network import relay
 from brokerd_client import AsyncBroker, AsyncTransaction, connect_async
 
 _DELAY = 0.05  # each way
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class Pair(NamedTuple):
@@ -92,7 +92,7 @@ async def churn(parent: Path | None, size: float, seconds: float) -> Figures:
         async def end(broker: AsyncBroker, queue: str, left: int) -> None:
             async with broker.transaction() as tx:
                 while left:
-                    found = await tx.commit_and_receive(queue, groups=100, timeout=_PATIENCE)
+                    found = await tx.commit_and_receive(queue, groups=100, timeout=_TIMEOUT)
                     if not found:
                         raise CheckFailed(f"{left} dialogs of {queue!r} never finished")
                     for message in found:
@@ -110,7 +110,7 @@ async def churn(parent: Path | None, size: float, seconds: float) -> Figures:
 
 
 async def _check_all_acknowledged(broker: AsyncBroker) -> None:
-    deadline = time.perf_counter() + _PATIENCE
+    deadline = time.perf_counter() + _TIMEOUT
     while left := (await broker.status())["transmission_queue"]:
         if time.perf_counter() > deadline:
             raise CheckFailed(f"{left} messages were never acknowledged")

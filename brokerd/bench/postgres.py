@@ -14,7 +14,7 @@ from typing import Any
 
 from brokerd.throwaway.child import ChildFailed
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def find_programs() -> Path | None:
@@ -40,7 +40,7 @@ class Postgres:
 
     def start(self) -> None:
         place = ["-h", "127.0.0.1", "-p", str(self._port)]
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         serve = [str(self._programs / "postgres"), "-D", "data", *place, "-k", ""]
         self._process = subprocess.Popen(serve, **self._how)
         while subprocess.run([str(self._programs / "pg_isready"), *place], **self._how).returncode:

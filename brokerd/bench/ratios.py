@@ -18,7 +18,7 @@ from brokerd.bench.trial import PAIRS, Case, Result, Trial
 from brokerd_client import AsyncTransaction, connect_async
 
 _MIB = 1024 * 1024
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 async def single_spread(trial: Trial) -> Result:
@@ -124,7 +124,7 @@ async def _backlog(trial: Trial, depth: int) -> AsyncIterator[Case]:
                 while time.perf_counter() - started < trial.seconds or tally.received == before:
                     async with broker.transaction() as tx:
                         await tx.post("client", "server", body(next(numbers), 0))
-                        tally.check(await tx.commit_and_receive("server", top=1, timeout=_PATIENCE))
+                        tally.check(await tx.commit_and_receive("server", top=1, timeout=_TIMEOUT))
 
             await together(work() for _ in range(PAIRS))
             moved = tally.received - before
@@ -176,7 +176,7 @@ async def _routed(trial: Trial, count: int) -> AsyncIterator[Case]:
             await near.create_route(name, f"link://{name}", service="server")
             fars.append(far)
         # New dialogs pass over a daemon whose link is not up yet.
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             while any(link["state"] != "up" for link in (await near.status())["links"]):
                 await asyncio.sleep(0.01)
         handles = await begin(near, ["server"] * pairs)

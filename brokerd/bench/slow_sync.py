@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from brokerd.bench import CheckFailed, slow_daemon, speed
-from brokerd.bench.databases import furnished
+from brokerd.bench.databases import with_services
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
 from brokerd.throwaway.child import ChildFailed
@@ -23,13 +23,13 @@ from brokerd_client.channel import BEATS_OF_SILENCE
 from brokerd_protocol import VERSION, framing
 
 _HEARTBEAT = 0.25  # far more often than the default, so that a short run sees many
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 async def measure(trial: Trial) -> Result:
     gaps: list[float] = []
     with _slowed(trial.parent) as url:
-        async with furnished(url) as broker:
+        async with with_services(url) as broker:
 
             async def run() -> Figures:
                 with _timing_heartbeats(url, gaps):
@@ -61,7 +61,7 @@ def _slowed(parent: Path | None) -> Iterator[str]:
                 env={k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")},
             )
         try:
-            deadline = time.monotonic() + _PATIENCE
+            deadline = time.monotonic() + _TIMEOUT
             while not (data / URL_FILE).exists():
                 if process.poll() is not None or time.monotonic() > deadline:
                     last_words = log.read_text().strip().rpartition("\n")[2]
@@ -90,7 +90,7 @@ def _listen(url: str, stop: threading.Event) -> list[float]:
     """The client hides heartbeats, so this speaks the protocol: it logs in, and then only pings."""
     address, splitter, times = parse(url), framing.Splitter(), list[float]()
     login = {"user": address.user, "secret": address.secret, "database": address.database}
-    with socket.create_connection((address.host, address.port), _PATIENCE) as connection:
+    with socket.create_connection((address.host, address.port), _TIMEOUT) as connection:
         connection.sendall(framing.encode({"t": "hello", "versions": [VERSION], **login}))
         while not stop.is_set() or len(times) < 2:
             if not (data := connection.recv(4096)):

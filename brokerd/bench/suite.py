@@ -9,7 +9,7 @@ from typing import Any
 import uvloop
 
 from brokerd.bench import LINK_WORKLOADS, floor, linked, ratios, scale, speed
-from brokerd.bench.databases import fresh_database, furnished
+from brokerd.bench.databases import fresh_database, with_services
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Trial
 from brokerd.throwaway.child import ChildDaemon, throwaway_daemon
@@ -59,5 +59,5 @@ async def _run_speed(name: str, url: str, seconds: float, parent: Path | None) -
 
 
 async def _run_scale(name: str, daemon: ChildDaemon, size: float, seconds: float) -> Figures:
-    async with furnished(daemon.url) as broker:
+    async with with_services(daemon.url) as broker:
         return await scale.WORKLOADS[name](scale.Rig(daemon, broker, size, seconds))

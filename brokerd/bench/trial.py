@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from brokerd.bench import speed
-from brokerd.bench.databases import furnished
+from brokerd.bench.databases import with_services
 from brokerd.bench.scale import Rig
 from brokerd.bench.speed import Figures
 from brokerd.throwaway.child import throwaway_daemon
@@ -31,7 +31,7 @@ class Trial(NamedTuple):
     @asynccontextmanager
     async def rig(self, *flags: str) -> AsyncIterator[Rig]:
         with throwaway_daemon(*flags, parent=self.parent) as daemon:
-            async with furnished(daemon.url) as broker:
+            async with with_services(daemon.url) as broker:
                 yield Rig(daemon, broker, self.size, self.seconds)
 
     async def compare(self, base: Case, harder: Case) -> Result:

@@ -12,7 +12,7 @@ import click
 
 from brokerd.cli.common import broker
 from brokerd.cli.output import say
-from brokerd.cli.storage import data_option, held, refusals
+from brokerd.cli.storage import data_option, locked, storage_errors
 from brokerd_client.blocking import _drive
 
 
@@ -59,7 +59,7 @@ def restore(file: Path, data: Path, as_copy: bool, force: bool) -> None:
     from brokerd.store import STORE_FILE, backup
 
     data = data.expanduser()
-    with held(data), _workspace(data) as folder:
+    with locked(data), _workspace(data) as folder:
         old = [path for path in data.iterdir() if path != folder and path.name not in _HARMLESS]
         if old and not force:
             raise click.ClickException(f"{data} is not empty. Choose another, or pass --force.")
@@ -87,7 +87,7 @@ _HARMLESS = ("daemon.lock", "lost+found")
 
 @contextmanager
 def _workspace(parent: Path) -> Iterator[Path]:
-    with refusals(), tempfile.TemporaryDirectory(prefix=".brokerd-", dir=parent) as folder:
+    with storage_errors(), tempfile.TemporaryDirectory(prefix=".brokerd-", dir=parent) as folder:
         yield parent / Path(folder).name
 
 

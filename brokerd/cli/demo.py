@@ -13,7 +13,7 @@ from brokerd.cli.output import say
 from brokerd.throwaway.child import ChildDaemon, throwaway_daemon
 from brokerd_client import Broker, ConnectionLost, Transaction, connect
 
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 @click.command()
@@ -48,7 +48,7 @@ def _bill(broker: Broker, daemon: ChildDaemon, orders: int) -> None:
 
     def bill_one(tx: Transaction) -> int:
         nonlocal crashed
-        (order,) = tx.receive("billing", top=1, timeout=_PATIENCE)
+        (order,) = tx.receive("billing", top=1, timeout=_TIMEOUT)
         tx.reply(order, order.json, type="invoice")
         tx.end(order.dialog)
         number = int(order.json["order"])
@@ -68,7 +68,7 @@ def _bill(broker: Broker, daemon: ChildDaemon, orders: int) -> None:
 
 def _collect_invoices(broker: Broker, orders: int) -> Counter[int]:
     def collect_one(tx: Transaction) -> int:
-        invoice, end = tx.receive("shop", timeout=_PATIENCE)
+        invoice, end = tx.receive("shop", timeout=_TIMEOUT)
         tx.end(end.dialog)
         return int(invoice.json["order"])
 

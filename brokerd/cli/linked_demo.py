@@ -10,7 +10,7 @@ from brokerd.throwaway.child import throwaway_daemon
 from brokerd.throwaway.network import relay
 from brokerd_client import AsyncBroker, connect_async
 
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 async def run(orders: int) -> None:
@@ -54,13 +54,13 @@ async def _bill(shop: AsyncBroker, office: AsyncBroker, count: int) -> Counter[i
     invoices: Counter[int] = Counter()
     for _ in range(count):
         async with office.transaction() as tx:
-            (order,) = await tx.receive("billing", top=1, timeout=_PATIENCE)
+            (order,) = await tx.receive("billing", top=1, timeout=_TIMEOUT)
             await tx.reply(order, order.json, type="invoice")
             await tx.end(order.dialog)
         say(f"billing  billed order {order.json['order']}")
     for _ in range(2 * count):
         async with shop.transaction() as tx:
-            (message,) = await tx.receive("shop", top=1, timeout=_PATIENCE)
+            (message,) = await tx.receive("shop", top=1, timeout=_TIMEOUT)
             if message.is_end:
                 await tx.end(message.dialog)
             else:

@@ -29,7 +29,7 @@ def check(data: Path, as_json: bool) -> None:
     from brokerd.store.check import find_faults
 
     path = data.expanduser() / STORE_FILE
-    with refusals():
+    with storage_errors():
         faults = find_faults(path)
     if as_json:
         show_json({"ok": not faults, "faults": faults})
@@ -53,7 +53,7 @@ def compact(data: Path, as_json: bool) -> None:
     data, done = data.expanduser(), []
     if not (data / STORE_FILE).exists():  # or taking the lock would make the directory
         raise click.ClickException(f"There is no store in {data}. Check --data.")
-    with held(data):
+    with locked(data):
         for one in compact_files(data):
             done.append(one._asdict())
             if not as_json:
@@ -63,19 +63,19 @@ def compact(data: Path, as_json: bool) -> None:
 
 
 @contextmanager
-def held(data: Path) -> Iterator[None]:
+def locked(data: Path) -> Iterator[None]:
     """Keeps any daemon out of the directory."""
     from brokerd import daemon
 
     try:
-        with refusals(), daemon.lock_directory(data):
+        with storage_errors(), daemon.lock_directory(data):
             yield
     except daemon.DaemonError as error:
         raise click.ClickException(str(error)) from None
 
 
 @contextmanager
-def refusals() -> Iterator[None]:
+def storage_errors() -> Iterator[None]:
     from brokerd.sqlite.faults import obstacle
     from brokerd.store import StoreError
 

@@ -34,7 +34,7 @@ _STATUSES: dict[type[BrokerError], int] = {
 }
 
 
-def refusal(error: BrokerError) -> web.Response:
+def error_response(error: BrokerError) -> web.Response:
     return _answer({"error": str(error)}, _STATUSES.get(type(error), 400))
 
 

@@ -109,7 +109,7 @@ def _guard(settings: Settings) -> Middleware:
         try:
             return await handler(request)
         except BrokerError as error:
-            return api.refusal(error)
+            return api.error_response(error)
         except (web.HTTPException, ConnectionError):
             raise
         except web.RequestPayloadError:

@@ -145,7 +145,7 @@ class Connection(TlsConnection):
 
     def handle(self, frame: frames.LinkFrame, raw: Frame) -> None:
         if self._invitation is not None:
-            self._admit_guest(self._invitation, frame)
+            self._accept_join(self._invitation, frame)
         elif not self.is_still_trusted():
             return
         elif self.exchange is not None:
@@ -219,7 +219,7 @@ class Connection(TlsConnection):
             self.peer.keys[0].instance < queries.own_identity(self.runtime.engine).keys[0].instance
         )
 
-    def _admit_guest(self, invitation: Invitation, frame: frames.LinkFrame) -> None:
+    def _accept_join(self, invitation: Invitation, frame: frames.LinkFrame) -> None:
         engine = self.runtime.engine
         if not isinstance(frame, frames.Join):
             raise errors.ProtocolError("an invitation is good only for joining")

@@ -44,7 +44,7 @@ class LinkManager:
         self._addresses: dict[Peer, str | None] = {}  # as the definitions last had them
         self._tasks: list[asyncio.Task[None]] = []
         self._acceptor: Acceptor | None = None
-        self._news = asyncio.Event()  # replaced each time that it is set
+        self._changed = asyncio.Event()  # replaced each time that it is set
         self._logged: dict[str, float] = {}
 
     def start(self, bound: socket.socket | None) -> None:
@@ -53,7 +53,7 @@ class LinkManager:
         self._tasks.append(loop.create_task(self._beat()))
         if bound is not None:
             self.listening = Address(*bound.getsockname()[:2])
-            self._acceptor = Acceptor(bound, self._shake_hands, _MAX_HANDSHAKES)
+            self._acceptor = Acceptor(bound, self._accept, _MAX_HANDSHAKES)
 
     async def stop(self) -> None:
         if self._acceptor is not None:
@@ -76,9 +76,9 @@ class LinkManager:
             )
         return made[1]
 
-    def news(self) -> Awaitable[object]:
+    def wait_for_change(self) -> Awaitable[object]:
         """Done when a link has next come up or gone down, or the definitions have changed."""
-        return self._news.wait()
+        return self._changed.wait()
 
     def note_up(self, connection: Connection, peer: Peer) -> None:
         previous = self.up.get(peer)
@@ -87,14 +87,14 @@ class LinkManager:
             previous.abort()
         self.up[peer] = connection
         log.info("The %s is up, with %s.", peer, connection.name)
-        self._announce()
+        self._notify_change()
 
     def note_end(self, connection: Connection, reason: Reason) -> None:
         peer = connection.peer
         if peer is not None and self.up.get(peer) is connection:
             del self.up[peer]
             self._logged.clear()
-            self._announce()
+            self._notify_change()
         if peer is not None and peer not in self.up:
             self._note_fault(peer, reason)
         elif reason.text and (peer is not None or connection.dialled is None):
@@ -126,7 +126,7 @@ class LinkManager:
             engine.links.faults.pop(address, None)
         for address in sorted(wanted - self._diallers.keys()):
             self._diallers[address] = self.runtime.loop.create_task(self._keep_dialling(address))
-        self._announce()
+        self._notify_change()
 
     def _leave_old_addresses(self) -> None:
         """A connection with a moved peer may be dead, and would hold its place until a time-out."""
@@ -145,9 +145,9 @@ class LinkManager:
                 connection.end(down("down: its address was changed."))
                 connection.abort()
 
-    def _announce(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+    def _notify_change(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     def _context(self, accepting: bool) -> ssl.SSLContext:
         if accepting not in self._contexts:
@@ -166,7 +166,7 @@ class LinkManager:
         links, loop, pause = self.runtime.engine.links, self.runtime.loop, _FIRST_RETRY
         while True:
             if links.at(address) in self.up:
-                await self.news()
+                await self.wait_for_change()
                 continue
             started = loop.time()
             try:
@@ -183,16 +183,16 @@ class LinkManager:
                 # A link that fails as soon as it is up must not spin.
                 if connection.was_up and loop.time() - started > 2 * pause:
                     pause = _FIRST_RETRY
-            await self._rest(pause * (0.5 + self.jitter() / 2))
+            await self._back_off(pause * (0.5 + self.jitter() / 2))
             pause = min(2 * pause, self.settings.link_retry_time)
 
-    async def _rest(self, seconds: float) -> None:
+    async def _back_off(self, seconds: float) -> None:
         """Cut short by a change of definitions, which may be the cure."""
         version = self._version
         try:
             async with asyncio.timeout(seconds):
                 while version == self._version:
-                    await self.news()
+                    await self.wait_for_change()
         except TimeoutError:
             pass
 
@@ -207,7 +207,7 @@ class LinkManager:
             log.warning("The daemon at %s is %s", address, reason.text)
             engine.transmission.unblock_all()
 
-    async def _shake_hands(self, accepted: socket.socket, host: str) -> None:
+    async def _accept(self, accepted: socket.socket, host: str) -> None:
         try:
             await self.runtime.loop.connect_accepted_socket(
                 lambda: Connection(self),
@@ -245,6 +245,6 @@ def describe(error: OSError) -> str:
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if error.errno in (errno.EMFILE, errno.ENFILE):
-        descriptors.refusal()
+        descriptors.note_shortage()
         return "this daemon has no file descriptor left"
     return error.strerror or str(error) or "the connection was closed"

@@ -20,7 +20,7 @@ from brokerd_protocol import links as frames
 from brokerd_protocol import operations as ops
 from brokerd_protocol.framing import Frame
 
-_PATIENCE = 3.0  # for what follows by itself: a first connection, or a rotation's end
+_SETTLE_TIMEOUT = 3.0  # for what follows by itself: a first connection, or a rotation's end
 
 
 class Pairing:
@@ -31,14 +31,14 @@ class Pairing:
             manager.runtime.engine,
         )
         if self._engine.links.identity is None:
-            facts, secret = identity.generate()
+            info, secret = identity.generate()
             self._runtime.step(
-                link_events.take_identity, self._engine, None, Key._make(facts), secret
+                link_events.take_identity, self._engine, None, Key._make(info), secret
             )
 
     def become_copy(self) -> None:
-        facts, secret = identity.generate()
-        self._runtime.step(link_events.become_copy, self._engine, Key._make(facts), secret)
+        info, secret = identity.generate()
+        self._runtime.step(link_events.become_copy, self._engine, Key._make(info), secret)
 
     async def invite(self, tx: Transaction, op: ops.InviteLink) -> str:
         engine, listening = self._engine, self._manager.listening
@@ -72,26 +72,26 @@ class Pairing:
         if (known := engine.links.by_key(token.fingerprint)) is not None:
             raise errors.ObjectExists(f"That daemon is trusted already, as {known}.")
         queries.check_pairing(engine, tx.database, op.name, allow, token.services)
-        facts, secret = identity.from_seed(token.seed)
+        info, secret = identity.from_seed(token.seed)
         try:
-            context = tls.for_dialling(facts.certificate, secret, self._manager.directory)
-            guest = await self._manager.dial(
-                address, lambda: _Guest(self._manager, token, allow), context
+            context = tls.for_dialling(info.certificate, secret, self._manager.directory)
+            joining = await self._manager.dial(
+                address, lambda: _JoiningConnection(self._manager, token, allow), context
             )
         except OSError as error:
             raise errors.LinkFailed(
                 f"Cannot reach {address}: {describe(error)}. If that is not how this daemon "
                 "reaches the other, invite again with --address."
             ) from None
-        reason = await asyncio.shield(guest.ended)
-        if not guest.keys:
+        reason = await asyncio.shield(joining.ended)
+        if not joining.keys:
             raise errors.LinkFailed(f"The daemon at {address} did not admit this one. {reason}")
-        terms = tx.database, op.name, guest.keys, address, allow, token.services
+        terms = tx.database, op.name, joining.keys, address, allow, token.services
         peer: Peer = self._runtime.call(link_events.pair, engine, *terms)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_SETTLE_TIMEOUT):
                 while not peer.is_up:
-                    await self._manager.news()
+                    await self._manager.wait_for_change()
         return {"address": address, "services": list(token.services), "is_up": peer.is_up}
 
     async def create(self, tx: Transaction, op: ops.CreateLink) -> None:
@@ -111,20 +111,20 @@ class Pairing:
     async def rotate_key(self, tx: Transaction, op: ops.RotateKey) -> dict[str, object]:
         engine = self._engine
         instance = None if op.new_identity else queries.own_identity(engine).keys[0].instance
-        facts, secret = identity.generate(instance)
+        info, secret = identity.generate(instance)
         if op.new_identity:
-            self._runtime.call(link_events.take_identity, engine, tx, Key._make(facts), secret)
+            self._runtime.call(link_events.take_identity, engine, tx, Key._make(info), secret)
         else:
-            self._runtime.call(link_events.begin_rotation, engine, Key._make(facts), secret)
+            self._runtime.call(link_events.begin_rotation, engine, Key._make(info), secret)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_SETTLE_TIMEOUT):
                 while any(peer.is_up for peer in queries.awaiting_key(engine)):
-                    await self._manager.news()
+                    await self._manager.wait_for_change()
         waiting = [peer.name for peer in queries.awaiting_key(engine)]
-        return {"fingerprint": facts.fingerprint.hex(), "waiting_for": waiting}
+        return {"fingerprint": info.fingerprint.hex(), "waiting_for": waiting}
 
 
-class _Guest(TlsConnection):
+class _JoiningConnection(TlsConnection):
     """The joining side, which shows the invitation's certificate and then sends its own."""
 
     def __init__(self, manager: LinkManager, token: Token, allow: list[str]) -> None:

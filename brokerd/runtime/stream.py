@@ -36,7 +36,7 @@ class Stream(asyncio.Protocol):
         self._is_logged_in = False
         self._silent_beats = 0
         self._is_reading = True
-        self._will_resume = self._is_held = False
+        self._will_resume = self._is_paused = False
 
     def take(self, frame: framing.Frame) -> int:
         """Read a frame, which may raise ProtocolError, and act on it in a step.
@@ -67,11 +67,13 @@ class Stream(asyncio.Protocol):
             self._login_timeout, self.runtime.step, self.refuse, late
         )
 
-    def hold(self, is_held: bool) -> None:
-        """While it is held, it takes no frames."""
-        self._is_held = is_held
-        if not is_held:
-            self.runtime.loop.call_soon(self._resume)
+    def pause_frames(self) -> None:
+        """Take no frames until `resume_frames` is called."""
+        self._is_paused = True
+
+    def resume_frames(self) -> None:
+        self._is_paused = False
+        self.runtime.loop.call_soon(self._resume)
 
     def logged_in(self, max_frame: int) -> None:
         self._timer.cancel()
@@ -151,7 +153,7 @@ class Stream(asyncio.Protocol):
         while work < self.work_per_turn:
             if self.is_closing or not splitter.buffer:
                 return
-            if self._is_held or is_saturated or self.is_backed_up():
+            if self._is_paused or is_saturated or self.is_backed_up():
                 self._wait_to_resume()
                 return
             try:
@@ -171,8 +173,8 @@ class Stream(asyncio.Protocol):
 
     def _wait_to_resume(self) -> None:
         self._will_resume = True
-        # Or else `hold` or `resume_writing` resumes it.
-        if not (self._is_held or (self.socket_is_full and self.is_backed_up())):
+        # Otherwise `resume_frames` or `resume_writing` resumes it.
+        if not (self._is_paused or (self.socket_is_full and self.is_backed_up())):
             self.runtime.gate.after(lambda: self.runtime.loop.call_soon(self._resume))
 
     def _resume(self) -> None:

@@ -20,7 +20,7 @@ _MAX_CERTIFICATE = 8 * 1024
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----(.*?)-----END CERTIFICATE-----", re.DOTALL | re.I)
 
 
-class Facts(NamedTuple):
+class CertificateInfo(NamedTuple):
     fingerprint: bytes
     certificate: bytes  # DER
     expires_at: int
@@ -31,7 +31,7 @@ def fingerprint(certificate: bytes) -> bytes:
     return hashlib.sha256(certificate).digest()
 
 
-def generate(instance: bytes | None = None) -> tuple[Facts, bytes]:
+def generate(instance: bytes | None = None) -> tuple[CertificateInfo, bytes]:
     """A certificate and its private key: for a new daemon, or the next one of `instance`."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     draft = _draft(instance or secrets.token_bytes(16), secrets.token_bytes(16), key)
@@ -39,7 +39,7 @@ def generate(instance: bytes | None = None) -> tuple[Facts, bytes]:
     return _result(draft.sign(key, hashes.SHA256()), key)
 
 
-def from_seed(seed: bytes) -> tuple[Facts, bytes]:
+def from_seed(seed: bytes) -> tuple[CertificateInfo, bytes]:
     """An invitation's certificate. Ed25519 signs deterministically, so both sides get the same."""
     key = ed25519.Ed25519PrivateKey.from_private_bytes(seed)
     mark = hashlib.sha256(key.public_key().public_bytes_raw()).digest()
@@ -47,7 +47,7 @@ def from_seed(seed: bytes) -> tuple[Facts, bytes]:
     return _result(draft.not_valid_after(datetime(9999, 1, 1, tzinfo=UTC)).sign(key, None), key)
 
 
-def describe(certificate: bytes) -> Facts:
+def describe(certificate: bytes) -> CertificateInfo:
     """Raises ValueError, with the reason, unless the DER is a certificate that can be pinned."""
     if len(certificate) > _MAX_CERTIFICATE:
         raise ValueError("it is too large to be a brokerd certificate")
@@ -62,10 +62,10 @@ def describe(certificate: bytes) -> Facts:
         raise ValueError("it is not a brokerd certificate") from None
     if is_authority or len(instance) != 16:
         raise ValueError("it is not a brokerd certificate")
-    return Facts(fingerprint(certificate), certificate, expires_at, instance)
+    return CertificateInfo(fingerprint(certificate), certificate, expires_at, instance)
 
 
-def read_file(content: bytes) -> Facts:
+def read_file(content: bytes) -> CertificateInfo:
     """One certificate, as PEM in any of the ways that text is saved, or as DER."""
     blocks = _PEM.findall(content.decode(unicode_encoding(content), "replace"))
     if len(blocks) > 1:
@@ -107,7 +107,7 @@ def _draft(instance: bytes, serial: bytes, key: _Key) -> x509.CertificateBuilder
     )
 
 
-def _result(certificate: x509.Certificate, key: _Key) -> tuple[Facts, bytes]:
+def _result(certificate: x509.Certificate, key: _Key) -> tuple[CertificateInfo, bytes]:
     secret = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

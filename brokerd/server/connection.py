@@ -19,12 +19,12 @@ from brokerd_protocol import FEATURES, VERSION, errors, frames, framing
 log = logging.getLogger("brokerd")
 
 _MAX_GATED = 8 * 1024 * 1024
-MAX_STRANGERS = 1024
+MAX_AWAITING_LOGIN = 1024
 _LARGE_FRAME = 2 * 1024 * 1024
 
 
 @dataclass
-class Shared:
+class ServerState:
     """What all connections have in common."""
 
     runtime: Runtime
@@ -32,25 +32,25 @@ class Shared:
     settings: Settings
     accounts: Accounts
     connections: dict["Connection", None] = field(default_factory=dict)
-    strangers: dict["Connection", None] = field(default_factory=dict)  # not logged in yet
+    awaiting_login: dict["Connection", None] = field(default_factory=dict)
     buffered: int = 0  # bytes of large frames that have come in part
 
 
 class Connection(Stream):
-    def __init__(self, shared: Shared, may_stay: bool) -> None:
-        """Unless it `may_stay`, its descriptor is of the reserve, and it will be refused."""
-        super().__init__(shared.runtime, shared.settings.login_timeout)
-        self._shared, self._may_stay = shared, may_stay
+    def __init__(self, server: ServerState, is_admitted: bool) -> None:
+        """Unless it `is_admitted`, its descriptor is of the reserve, and it will be refused."""
+        super().__init__(server.runtime, server.settings.login_timeout)
+        self._server, self._is_admitted = server, is_admitted
         self._session: ClientSession | None = None
         self._buffered = 0
         self._unread_for = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        shared = self._shared
-        shared.connections[self] = shared.strangers[self] = None
-        if len(shared.strangers) > MAX_STRANGERS:  # so that idlers cannot lock clients out
-            del shared.strangers[oldest := next(iter(shared.strangers))]
+        server = self._server
+        server.connections[self] = server.awaiting_login[self] = None
+        if len(server.awaiting_login) > MAX_AWAITING_LOGIN:  # so idlers cannot lock clients out
+            del server.awaiting_login[oldest := next(iter(server.awaiting_login))]
             oldest.abort()
 
     def data_received(self, data: bytes) -> None:
@@ -60,8 +60,8 @@ class Connection(Stream):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        del self._shared.connections[self]
-        self._shared.strangers.pop(self, None)
+        del self._server.connections[self]
+        self._server.awaiting_login.pop(self, None)
         self._count_buffered(0)
         self.runtime.step(self.end_session, "The client's connection closed.")
 
@@ -74,7 +74,7 @@ class Connection(Stream):
             await asyncio.sleep(0.01)
 
     def beat(self) -> None:
-        settings = self._shared.settings
+        settings = self._server.settings
         interval = settings.client_timeout / BEATS_OF_SILENCE
         self._unread_for += interval * self.socket_is_full
         if self._unread_for >= settings.unread_timeout + interval:
@@ -108,14 +108,14 @@ class Connection(Stream):
         self.is_closing = True
         session, self._session = self._session, None
         if session is not None:
-            self._shared.sessions.close(session, failure, forget)
+            self._server.sessions.close(session, failure, forget)
 
     def _count_buffered(self, size: int) -> None:
-        shared, size = self._shared, size if size > _LARGE_FRAME else 0
-        shared.buffered += size - self._buffered
+        server, size = self._server, size if size > _LARGE_FRAME else 0
+        server.buffered += size - self._buffered
         self._buffered = size
-        if shared.buffered > max(size, shared.settings.max_pending) and size:
-            self.runtime.step(self.refuse, errors.daemon_busy(shared.settings.max_pending))
+        if server.buffered > max(size, server.settings.max_pending) and size:
+            self.runtime.step(self.refuse, errors.daemon_busy(server.settings.max_pending))
             self.splitter.buffer.clear()
             self._count_buffered(0)
 
@@ -123,7 +123,7 @@ class Connection(Stream):
         if isinstance(frame, frames.Hello) != (self._session is None):
             self.refuse(errors.ProtocolError("'hello' must be the first frame, and only that"))
         elif isinstance(frame, frames.Hello):
-            self._greet(frame, is_hashed=False)
+            self._authenticate(frame, is_hashed=False)
         elif isinstance(frame, frames.Cancel):
             assert self._session is not None
             self._session.cancel(frame)
@@ -131,15 +131,15 @@ class Connection(Stream):
             self.end_session("The client closed with the transaction open.", forget=True)
             self.runtime.gate.after(self.close)
 
-    def _greet(self, hello: frames.Hello, is_hashed: bool) -> None:
+    def _authenticate(self, hello: frames.Hello, is_hashed: bool) -> None:
         try:
             if VERSION not in hello.versions:
                 raise errors.UnsupportedVersion(
                     f"This daemon speaks protocol version {VERSION} only."
                 )
-            if not self._may_stay:
-                raise errors.TooManyConnections(descriptors.refusal())
-            is_right, user = self._shared.accounts.recognise(hello.user, hello.secret)
+            if not self._is_admitted:
+                raise errors.TooManyConnections(descriptors.note_shortage())
+            is_right, user = self._server.accounts.recognise(hello.user, hello.secret)
             if is_right:
                 self._log_in(hello, user)
             elif is_hashed:
@@ -150,25 +150,25 @@ class Connection(Stream):
                     "admin.url."
                 )
             else:
-                self.hold(True)
+                self.pause_frames()
                 self.runtime.spawn(self._verify(hello))
         except errors.BrokerError as error:
             self.refuse(error)
 
     async def _verify(self, hello: frames.Hello) -> None:
-        accounts, loop = self._shared.accounts, self.runtime.loop
+        accounts, loop = self._server.accounts, self.runtime.loop
         slowed_until = loop.time() + FAILURE_TIME
         await accounts.verify(hello.user, hello.secret, lambda: not self.is_closing)
         if not accounts.recognise(hello.user, hello.secret)[0]:
             await asyncio.sleep(slowed_until - loop.time())
         if not self.is_closing:
-            self.runtime.step(self._greet, hello, True)
-            self.hold(False)
+            self.runtime.step(self._authenticate, hello, True)
+            self.resume_frames()
 
     def _log_in(self, hello: frames.Hello, user: User | None) -> None:
-        settings = self._shared.settings
-        session = self._session = self._shared.sessions.open(self, hello, user)
-        self._shared.strangers.pop(self, None)
+        settings = self._server.settings
+        session = self._session = self._server.sessions.open(self, hello, user)
+        self._server.awaiting_login.pop(self, None)
         enough = max(settings.max_body, settings.max_state) + framing.FRAME_ALLOWANCE
         self.logged_in(settings.max_frame or enough)
         limits = ("max_body", "max_transaction", "max_headers", "max_state")

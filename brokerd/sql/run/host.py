@@ -107,7 +107,7 @@ class Host:
 
     async def lend_workspace(self) -> Workspace:
         if not self._idle:
-            descriptors.need_some()
+            descriptors.require_spare()
         workspace = self._idle.pop() if self._idle else await Workspace.open()
         self._workspaces.add(workspace)
         return workspace
