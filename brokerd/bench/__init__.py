@@ -25,8 +25,8 @@ RATIO_WORKLOADS = (
     "worker",
     "soak",
 )
-#: These need PostgreSQL and psycopg.
-SQL_WORKLOADS = ("shared-commit",)
+WORKLOADS: tuple[str, ...] = (*SPEED_WORKLOADS, *LINK_WORKLOADS, *SCALE_WORKLOADS, *RATIO_WORKLOADS)
+WORKLOADS += ("shared-commit", *TSQL_WORKLOADS)  # a shared commit needs PostgreSQL and psycopg
 GROUPS = {"scale": SCALE_WORKLOADS, "ratios": RATIO_WORKLOADS, "tsql": TSQL_WORKLOADS}
 
 BODY_SIZE = 256

@@ -4,36 +4,13 @@ from pathlib import Path
 
 import click
 
-from brokerd.bench import (
-    GROUPS,
-    LINK_WORKLOADS,
-    RATIO_WORKLOADS,
-    SCALE_WORKLOADS,
-    SPEED_WORKLOADS,
-    SQL_WORKLOADS,
-    TSQL_WORKLOADS,
-    CheckFailed,
-)
+from brokerd.bench import GROUPS, SPEED_WORKLOADS, WORKLOADS, CheckFailed
 from brokerd.cli.common import POSITIVE, TIME, Target, clean_up_on_sigterm, json_option
 from brokerd.cli.output import say, show_json
 
 
 @click.command()
-@click.argument(
-    "workloads",
-    nargs=-1,
-    type=click.Choice(
-        [
-            *SPEED_WORKLOADS,
-            *LINK_WORKLOADS,
-            *SCALE_WORKLOADS,
-            *RATIO_WORKLOADS,
-            *SQL_WORKLOADS,
-            *TSQL_WORKLOADS,
-            *GROUPS,
-        ]
-    ),
-)
+@click.argument("workloads", nargs=-1, type=click.Choice([*WORKLOADS, *GROUPS]))
 @click.option("--url", help="Measure this daemon, in a database that is dropped afterwards.")
 @click.option("--seconds", type=TIME, default="3", show_default=True, help="The length of a run.")
 @click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="Runs of each.")
@@ -84,8 +61,7 @@ def bench(
     if as_json:
         show_json(results)
     else:
-        for line in report.lines(results):
-            say(line)
+        say(*report.lines(results))
 
 
 COMMANDS = [bench]

@@ -22,9 +22,9 @@ def diagnose(from_service: str | None, to_service: str | None, as_json: bool, **
         show_json(findings)
     elif not findings:
         say("Nothing is wrong.")
-    for finding in () if as_json else findings:
-        say(f"{finding['kind']}: {finding['cause']}")
-        say(f"    cure: {finding['cure']}")
+    else:
+        for finding in findings:
+            say(f"{finding['kind']}: {finding['cause']}", f"    cure: {finding['cure']}")
     if findings:
         click.get_current_context().exit(1)
 

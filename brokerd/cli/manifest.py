@@ -79,8 +79,7 @@ def apply(path: Path, dry_run: bool, drop: bool, as_json: bool) -> None:
             done, kept = done + (change.action != KEEP), kept + (change.action == KEEP)
             if not as_json:
                 say(f"{_SIGNS[change.action]} {change.action} {change.subject}")
-                for detail in change.details:
-                    say(f"    {detail}")
+                say(*(f"    {detail}" for detail in change.details))
     if as_json:
         rows = [
             {"database": database, "action": c.action, "subject": c.subject, "details": c.details}

@@ -68,8 +68,7 @@ def send(
     if as_json:
         show_json({"dialog": handles[0], "dialogs": handles})
     else:
-        for handle in handles:
-            say(str(handle))
+        say(*map(str, handles))
 
 
 @click.command()

@@ -1,18 +1,22 @@
 """`status`, and `top`, which shows the same figures live."""
 
-import shutil
+import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 import click
 
 from brokerd.cli.common import TIME, broker, clean_up_on_sigterm, json_option
-from brokerd.cli.output import Row, printable, say, show_json, table_lines
+from brokerd.cli.output import Row, displayable, say, show_json, table_lines
 from brokerd_client import Broker, ConnectionLost
 
+if TYPE_CHECKING:
+    from prompt_toolkit.input import Input
+
+# The first line and each table's heading are bold. `_summary` writes the two labels.
+_STYLES = {r"(\A|\n\n).*": "bold", r"\nproblem: .*": "red", r"\nwarning: .*": "yellow"}
 _QUEUE = ["name:queue", "depth", "oldest"]
 _READERS = ["readers:waiting readers", "busy_readers:busy", "failing_groups:failing", "enabled"]
 _LINK = ["name:link", "state", "backlog"]
@@ -36,8 +40,7 @@ def status(as_json: bool) -> None:
         lines += _table(_queues(report), [*_QUEUE, "enqueued", "received", *_READERS])
         lines += _table(report["services"], ["name:service", "dialogs", "half_closed"])
         lines += _table(report["links"], _LINK)
-        for line in lines:
-            say(line)
+        say(*lines)
     if not report["healthy"]:
         click.get_current_context().exit(1)
 
@@ -51,29 +54,52 @@ def top(interval: float, once: bool) -> None:
         raise click.UsageError(f"--interval must be at least {_SHORTEST_INTERVAL} s.")
     connected = broker()
     before = connected.status()
-    if once or not (sys.stdout.isatty() and sys.stdin.isatty()):
+    if once or not (sys.stdout.isatty() and sys.stdin.isatty()) or os.getenv("TERM") == "dumb":
         time.sleep(interval)  # a rate needs two readings
-        for line in _frame(connected.status(), before, _locks(connected), None):
-            say(line)
-        return
-    clean_up_on_sigterm()
-    with _screen() as wants_to_leave:
+        say(*_frame(connected.status(), before, _locks(connected), None))
+    else:
+        clean_up_on_sigterm()
+        _show_live(connected, before, interval)
+
+
+def _show_live(connected: Broker, before: Row, interval: float) -> None:
+    from prompt_toolkit.input import create_input
+    from rich.live import Live
+    from rich.text import Text
+
+    keyboard = create_input()
+    with Live(screen=True, auto_refresh=False) as live:
         while True:
-            width, height = shutil.get_terminal_size()
             try:
-                report = connected.status()
-                lines, before = _frame(report, before, _locks(connected), height - 1), report
+                report, height = connected.status(), live.console.height - 1
+                lines, before = _frame(report, before, _locks(connected), height), report
             except ConnectionLost as error:
                 lines = [f"The daemon is away. Still trying. {error}"]
-            _draw(lines[: height - 1], width)
-            if wants_to_leave(interval):
+            screen = Text("\n".join(map(displayable, lines)), no_wrap=True, overflow="crop")
+            for pattern, style in _STYLES.items():
+                screen.highlight_regex(pattern, style)
+            live.update(screen, refresh=True)
+            if _is_quit_pressed(keyboard, interval):
                 return
 
 
-def _span(seconds: float | None) -> str:
+def _is_quit_pressed(keyboard: "Input", within: float) -> bool:
+    until = time.monotonic() + within
+    with keyboard.raw_mode():  # only while waiting, so Ctrl-C can interrupt a call to the daemon
+        while (left := until - time.monotonic()) > 0:
+            keys = {press.data.lower() for press in keyboard.read_keys()}
+            if "\x03" in keys:
+                raise KeyboardInterrupt
+            if "q" in keys or keyboard.closed:
+                return True
+            time.sleep(min(left, _KEY_POLL))
+    return False
+
+
+def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    seconds = max(0, seconds)  # by another machine's clock, it may be in the future
+    seconds = max(0, seconds)  # the daemon's clock may be ahead of this one
     minutes, hours, days = int(seconds // 60), int(seconds // 3600), int(seconds // 86400)
     if hours:
         return f"{days}d{hours % 24:02}h" if days else f"{hours}h{minutes % 60:02}m"
@@ -87,14 +113,14 @@ def _summary(report: Row, most: int | None = None) -> list[str]:
         notes[most - 1 :] = [f"... and {len(notes) - most + 1} more: see `brokerd status`."]
     health = "healthy" if report["healthy"] else "UNHEALTHY"
     return [
-        f"brokerd {report['version']} is {health}. Up {_span(report['uptime'])}; database "
+        f"brokerd {report['version']} is {health}. Up {_duration(report['uptime'])}; database "
         f"{report['database']!r}; {report['transmission_queue']} in the transmission queue.",
         *notes,
     ]
 
 
 def _queues(report: Row) -> list[Row]:
-    return [queue | {"oldest": _span(queue["oldest_age"])} for queue in report["queues"]]
+    return [queue | {"oldest": _duration(queue["oldest_age"])} for queue in report["queues"]]
 
 
 def _table(rows: list[Row], columns: list[str], most: int | None = None) -> list[str]:
@@ -110,7 +136,7 @@ def _locks(connected: Broker) -> list[Row]:
     now = datetime.now(UTC)
     rows = sorted(connected.view("transactions"), key=lambda row: row["locked_since"] or now)
     for row in rows:
-        row["held"] = _span(row["locked_since"] and (now - row["locked_since"]).total_seconds())
+        row["held"] = _duration(row["locked_since"] and (now - row["locked_since"]).total_seconds())
         if len(row["locks"]) > _LOCKS_SHOWN:
             row["locks"][_LOCKS_SHOWN:] = ["..."]
     return rows
@@ -139,43 +165,6 @@ def _frame(report: Row, before: Row, locks: list[Row], height: int | None) -> li
         foot.append("`brokerd kill ID` rolls a transaction back and frees its locks.")
     room = height and max(_FEWEST_ROWS, height - len(head) - len(foot) - 2)
     return head + _table(queues, [*_QUEUE, "in:in/s", "out:out/s", *_READERS], room) + foot
-
-
-def _draw(lines: list[str], width: int) -> None:
-    drawn = []
-    for above, line in zip(["", *lines], lines, strict=False):
-        text = printable(line)[: width - 1]
-        color = {"problem": "red", "warning": "yellow"}.get(line.partition(":")[0])
-        drawn.append(click.style(text, fg=color, bold=not above) + "\x1b[K\n")
-    encoding = sys.stdout.encoding
-    sys.stdout.buffer.write(f"\x1b[H{''.join(drawn)}\x1b[J".encode(encoding, "replace"))
-    sys.stdout.flush()
-
-
-@contextmanager
-def _screen() -> Iterator[Callable[[float], bool]]:
-    """Takes over the terminal, and yields a wait that says whether q was pressed."""
-    from prompt_toolkit.input import create_input
-
-    keyboard = create_input()
-
-    def wants_to_leave(seconds: float) -> bool:
-        until = time.monotonic() + seconds
-        with keyboard.raw_mode():  # only now, so that Ctrl-C can interrupt a call to the daemon
-            while (left := until - time.monotonic()) > 0:
-                keys = {press.data.lower() for press in keyboard.read_keys()}
-                if "\x03" in keys:
-                    raise KeyboardInterrupt
-                if "q" in keys or keyboard.closed:
-                    return True
-                time.sleep(min(left, _KEY_POLL))
-        return False
-
-    try:
-        click.echo("\x1b[?1049h\x1b[?25l", nl=False)
-        yield wants_to_leave
-    finally:
-        click.echo("\x1b[?25h\x1b[?1049l", nl=False)
 
 
 COMMANDS = [status, top]

@@ -22,9 +22,15 @@ _MESSAGE_FIELDS = (
 ).split()
 
 
-def say(line: str) -> None:
+def displayable(text: str) -> str:
+    """Escapes control characters, and those that standard output cannot encode."""
     encoding = sys.stdout.encoding or "utf-8"
-    click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        click.echo(displayable(line))
 
 
 def show_json(value: object) -> None:
@@ -40,20 +46,35 @@ def show_rows(rows: list[Row], as_json: bool, columns: Sequence[str] = (), empty
     elif not rows:
         click.echo(empty or "No rows.", err=True)
     else:
-        for line in table_lines(rows, columns):
-            say(line)
+        say(*table_lines(rows, columns))
 
 
 def table_lines(rows: list[Row], columns: Sequence[str] = ()) -> list[str]:
     names = [column.partition(":") for column in columns or rows[0]]
     table = [[heading or name for name, _, heading in names]]
-    table += [[printable(_cell(row[name])) for name, _, _ in names] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+    return align(table + [[_cell(row[name]) for name, _, _ in names] for row in rows])
+
+
+def align(table: list[list[str]], underline: bool = False, widest: int = sys.maxsize) -> list[str]:
+    """Pads each column to its width on a terminal, up to `widest`. No cell is cut or wrapped.
+
+    rich's own Table would wrap or cut cells, and is too slow for a query's many rows.
+    """
+    from rich.cells import cell_len
+
+    table = [[displayable(cell) for cell in row] for row in table]
+    widths = [min(max(1, *map(cell_len, cells)), widest) for cells in zip(*table, strict=True)]
+    if underline:
+        table.insert(1, ["-" * width for width in widths])
+
+    def pad(cell: str, width: int) -> str:
+        return cell + " " * (width - cell_len(cell))
+
+    return ["  ".join(map(pad, row, widths)).rstrip() for row in table]
 
 
 def show_messages(messages: list[Message], as_json: bool, whole: bool) -> None:
-    """`whole` shows bodies uncut, as a receive must: they are about to be gone."""
+    """`whole` shows bodies uncut. A receive needs that, since it deletes the messages."""
     if as_json:
         show_json([_message_row(message) for message in messages])
         return
@@ -81,7 +102,8 @@ def show_messages(messages: list[Message], as_json: bool, whole: bool) -> None:
 
 def _message_row(message: Message) -> Row:
     row = {field: getattr(message, field) for field in _MESSAGE_FIELDS}
-    row["error"] = None if message.error is None else message.error._asdict()
+    error = message.error
+    row["error"] = error and {"code": error.code, "description": error.description}
     try:
         return row | {"body": message.text}
     except UnicodeError:

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from brokerd.cli.output import printable, say, show_json
+from brokerd.cli.output import align, printable, say, show_json
 from brokerd_client.tsql import column_keys
 from brokerd_protocol.text import counted
 
 _WIDEST_PADDING = 80
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return "0x" + value.hex().upper() if isinstance(value, bytes) else str(value)
 
 
@@ -39,8 +39,7 @@ class Tables:
 
     def print(self, text: str) -> None:
         self.end()
-        for line in text.splitlines() or [""]:
-            say(line.expandtabs())
+        say(*(line.expandtabs() for line in text.splitlines() or [""]))
 
     def warn(self, text: str) -> None:
         self.end()
@@ -51,14 +50,9 @@ class Tables:
         self.end()
 
     def _show(self, columns: list[list[str]], rows: list[list[Any]]) -> None:
-        table = [[printable(name) for name, _ in columns]]
-        table += [["NULL" if v is None else printable(_text(v)) for v in row] for row in rows]
-        widths = [
-            min(max(1, *map(len, cells)), _WIDEST_PADDING) for cells in zip(*table, strict=True)
-        ]
-        table.insert(1, ["-" * width for width in widths])
-        for line in table:
-            say("  ".join(map(str.ljust, line, widths)).rstrip())
+        table = [[name for name, _ in columns]]
+        table += [["NULL" if value is None else _text(value) for value in row] for row in rows]
+        say(*align(table, underline=True, widest=_WIDEST_PADDING))
 
 
 class _RowsOnly(Tables):
@@ -70,7 +64,7 @@ class _RowsOnly(Tables):
 
 
 class Csv(_RowsOnly):
-    """An empty line comes between results."""
+    """Prints each result as CSV, with an empty line between results."""
 
     _has_shown = False
 
@@ -84,7 +78,7 @@ class Csv(_RowsOnly):
 
 
 class Json(_RowsOnly):
-    """One list of results, each a list of rows."""
+    """Prints one list of results, each a list of rows."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -96,13 +90,8 @@ class Json(_RowsOnly):
 
     def _show(self, columns: list[list[str]], rows: list[list[Any]]) -> None:
         keys = column_keys([name for name, _ in columns])
-        bits = [kind == "bit" for _, kind in columns]
-        self._results.append(
-            [
-                {
-                    k: bool(v) if bit and v is not None else v
-                    for k, bit, v in zip(keys, bits, row, strict=True)
-                }
-                for row in rows
-            ]
-        )
+        result = [dict(zip(keys, row, strict=True)) for row in rows]
+        for key, (_, kind) in zip(keys, columns, strict=True):
+            for row in result if kind == "bit" else ():
+                row[key] = None if row[key] is None else bool(row[key])
+        self._results.append(result)

@@ -1,5 +1,6 @@
 """`brokerd sql`: scripts, and a shell."""
 
+import re
 import signal
 import sys
 import threading
@@ -13,8 +14,13 @@ from brokerd.cli.common import broker, json_option
 from brokerd.cli.results import Csv, Json, Tables
 from brokerd_client import BrokerError, CommitUnknown, ConnectionLost, Transaction
 from brokerd_protocol.errors import from_wire
-from brokerd_protocol.text import decode
+from brokerd_protocol.text import decode, unicode_encoding
 
+# In Windows-1252, a word's last letter and its closing quote can form a UTF-8 character: „Gruß“.
+_QUOTE = rb"[\x85\x91-\x94\x99\xa0\xab\xae\xbb]"
+_LETTER_AND_QUOTE = re.compile(
+    rb"([A-Z][\xc3-\xde]|[a-z]\xdf|[a-z][\xe0-\xef]%b)%b(?![A-Z])" % (_QUOTE, _QUOTE)
+)
 _BROKE = "The connection to brokerd broke."
 _SESSION_ENDED = "The session has ended. What it had committed stays, and the rest was rolled back."
 
@@ -117,6 +123,19 @@ def _cut_short(error: BrokerError, place: str) -> BrokerError:
     return from_wire(error.number, f"{error} {caution}")
 
 
+def _is_damaged_unicode(content: bytes) -> bool:
+    """Whether content that failed to decode is Unicode with a fault, and not Windows-1252.
+
+    Windows-1252 seldom forms a UTF-8 character, so UTF-8 has at least as many sound ones as faults.
+    A statistical detector is no use here: it misreads short scripts, and accepts damaged ones.
+    """
+    if unicode_encoding(content) != "utf-8":
+        return True
+    text = _LETTER_AND_QUOTE.sub(b"", content).decode(errors="replace")
+    faults = text.count("\ufffd")
+    return sum(not c.isascii() for c in text) - faults >= faults
+
+
 def _read(file: BinaryIO, name: str, encoding: str | None, output: Tables) -> str:
     content = file.read()
     try:
@@ -126,6 +145,13 @@ def _read(file: BinaryIO, name: str, encoding: str | None, output: Tables) -> st
     except UnicodeError as error:
         if encoding is not None:
             raise click.ClickException(f"{name} is not {encoding} text: {error}.") from None
+        if isinstance(error, UnicodeDecodeError) and _is_damaged_unicode(content):
+            line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+            raise click.ClickException(
+                f"{name}:{line}: The file is {error.encoding.upper()} text, but the byte "
+                f"0x{error.object[error.start]:02X} on this line is not. Correct it, or name the "
+                "file's encoding with --encoding."
+            ) from None
         output.warn(
             f"{name}: Notice: This is not Unicode, so it is read as Windows-1252. See --encoding."
         )

@@ -34,8 +34,7 @@ def check(data: Path, as_json: bool) -> None:
     if as_json:
         show_json({"ok": not faults, "faults": faults})
     else:
-        for fault in faults:
-            say(f"{fault}.")
+        say(*(f"{fault}." for fault in faults))
         cure = "Keep a copy of the directory, then restore a backup."
         say(f"The store in {path.parent} is " + (f"damaged. {cure}" if faults else "sound."))
     if faults:

@@ -154,6 +154,10 @@ def _of_activation(parse: Callable[[Any], Any], column: str, default: object) ->
     return Key(parse, read, default)
 
 
+def _sorted_types(row: Values) -> dict[str, str]:
+    return dict(sorted(row["message_types"].items()))
+
+
 def _subscribers(row: Values, link: str | None) -> list[str]:
     return sorted(one["service"] for one in row["subscriptions"] if one["link"] == link)
 
@@ -176,7 +180,7 @@ KINDS: dict[str, Kind] = {
     "contracts": Kind(
         "contract",
         "service_contracts",
-        {"types": Key(_senders, "message_types", REQUIRED, "message_types")},
+        {"types": Key(_senders, _sorted_types, REQUIRED, "message_types")},
     ),
     "queues": Kind(
         "queue",

@@ -103,6 +103,16 @@ def test_an_export_rebuilds_every_database_elsewhere(daemon, broker, start_daemo
         assert schemas[0] == schemas[1]
 
 
+def test_an_export_is_readable_and_holds_no_terminal_codes(broker, apply, export):
+    define_everything(broker)
+    broker.create_service("a\u2028b\u202e")
+    text = export()
+    assert "\n  <xs:element name=" in text and text.replace("\n", "").isprintable()
+    assert apply(text, "--drop") == "Nothing to change.\n"
+    shown = apply('[contracts.c.types]\n"DEFAULT" = "any"', "--dry-run")
+    assert '    types = { DEFAULT = "any" }\n' in shown
+
+
 def test_the_file_has_a_key_for_every_option():
     not_keys = {"name", "lifetime", "mirror_address"}
     for kind in KINDS.values():
@@ -177,7 +187,7 @@ def test_what_cannot_be_altered_in_place_still_converges(apply):
 def test_subscribers_on_a_link_are_kept(sites, apply, export):
     text = '[topics.news]\nlinked_subscribers = { office = ["billing"] }\n'
     apply(text, to=sites.shop_daemon)
-    assert text in export(of=sites.shop_daemon)
+    assert tomllib.loads(export(of=sites.shop_daemon))["topics"] == tomllib.loads(text)["topics"]
 
 
 def test_a_mistake_names_its_line_and_changes_nothing(broker, apply, export):

@@ -89,6 +89,7 @@ def test_top_runs_in_a_terminal_until_q(daemon, broker):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "brokerd", "top", "--interval", "0.1"]
     environment = os.environ | {"BROKERD_URL": daemon.url, "COLUMNS": "100", "LINES": "24"}
+    environment["TERM"] = "xterm"
 
     def read_until(pattern):
         seen = b""

@@ -1,0 +1,46 @@
+"""How the commands read scripts, and line up tables."""
+
+import pytest
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+
+
+@pytest.fixture
+def run_script(daemon, command, tmp_path):
+    def run(content, *flags, status=0):
+        (path := tmp_path / "script.sql").write_bytes(content)
+        return command("--url", daemon.url, "sql", path, *flags, status=status)
+
+    return run
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_script_reads_the_same_in_each_encoding(run_script, encoding):
+    assert run_script("".encode(encoding)) == ""
+    for text in ("é", "“q”", "„Gruß“", "“CAFÉ”", "“IRMÃ”", "“café…”", "déjà vu à São João, 5 €"):
+        assert run_script(f"PRINT N'{text}'\r\n".encode(encoding)) == f"{text}\n"
+
+
+@pytest.mark.parametrize("text", ["é", "注", "л", "ESPAÑA", "déjà vu 🎉"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_one_bad_byte_in_utf_8_is_an_error(run_script, text, encoding):
+    content = f"PRINT N'{text}'\n".encode(encoding) + b"-- caf\xe9\n"
+    error = run_script(content, status=1)
+    assert "script.sql:2: The file is UTF-8 text, but the byte 0xE9" in error
+    assert run_script(content.removeprefix(b"\xef\xbb\xbf"), "--encoding", "latin-1")
+
+
+def test_utf_16_that_is_cut_short_is_an_error(run_script):
+    assert "is UTF-16" in run_script("PRINT 1\nPRINT 2".encode("utf-16")[:-1], status=1)
+
+
+def test_wide_characters_line_up_and_brackets_stay_text(daemon, broker, command, run_script):
+    names = ["注文", "🎉", "❤️", "e\u0301", "[/b]:x:"]
+    padded = ["注文     ", "🎉       ", "❤️       ", "e\u0301        ", "[/b]:x:  "]
+    query = " UNION ALL ".join(f"SELECT N'{name}' AS a, 0 AS b" for name in names)
+    lines = run_script(query.encode()).splitlines()
+    assert lines[:7] == ["a        b", "-------  -", *(f"{cell}0" for cell in padded)]
+    for name in names:
+        broker.create_queue(name)
+    shown = command("--url", daemon.url, "view", "service_queues", "--columns", "name,depth")
+    assert {f"{cell}0" for cell in padded} <= set(shown.splitlines())
