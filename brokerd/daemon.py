@@ -38,8 +38,8 @@ from brokerd.server.accounts import Accounts
 from brokerd.server.connection import ServerState
 from brokerd.server.listener import Listener
 from brokerd.settings import DEFAULT_HTTP, Address, Settings, parse
-from brokerd.sql import service as tsql
-from brokerd.sql.launcher import Procedures
+from brokerd.sql import startup as tsql
+from brokerd.sql.activation import Procedures
 from brokerd.sqlite.faults import is_full
 from brokerd.store import STORE_FILE, Store, StoreError, is_damage
 from brokerd.store.backup import AS_COPY, RESTORED

@@ -1,1 +1,1 @@
-"""T-SQL: `syntax` parses it, `compile` types it, `run` carries it out on `values`."""
+"""T-SQL: parsed in `syntax`, typed in `compile`, and run by `interpreter` and `statements`."""

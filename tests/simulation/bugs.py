@@ -169,7 +169,7 @@ BUGS = {
         "tsql aimed power",
     ),
     "the tables are not synced": Bug(
-        "brokerd.tables.workspace:Workspace._set_up_to_write",
+        "brokerd.tables.connection:Workspace._set_up_to_write",
         "synchronous = FULL",
         "synchronous = NORMAL",
         "are left|cannot start again.*tables/",

@@ -296,7 +296,7 @@ def replacements(loop):
         "brokerd.security.identity.generate": generate,
         "brokerd.security.tls.for_accepting": context,
         "brokerd.security.tls.for_dialling": context,
-        "brokerd.sql.run.builtins.random": noise,
+        "brokerd.sql.interpreter.builtins.random": noise,
         "brokerd.store.space._BALLAST": 0,
         "brokerd.store.space._LOG_SIZE": 160 * 1024,  # so that checkpoints happen, and files shrink
         "brokerd.store.space.shutil": SimpleNamespace(disk_usage=_disk_usage),

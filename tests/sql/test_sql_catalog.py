@@ -2,7 +2,7 @@
 
 import pytest
 
-from brokerd.sql.run.catalog import Stored
+from brokerd.sql.catalog import Stored
 from brokerd.sql.syntax import parser
 from brokerd.testing import temporary_broker
 from brokerd_client import BrokerError

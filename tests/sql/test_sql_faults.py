@@ -14,7 +14,7 @@ from brokerd.sql.errors import TOO_LARGE
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.operators import Function
 from brokerd.sql.values.types import NVARCHAR
-from brokerd.tables.workspace import Workspace
+from brokerd.tables.connection import Workspace
 from brokerd_client import BrokerError, DaemonBusy, InternalError, InvalidArgument, connect
 from brokerd_protocol import operations as ops
 from support.helpers import PATIENCE, begin, column, dead, drain, eventually, in_thread, texts
@@ -226,7 +226,7 @@ def test_a_write_waits_for_anothers_lock_while_the_rest_goes_on(broker, daemon):
 
 
 def test_a_lock_that_lasts_fails_the_transaction(broker, daemon, monkeypatch):
-    monkeypatch.setattr("brokerd.sql.run.work._LOCK_PATIENCE", 0.01)
+    monkeypatch.setattr("brokerd.sql.session.transaction._LOCK_PATIENCE", 0.01)
     with locked(daemon), pytest.raises(DaemonBusy, match=r"Another process .*tables/2\.db"):
         tsql(broker, ROW_AND_MESSAGE)
     assert committed(broker) == ([], [])

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from brokerd.sql.run.builtins import BUILTINS
+from brokerd.sql.interpreter.builtins import BUILTINS
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd_client import BrokerError, InternalError, connect
 from support.helpers import drain, texts

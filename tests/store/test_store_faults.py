@@ -47,7 +47,7 @@ def is_healthy(daemon):
 
 @pytest.mark.parametrize("pattern", ["broker.db", "tables/*.db"])
 def test_commits_wait_for_a_write_lock(start_daemon, caplog, monkeypatch, pattern):
-    monkeypatch.setattr("brokerd.sql.run.work._LOCK_PATIENCE", 10 * PATIENCE)
+    monkeypatch.setattr("brokerd.sql.session.transaction._LOCK_PATIENCE", 10 * PATIENCE)
     daemon = start_daemon(http="127.0.0.1:0")
     with connect(daemon.url) as broker:
         broker.create_service("jobs")

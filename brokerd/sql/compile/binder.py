@@ -31,7 +31,7 @@ from brokerd.sql.values.types import BIT, NULL, NVARCHAR, Type
 from brokerd.tables import collations
 
 if TYPE_CHECKING:
-    from brokerd.sql.run.frame import Frame
+    from brokerd.sql.session.frame import Frame
 
 #: Functions that do not evaluate all their arguments, with how many they take.
 LAZY = {"ISNULL": (2, 2), "COALESCE": (2, 254), "NULLIF": (2, 2), "CHOOSE": (2, 254)}

@@ -14,7 +14,7 @@ from brokerd.sql.values.types import Type
 from brokerd.tables import collations
 
 if TYPE_CHECKING:
-    from brokerd.sql.run.frame import Frame
+    from brokerd.sql.session.frame import Frame
 
 Run = Callable[["Frame"], Any]
 

@@ -13,7 +13,7 @@ from brokerd.sql.values.types import NODE, NVARCHAR, XML
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
-    from brokerd.sql.run.frame import Frame
+    from brokerd.sql.session.frame import Frame
 
 
 def bind(binder: Binder, node: tree.Method, is_source: bool = False) -> Expr:

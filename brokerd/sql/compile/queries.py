@@ -25,11 +25,11 @@ from brokerd.sql.errors import Ends, SqlError, invalid, unsupported
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import for_json, for_xml, types
 from brokerd.sql.values.types import Type
-from brokerd.tables.workspace import MAX_RESULT
+from brokerd.tables.connection import MAX_RESULT
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
-    from brokerd.sql.run.frame import Frame
+    from brokerd.sql.session.frame import Frame
 
 _DOCUMENT_COLUMN = "F52E2B61-18A1-11d1-B105-00805F49916B"
 _MOST_COLUMNS = 65_535

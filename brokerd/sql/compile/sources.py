@@ -17,7 +17,7 @@ from brokerd.sql.values.types import NVARCHAR, Type
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
-    from brokerd.sql.run.frame import Frame
+    from brokerd.sql.session.frame import Frame
 
 _JOINS = {"CROSS": "JOIN", "CROSS APPLY": "CROSS JOIN", "OUTER APPLY": "LEFT JOIN"}
 

@@ -1,0 +1,99 @@
+"""Readers that are stored procedures, run within the daemon."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from brokerd.engine.state.monitors import ActivatedReader
+from brokerd.engine.state.transaction import Transaction
+from brokerd.sql.errors import Interrupted, SqlError
+from brokerd.sql.interpreter import builtins, calls, interpreter
+from brokerd.sql.session import failures
+from brokerd.sql.session.service import Host
+from brokerd.sql.session.session import Columns, Session
+from brokerd.tables.connection import Row
+
+log = logging.getLogger("brokerd")
+
+
+class _Log:
+    """Results are dropped. What is printed, and errors, go to the daemon's log."""
+
+    def __init__(self, reader: ActivatedReader) -> None:
+        self._name = f"{reader.program} on {reader.queue}"
+        self.last_error: SqlError | None = None
+
+    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
+        pass
+
+    async def say(self, kind: str, content: Any) -> None:
+        if isinstance(content, SqlError):
+            self.last_error = content
+            log.warning(
+                "%s: error %d, line %d: %r",
+                self._name,
+                content.number,
+                content.line,
+                content.message,
+            )
+        elif kind != "count":
+            log.info("%s: %r", self._name, content)
+
+
+class Procedures:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def handles(self, reader: ActivatedReader) -> bool:
+        return reader.queue.activation_user is not None
+
+    async def run(self, reader: ActivatedReader) -> str | None:
+        host, output = self._host, _Log(reader)
+        session = Session(host, Transaction(reader.queue.database), output, is_guest=False)
+        session.application, reader.process = "brokerd activation", session.spid
+        session.on_receive = lambda: setattr(reader.user, "has_received", True)
+        host.killers[session] = lambda error: session.end(str(error))
+        task = host.spawn(self._read(session, reader, output))
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            host.runtime.step(session.end, None)
+            await asyncio.wait([task])
+            raise
+
+    async def _read(self, session: Session, reader: ActivatedReader, output: _Log) -> str | None:
+        failure: str | None = None
+        try:
+            failure = await self._call(session, reader, output)
+        except Interrupted:
+            failure = "was stopped"
+        except SqlError as error:
+            failure = f"could not start: {error}"
+        except failures.EXPECTED as error:
+            failure = f"failed: {failures.as_sql_error(error)}".removesuffix(".")
+        finally:
+            session.runtime.step(session.end, f"The activated procedure {failure or 'failed'}.")
+            await session.close()
+        return failure
+
+    async def _call(self, session: Session, reader: ActivatedReader, output: _Log) -> str | None:
+        user_id, name = reader.queue.activation_user or 0, builtins.read_name(reader.program)
+        stored = name and session.catalog(session.database).find(name)
+        if not stored or stored.kind != "PROCEDURE":
+            return "does not exist"
+        user = session.settings.user = session.login = calls.user_with_id(session, user_id)
+        session.tx.login = user
+        if (user is None or user.is_admin) and stored.owner:
+            return "was not created by an admin, so it cannot run as one"
+        await interpreter.run_batch(session, f"EXEC {reader.program}", {})
+        if session.work.count:
+            return "left a transaction open (error 8415)"
+        error = output.last_error
+        # A queue that its readers have disabled is no fault of the next one's.
+        is_fatal = error is not None and session.error and reader.queue.enabled
+        return (
+            f"ended with error {error.number}: {error}".removesuffix(".")
+            if error and is_fatal
+            else None
+        )

@@ -1,0 +1,246 @@
+"""A T-SQL session that a client's transaction carries, and its output in pages.
+
+For `tx.tsql` the session works within that transaction. For a script, the transaction only
+keeps the session alive, and the script begins and ends transactions of its own.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from brokerd.engine.state.transaction import Transaction
+from brokerd.runtime.executor import internal_error
+from brokerd.sql.errors import Interrupted, SqlError
+from brokerd.sql.interpreter import interpreter
+from brokerd.sql.session import failures
+from brokerd.sql.session.service import Host
+from brokerd.sql.session.session import Columns, Session
+from brokerd.sql.session.transaction import Mark
+from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.values import bodies, casts, dates, types
+from brokerd.sql.values.types import Type
+from brokerd.tables.connection import Row, check_width
+from brokerd_protocol import errors
+from brokerd_protocol import operations as ops
+
+_PAGE = 512 * 1024
+_LONGEST_SILENCE = 0.2  # a script's client hears this often, and so can cancel
+
+
+class Guest:
+    def __init__(self, host: Host, carrier: Transaction, op: ops.Tsql) -> None:
+        self._host, self._carrier, self._is_script = host, carrier, op.script
+        tx = (
+            Transaction(carrier.database, carrier.client, login=carrier.login)
+            if op.script
+            else carrier
+        )
+        session = self._session = Session(host, tx, self, is_guest=not op.script)
+        session.application = "brokerd sql" if op.script else "brokerd client"
+        session.host_name = carrier.client.address.rpartition(":")[0] if carrier.client else ""
+        assert carrier.owner is not None
+        host.killers[session] = carrier.owner.kill
+        self._task: asyncio.Task[None] | None = None
+        self._output: list[dict[str, Any]] = []
+        self._size = 0
+        self.is_committing = False
+        self._page_is_due, self._has_room = asyncio.Event(), asyncio.Event()
+        self._failure: errors.BrokerError | None = None
+        self._marks: list[Mark] = []  # for the client's savepoints
+
+    # What the client's runner asks
+
+    @property
+    def holds_locks(self) -> bool:
+        return bool(self._session.tx.locks)
+
+    @property
+    def is_lost(self) -> bool:
+        return self._session.is_lost
+
+    @property
+    def must_commit(self) -> bool:
+        return not self._is_script and self._session.work.file is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._task is not None
+
+    async def commit(self, op: ops.Commit) -> None:
+        self._task = self._host.spawn(self._commit(op))
+        await asyncio.shield(self._task)
+        self._task = None
+        if self._failure is not None:
+            raise self._failure
+
+    def left_savepoint(self, is_undone: bool) -> None:
+        if len(self._marks) > len(self._carrier.savepoints):
+            mark = self._marks.pop()
+            try:
+                if is_undone:
+                    self._session.work.return_tables_to(mark)
+            except failures.EXPECTED:  # this is within a step, which nothing may escape
+                self._session.is_lost = self._session.work.is_doomed = True
+
+    def end(self, failure: str | None) -> None:
+        self._host.killers[self._session] = lambda error: None
+        self._session.end(failure)
+        self._has_room.set()
+        self._host.spawn(self._close(self._task))
+
+    async def request(self, op: ops.Tsql) -> dict[str, Any]:
+        if op.script != self._is_script or (op.text is None) == (self._task is None):
+            raise errors.InvalidArgument("Read one batch's output to its end before the next.")
+        if op.text is not None:
+            self._session.creates_databases = op.create_databases
+            self._failure = None
+            self._task = self._host.spawn(self._run(op.text, _read_variables(op.variables or {})))
+        if op.cancel:
+            self._session.interrupt()
+            self._has_room.set()
+        timer = self._is_script and self._host.runtime.loop.call_later(
+            _LONGEST_SILENCE, self._page_is_due.set
+        )
+        await self._page_is_due.wait()
+        if timer:
+            timer.cancel()
+        output, self._output, self._size = self._output, [], 0
+        self._page_is_due.clear()
+        self._has_room.set()
+        if self._task is not None and self._task.done():
+            self._task = None
+            if self._failure is not None:
+                raise self._failure
+        session = self._session
+        state = {"database": session.database.name, "transactions": session.work.count}
+        return {"output": output, "more": self._task is not None, **state}
+
+    # What the session says
+
+    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
+        size = check_width([name for name, _ in columns])
+        await self._add({"columns": [[name, kind.name] for name, kind in columns]}, size)
+        writers = [_writer(kind) for _, kind in columns]
+        page, size = [], 0
+        for number, row in enumerate(rows, 1):
+            page.append(
+                [None if v is None else write(v) for write, v in zip(writers, row, strict=True)]
+            )
+            size += check_width(row)
+            if size >= _PAGE or number == len(rows):
+                await self._add({"rows": page}, size)
+                page, size = [], 0
+
+    async def say(self, kind: str, content: Any) -> None:
+        if not isinstance(content, SqlError):
+            line = self._session.frames[0].line if self._session.frames else 1
+            await self._add({kind: content, "line": line}, 64 + len(str(content)))
+        elif self._is_script:
+            fields = ("number", "message", "severity", "state", "line", "procedure", "batch_line")
+            await self._add({"error": {name: getattr(content, name) for name in fields}}, 4096)
+        else:
+            where = f"{content.procedure}, line" if content.procedure else "Line"
+            self._failure = errors.from_wire(content.number, f"{where} {content.line}: {content}")
+            raise interpreter.EndOfBatch
+
+    async def _add(self, item: dict[str, Any], size: int) -> None:
+        self._output.append(item)
+        self._size += size
+        if self._size >= _PAGE and not self._session.is_interrupted:
+            self._page_is_due.set()
+            self._has_room.clear()
+            await self._has_room.wait()
+        if "error" not in item:
+            self._session.check()
+
+    async def _run(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
+        assert self._task is not None
+        self._task.add_done_callback(lambda _: self._page_is_due.set())
+        try:
+            await self._run_batch(text, variables)
+        except Exception as error:
+            self._lose(error)
+        self._session.carry_on()
+
+    async def _run_batch(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
+        session, work = self._session, self._session.work
+        try:
+            if self._is_script:
+                await interpreter.run_batch(session, text, variables)
+            else:
+                await self._run_within(text, variables)
+        except Interrupted:
+            if not session.is_ended:
+                if session.settings.xact_abort or work.is_doomed or not self._is_script:
+                    work.roll_back(None)
+                self._output.append({"cancelled": True})
+
+    def _lose(self, error: Exception) -> None:
+        """End the client's transaction. A fault of the store has ended the daemon in its step."""
+        self._session.is_lost = True
+        if isinstance(error, (*failures.EXPECTED, Interrupted)):
+            failure = failures.as_sql_error(error)
+            self._failure = errors.from_wire(failure.number, failure.message)
+        else:
+            self._failure = internal_error()
+
+    async def _run_within(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
+        """A call that fails has changed nothing."""
+        session, work = self._session, self._session.work
+        while len(self._marks) < len(self._carrier.savepoints):
+            self._marks.append(work.mark())
+        mark = work.mark()
+        await interpreter.run_batch(session, text, variables)
+        session.check()
+        if self._failure is None and (work.is_doomed or work.count != 1):
+            said = "cannot be committed" if work.is_doomed else "has a BEGIN without a COMMIT"
+            self._failure = errors.from_wire(
+                3998 if work.is_doomed else 266, f"The transaction {said}."
+            )
+        session.is_lost |= work.is_doomed
+        if self._failure is None:
+            work.savepoints.clear()
+            work.keep(mark)
+        elif not session.is_lost:
+            work.return_to(mark)
+            work.count = 1
+
+    async def _commit(self, op: ops.Commit) -> None:
+        self._failure = None
+        try:
+            await self._session.work.commit(op)
+        except Exception as error:
+            self._lose(error)
+
+    async def _close(self, task: asyncio.Task[None] | None) -> None:
+        if task is not None:
+            await asyncio.wait([task])
+        await self._session.close()
+
+
+def _writer(kind: Type) -> casts.Converter:
+    """Into what msgpack carries. The column's type tells the client how to read it."""
+    if kind.family == "time":
+        return lambda value: dates.write(value, kind, 121)
+    return bodies.raw if kind.family == "binary" else casts.same
+
+
+def _read_variables(given: dict[str, Any]) -> dict[str, tuple[Any, Type]]:
+    """Each is a type's name and a value, which may be that type's text."""
+    found = {}
+    forms = {str: types.NVARCHAR, bytes: types.VARBINARY, int: types.BIGINT, float: types.FLOAT}
+    for name, pair in given.items():
+        with suppress(SqlError, KeyError, TypeError, ValueError):
+            declared, value = pair
+            kind = types.NULL if value is None else Reader(declared).type()
+            if value is not None:
+                if isinstance(value, float):
+                    casts.float_check(value)
+                value = casts.converter(forms[type(value)], kind, True)(value)
+                if kind.family == "integer":
+                    casts.integer_check(kind)(value)
+            found["@" + name.lower()] = value, kind
+            continue
+        raise errors.InvalidArgument(f"The value of {name[:128]!r} does not fit a T-SQL type.")
+    return found

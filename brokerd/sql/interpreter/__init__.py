@@ -1,0 +1,1 @@
+"""Runs statements and modules, and resolves the names in them."""

@@ -1,0 +1,224 @@
+"""What names mean while a statement is compiled, and who may use what they name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Any
+
+from brokerd.engine import permissions
+from brokerd.engine.state.catalog import Database
+from brokerd.sql import views
+from brokerd.sql.catalog import PUBLIC, Stored
+from brokerd.sql.compile import queries
+from brokerd.sql.compile.binder import Binder
+from brokerd.sql.compile.expr import HEAVY, Expr, Relation, Traits, Unit, convert
+from brokerd.sql.compile.layouts import settled
+from brokerd.sql.compile.scope import Scope
+from brokerd.sql.errors import SqlError, invalid, unsupported
+from brokerd.sql.interpreter import builtins, calls
+from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.session import Session
+from brokerd.sql.session.storage import FileTable, MemoryTable, fill_scratch
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax import tree
+from brokerd.sql.syntax.tree import Name
+from brokerd.sql.values.operators import Signature
+from brokerd.sql.values.types import Type
+from brokerd.sql.views import queues
+
+
+class Value:
+    """An expression outside any query. Only a subquery or a function takes it through SQLite."""
+
+    __slots__ = ("_run", "_sql", "_unit", "type")
+
+    def __init__(self, unit: Unit, expr: Expr, clause: str = "") -> None:
+        self.type, self._unit, self._run = expr.type, unit, expr.run
+        needs_sqlite = expr.leaves or expr.flags & HEAVY
+        self._sql = f"{clause}SELECT {unit.sql(expr)}" if needs_sqlite else None
+
+    async def __call__(self, frame: Frame) -> Any:
+        if self._sql is None:
+            return self._run(frame)
+        return (await frame.session.query(self._unit, self._sql, frame))[0][0]
+
+
+def permit(frame: Frame, database: Database, stored: Stored, permission: str) -> None:
+    """A module may use the objects of its own database, as in an unbroken chain of owners."""
+    user = frame.session.settings.user
+    if user is None or user.is_admin:
+        return
+    frame.session.find_database(database.name)
+    if permissions.may_define(user, database) or (frame.module and frame.home is database):
+        return
+    catalog = frame.session.catalog(database)
+    for holder in (stored, *catalog.holders_of(stored)):
+        if holder.grants and {(permission, user.id), (permission, PUBLIC)} & set(holder.grants):
+            return
+    raise SqlError(
+        229,
+        f"The {permission} permission was denied on the object '{stored.name}', database "
+        f"'{database.name}', schema '{stored.schema}'.",
+        severity=14,
+    )
+
+
+def memory_table(frame: Frame, name: str) -> MemoryTable | None:
+    if name.startswith("#"):
+        return frame.session.temporary_table(name)
+    if name not in frame.tables and name in frame.program.tables:
+        layouts = frame.program.tables
+        if name not in frame.program.settled:
+            layouts[name] = settled(Names(frame).binder(), name, layouts[name])
+            frame.program.settled.add(name)
+        frame.tables[name] = MemoryTable(name, layouts[name])
+    return frame.tables.get(name)
+
+
+class Names:
+    """The environment of one statement. Its plan outlives the frame, and serves other sessions."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.session = frame, frame.session
+        self.temporary: list[tuple[str, st.Layout]] = []  # which the plan assumes
+        self._viewing: list[tuple[Database, Stored]] = []
+
+    def binder(self, scope: Scope | None = None, prefix: tree.Prefix | None = None) -> Binder:
+        return Binder(Unit(self), scope or Scope(), prefix or tree.Prefix())
+
+    def value(
+        self,
+        node: tree.Node,
+        kind: Type | None = None,
+        scope: Scope | None = None,
+        prefix: tree.Prefix | None = None,
+    ) -> Value:
+        binder = self.binder(scope, prefix)
+        clause = queries.with_common_tables(binder)
+        expr = binder.bind(node)
+        return Value(binder.unit, expr if kind is None else convert(expr, kind), clause)
+
+    def optional(self, node: tree.Node | None, kind: Type | None = None) -> Value | None:
+        return None if node is None else self.value(node, kind)
+
+    def find(self, name: Name) -> tuple[Database, Stored | None]:
+        return find(self.session, self._qualified(name), self.frame.module)
+
+    def memory(self, name: Name) -> MemoryTable | None:
+        key = name.name.lower()
+        found = memory_table(self.frame, key) if key[:1] == "#" or not name.schema else None
+        if found is not None and key.startswith("#"):
+            self.temporary.append((key, found.layout))
+        return found
+
+    def relation(self, unit: Unit, table: tree.Table, equal: dict[str, Expr]) -> Relation:
+        name = table.name
+        if (in_memory := self.memory(name)) is not None:
+            return self._memory_relation(unit, name.name.lower(), in_memory.layout)
+        database, stored = self.find(name)
+        if stored is not None and stored.kind in ("TABLE", "VIEW"):
+            return self._stored_relation(unit, database, stored, table.locks)
+        name = queues.nearby(database, name, self.frame.module)
+        source = views.named(name) or queues.source(database, name)
+        if source is None:
+            if (name.schema or "").lower() in ("sys", "information_schema"):
+                raise unsupported(f"the view {name}")
+            raise invalid(208, f"Invalid object name '{name}'.")
+        scratch = self._scratch_name(f"{name} {unit.alias()}", len(source.columns))
+
+        async def load(frame: Frame) -> None:
+            session = frame.session
+            wanted = {column: (expr.run(frame), expr.type) for column, expr in equal.items()}
+
+            async def fetch() -> Any:
+                return await source.fetch(session, session.find_database(database.name), wanted)
+
+            rows = session.on_loop(fetch) if session.in_function else await fetch()
+            numbered = [(None, *row) for row in rows]
+            await fill_scratch(session.open_workspace, scratch, len(source.columns), numbered)
+
+        unit.preparations.append(load)
+        if (queue := queues.find(database, name)) is not None:
+            unit.versions[queue.name] = lambda frame: (queue.enqueued, queue.received)
+        return Relation(scratch, source.columns)
+
+    def function(self, name: Name) -> tuple[st.Module, Callable[..., Any]]:
+        database, stored = self.find(name)
+        if stored is None or stored.kind != "FUNCTION":
+            raise invalid(4121, f'Cannot find the user-defined function "{name}".')
+        return stored.module, lambda frame, *given: calls.function(frame, database, stored, given)
+
+    def builtin(self, name: str, given: list[Type]) -> tuple[Signature, int] | None:
+        return builtins.signature(name, given)
+
+    def _qualified(self, name: Name) -> Name:
+        if self._viewing and name.database is None:
+            return name._replace(database=self._viewing[-1][0].name)
+        return name
+
+    def _scratch_name(self, name: str, width: int) -> str:
+        """A function's differ from its caller's, whose query may be reading them."""
+        module = self.frame.module
+        key = f"{module and module.kind == 'FUNCTION' and module.id} {name} {width}"
+        return f"temp.m{blake2b(key.encode(), digest_size=8).hexdigest()}"
+
+    def _memory_relation(self, unit: Unit, name: str, layout: st.Layout) -> Relation:
+        scratch = self._scratch_name(name, len(layout.columns))
+
+        async def copy(frame: Frame) -> None:
+            table = memory_table(frame, name)
+            assert table is not None
+            await table.copy_to(frame.session.open_workspace, scratch)
+
+        unit.preparations.append(copy)
+        unit.versions[name] = lambda frame: (t := memory_table(frame, name)) and (t, t.version)
+        return _relation(scratch, layout)
+
+    def _stored_relation(
+        self, unit: Unit, database: Database, stored: Stored, locks: bool
+    ) -> Relation:
+        is_chained = bool(self._viewing) and self._viewing[-1][0] is database
+
+        async def prepare(frame: Frame) -> None:
+            session = frame.session
+            if not is_chained:
+                permit(frame, database, stored, "SELECT")
+            keeps_writers_out = locks or session.settings.serializable
+            if keeps_writers_out and session.work.count and not session.in_function:
+                await session.work.lock(database)
+            file = session.host.files.by_database.get(database.id)
+            if file is None:
+                raise invalid(208, f"Invalid object name '{stored}'.")
+            session.open_workspace.attach(file.alias, file.path)
+
+        unit.preparations.append(prepare)
+        if stored.kind == "TABLE":
+            sql = FileTable(database, stored).sql
+            unit.versions[stored.name] = lambda frame: frame.session.host.table_versions[sql]
+            return _relation(sql, stored.layout)
+        if any(stored is outer for _, outer in self._viewing):
+            raise invalid(4429, f"The view '{stored}' refers to itself.")
+        (read,) = stored.module.program.body.statements
+        assert isinstance(read, st.Read)
+        self._viewing.append((database, stored))
+        binder = replace(self.binder(prefix=read.prefix), unit=unit)
+        relation = queries.view(binder, read.query, stored.module.columns, stored.name)
+        self._viewing.pop()
+        return relation
+
+
+def _relation(sql: str, layout: st.Layout) -> Relation:
+    traits = [Traits(not column.nullable, column.identity) for column in layout.columns]
+    return Relation(sql, [column[:2] for column in layout.columns], traits)
+
+
+def find(
+    session: Session, name: Name, module: Stored | None = None
+) -> tuple[Database, Stored | None]:
+    """Within a module, a name with no schema is first sought in the module's."""
+    database = session.find_database(name.database)
+    catalog = session.catalog(database)
+    nearby = module and not name.schema and catalog.find(name._replace(schema=module.schema))
+    return database, nearby or catalog.find(name)

@@ -1,1 +1,0 @@
-"""Sessions, transactions and the statements that run in them."""

@@ -1,0 +1,76 @@
+"""One running batch, procedure, trigger or function."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from brokerd.engine.state.catalog import Database
+from brokerd.sql.errors import TOO_LARGE, Ends, SqlError
+from brokerd.sql.syntax.statements import Program
+from brokerd.sql.syntax.tree import Variable
+from brokerd.sql.values import bodies, casts
+from brokerd.sql.values.types import Type
+
+if TYPE_CHECKING:
+    from brokerd.sql.catalog import Stored
+    from brokerd.sql.session.session import Session
+    from brokerd.sql.session.storage import MemoryTable
+    from brokerd.sql.statements.cursors import Cursor
+
+#: Runs a statement, and returns where to go if not to the next: a Jump's `to`, or RETURN.
+Step = Callable[["Frame"], Awaitable[str | None]]
+RETURN = "RETURN"
+
+
+class Frame:
+    MAX_HELD = 1_000_000
+
+    def __init__(
+        self,
+        session: Session,
+        program: Program,
+        variables: dict[str, Any],
+        module: Stored | None = None,
+    ) -> None:
+        self.session, self.program, self.module = session, program, module
+        self.home: Database | None = None  # the database that it runs in, if not its caller's
+        self.line = 0
+        self.variables = variables  # one that was never set is NULL
+        self.tables: dict[str, MemoryTable] = {}  # its variables, and a trigger's two
+        self.temporary: list[MemoryTable] = []  # those that it created
+        self.cursors: dict[str, Cursor] = {}
+        self.all_columns: Collection[str] = ()  # of a trigger's table
+        self.updated_columns: Collection[str] = ()
+        self.result: Any = None
+        self.severity = 0  # of its worst error
+        self.has_ended_early = False  # through a fault in its text
+        self.identity: int | None = None
+        self.tries = 0
+        self.inputs: dict[str, Any] = {}
+        self.row: Sequence[Any] = ()
+        self.held: list[Any] = []
+
+    def assign(self, variable: Variable, value: Any, kind: Type) -> None:
+        wanted = variable.type
+        if kind is not wanted:
+            value = casts.convert(value, kind, wanted)
+        self.variables[variable.name] = self.narrow(value) if wanted.is_narrow else value
+
+    def narrow(self, text: str | None) -> str | None:
+        """Text on its way into a char or a varchar."""
+        if not bodies.fits_code_page(text):
+            self.session.notice(
+                "A varchar keeps text outside Windows-1252 here, where SQL Server would put '?'. "
+                "Use nvarchar and N'...'."
+            )
+        return text
+
+    def hold(self, things: Sequence[Any]) -> str:
+        """Keep them until the query ends, and return their places as JSON."""
+        start = len(self.held)
+        if start + len(things) > self.MAX_HELD:
+            said = f"A query takes at most {self.MAX_HELD:,} rows from APPLY and nodes()."
+            raise SqlError(TOO_LARGE, said, Ends.BATCH)
+        self.held += things
+        return str(list(range(start, len(self.held))))

@@ -1,0 +1,176 @@
+"""What the sessions share: the table files, their catalogs, and idle connections."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
+from uuid import uuid4
+
+from brokerd import descriptors
+from brokerd.engine.internal import NoteCommit
+from brokerd.engine.state.catalog import MASTER, Database
+from brokerd.engine.state.transaction import Client, Transaction
+from brokerd.runtime.executor import Executor
+from brokerd.sql.catalog import Catalog, Stored
+from brokerd.sql.session import stack
+from brokerd.tables.connection import Failure, Workspace
+from brokerd.tables.files import SMALL_LOG, Files, TableFile
+from brokerd_protocol import errors
+from brokerd_protocol import operations as ops
+
+if TYPE_CHECKING:
+    from brokerd.sql.interpreter.resolver import Names
+    from brokerd.sql.session.frame import Frame
+
+T = TypeVar("T")
+
+#: Scripts take these for granted, so each is made when it is first named.
+_SYSTEM_DATABASES = ("msdb", "tempdb")
+_IDLE_WORKSPACES = 8
+_NO_OBJECTS = Catalog()
+
+
+class Host:
+    def __init__(
+        self, executor: Executor, files: Files, parse: Any, names: Callable[[Frame], Names]
+    ) -> None:
+        """`parse` keeps the programs of recent texts, and with them their plans."""
+        self.executor, self.runtime = executor, executor.runtime
+        self.files, self.parse, self.names = files, parse, names
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._last_sequential = 0
+        self.generation = 0  # a plan is good until a definition changes
+        self.table_versions = Counter[str]()  # each rises when its table is written
+        #: Each open session, and how to end it within a step.
+        self.killers: dict[object, Callable[[errors.BrokerError], None]] = {}
+        self._catalogs = {
+            database_id: Catalog(map(Stored.load, file.definitions))
+            for database_id, file in files.by_database.items()
+        }
+        self._workspaces: set[Workspace] = set()
+        self._idle: list[Workspace] = []
+        self._leaving: set[TableFile] = set()
+        self._trimming: set[TableFile] = set()
+        self._spids = count(51)
+
+    @property
+    def master(self) -> Database:
+        return self.runtime.engine.catalog.databases[MASTER]
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """These are never cancelled: a session is interrupted instead, and leaves in order."""
+        task = self.runtime.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def stop(self) -> None:
+        while (self.killers or self._tasks) and not self.runtime.failure.done():
+            for kill in list(self.killers.values()):  # one that is committing is left to finish
+                self.runtime.step(kill, errors.ConnectionLost("The daemon is stopping."))
+            await asyncio.sleep(0.002)
+        for workspace in self._workspaces:
+            await workspace.close()
+        self.files.close()
+
+    def sequential_id(self) -> str:
+        """In SQL Server's order, which is by the last group first."""
+        self._last_sequential = max(self._last_sequential + 1, self.runtime.now() << 16)
+        digits = f"{self._last_sequential:016X}"
+        return f"{str(uuid4()).upper()[:19]}{digits[12:]}-{digits[:12]}"
+
+    def new_spid(self) -> int:
+        return next(self._spids)
+
+    def catalog(self, database_id: int) -> Catalog:
+        return self._catalogs.get(database_id, _NO_OBJECTS)
+
+    def publish(self, database_id: int, catalog: Catalog) -> None:
+        self._catalogs[database_id] = catalog
+        self.generation += 1
+
+    def database_named(self, name: str, creates: bool = True) -> Database | None:
+        engine, folded = self.runtime.engine, name.lower()
+        known = engine.catalog.databases
+        found = known.find(name)
+        if found is None and creates and folded in _SYSTEM_DATABASES:
+            stack.check_stack()  # a view within many others may be what names it
+            tx = Transaction(self.master)
+            self.runtime.call(self.executor.run_own, tx, ops.CreateDatabase(name=folded))
+            return known[folded]
+        return found
+
+    async def lend_workspace(self) -> Workspace:
+        if not self._idle:
+            descriptors.require_spare()
+        workspace = self._idle.pop() if self._idle else await Workspace.open()
+        self._workspaces.add(workspace)
+        return workspace
+
+    async def take_back(self, workspace: Workspace) -> None:
+        if len(self._idle) < _IDLE_WORKSPACES and not workspace.in_transaction:
+            with suppress(Failure):
+                workspace.drop_scratch()
+                workspace.is_stopped = False
+                self._idle.append(workspace)
+                return
+        await self._discard(workspace)
+
+    async def _discard(self, workspace: Workspace) -> None:
+        self._workspaces.remove(workspace)
+        await workspace.close()
+
+    def trim_log(self, file: TableFile) -> None:
+        """A large transaction leaves a large log, even if it rolls back."""
+        if file.log_size > SMALL_LOG and file not in self._trimming:
+            self._trimming.add(file)
+            self.spawn(self._trim_log(file))
+
+    async def _trim_log(self, file: TableFile) -> None:
+        with suppress(Failure, RuntimeError):  # the next transaction tries again
+            await file.shrink(0)
+        self._trimming.discard(file)
+
+    def note_commits(self, file: TableFile) -> None:
+        """A step: by this, a start knows a file that is missing or from another moment."""
+        catalog = self.runtime.engine.catalog
+        database = catalog.get(Database, file.database_id)
+        if database is not None and database.table_commits != file.last_commit.shared:
+            database.table_commits = file.last_commit.shared
+            catalog.changed(database)
+
+    def recover(self) -> None:
+        """A step at the start: each file's last commit decides what was prepared with it."""
+        engine, run = self.runtime.engine, partial(self.executor.run_own, Transaction(self.master))
+        for file in self.files.by_database.values():
+            last = file.last_commit
+            self.note_commits(file)
+            for held in list(engine.prepared.values()):
+                if held.table == file.identity:
+                    commit = held.marker == last.marker
+                    run(ops.Settle(marker=held.marker, table=held.table, commit=commit, own=True))
+            if last.client and (commits := engine.clients.get(last.client)) is not None:
+                run(NoteCommit(Client(last.client, list(commits)), last.slot, last.number))
+
+    def remove_dropped(self) -> None:
+        """A step: delete the table files of the databases that have been dropped."""
+        for file in self.files.by_database.values():
+            database = self.runtime.engine.catalog.get(Database, file.database_id)
+            if (database is None or database.dropped) and file not in self._leaving:
+                self._leaving.add(file)
+                self.publish(file.database_id, _NO_OBJECTS)
+                self.spawn(self._remove(file))
+
+    async def _remove(self, file: TableFile) -> None:
+        await self.runtime.gate.passed()
+        async with file.turn, self.files.between_commits():
+            self.files.remove(file)
+        self._leaving.discard(file)
+        self._catalogs.pop(file.database_id, None)
+        while self._idle:  # they may have it attached
+            await self._discard(self._idle.pop())

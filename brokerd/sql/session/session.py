@@ -1,0 +1,289 @@
+"""A T-SQL session: its settings, its temporary objects, and its way into the engine."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from brokerd.engine import permissions
+from brokerd.engine.internal import Abort
+from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.transaction import Transaction
+from brokerd.engine.state.users import User
+from brokerd.runtime.executor import AwaitingCaller
+from brokerd.sql.catalog import Catalog
+from brokerd.sql.compile.expr import Unit
+from brokerd.sql.errors import Interrupted, SqlError
+from brokerd.sql.session.disk_budget import Room
+from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.transaction import Work
+from brokerd.sql.values.types import Type
+from brokerd.tables.connection import Failure, NeedsThread, Row, Workspace
+from brokerd_protocol import errors
+from brokerd_protocol import operations as ops
+
+if TYPE_CHECKING:
+    from brokerd.sql.session.service import Host
+    from brokerd.sql.session.storage import MemoryTable
+    from brokerd.sql.statements.cursors import Cursor
+
+T = TypeVar("T")
+Columns = Sequence[tuple[str, Type]]
+
+_TURN = 0.002  # seconds of statements before the rest of the daemon gets the loop
+_MAX_SCRATCH = 64
+
+
+class Listener(Protocol):
+    """Where a session's output goes. It may make the session wait."""
+
+    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None: ...
+
+    async def say(self, kind: str, content: Any) -> None:
+        """A "print", a "notice", a "count" of rows, or an "error"."""
+
+
+@dataclass
+class Settings:
+    """What a procedure's caller gets back as it was."""
+
+    database: Database
+    user: User | None  # None is the admin
+    nocount: bool = False
+    xact_abort: bool = False
+    serializable: bool = False
+    ansi_padding: bool = True
+
+
+class Session:
+    def __init__(self, host: Host, tx: Transaction, listener: Listener, is_guest: bool) -> None:
+        """A guest works within a client's transaction. Any other session owns `tx`."""
+        self.host, self.runtime, self.engine = host, host.runtime, host.runtime.engine
+        self.tx, self.listener, self.is_guest = tx, listener, is_guest
+        self.spid = host.new_spid()
+        self.caller = AwaitingCaller(host.executor, tx)
+        self.home, self.login = tx.database, tx.login
+        self.application = self.host_name = ""
+        self.settings = Settings(tx.database, tx.login)
+        self.room = Room(self.runtime.store.space)
+        self.work = Work(self)
+        self.frames: list[Frame] = []
+        self.temporary: list[MemoryTable] = []
+        self.cursors: dict[str, Cursor] = {}
+        self.impersonated: list[User | None] = []  # the users to revert to
+        self.handled: list[SqlError] = []  # by the CATCH blocks that are running
+        self.notices: dict[str, bool] = {}  # the batch's, each with whether it has been said
+        self.has_notices = False
+        self.context_info: bytes | None = None
+        self.identity_insert: str | None = None
+        self.row_count = self.error = self.fetch_status = 0
+        self.identity: int | None = None
+        self.tries = self.triggers = 0
+        self.creates_databases = False
+        self.on_receive: Callable[[], None] | None = None
+        self.is_interrupted = self.is_ended = False
+        self.is_lost = False  # a guest has rolled its client's transaction back
+        self.yield_at = 0.0
+        self._workspace: Workspace | None = None
+        self._sleeping: asyncio.Future[None] | None = None
+        if not is_guest:
+            tx.owner = self
+
+    @property
+    def database(self) -> Database:
+        return self.settings.database
+
+    @property
+    def open_workspace(self) -> Workspace:
+        assert self._workspace is not None
+        return self._workspace
+
+    @property
+    def in_function(self) -> bool:
+        return self._workspace is not None and self._workspace.depth > 0
+
+    def catalog(self, database: Database) -> Catalog:
+        work = self.work
+        if work.catalog is not None and work.file and work.file.database_id == database.id:
+            return work.catalog
+        return self.host.catalog(database.id)
+
+    def find_database(self, name: str | None) -> Database:
+        if name is None:
+            if self.database.dropped:
+                raise SqlError(911, f"Database '{self.database.name}' was dropped. USE another.")
+            return self.database
+        found, user = self.database_named(name, creates=True), self.settings.user
+        if user is not None and not (user.is_admin or found):
+            raise SqlError(916, f"The {user} cannot access the database '{name}'.", severity=14)
+        if found is None:
+            raise SqlError(911, f"Database '{name}' does not exist.")
+        return found
+
+    def database_named(self, name: str, creates: bool = False) -> Database | None:
+        """None also if the user may not know of it."""
+        user = self.settings.user
+        try:
+            # A function may be on a query's thread, which cannot create a database.
+            found = self.host.database_named(name, creates and not self.in_function)
+        except errors.BrokerError:
+            if user is None or user.is_admin:
+                raise
+            return None  # the error would name databases
+        return found if found and permissions.may_connect(user, found) else None
+
+    def temporary_table(self, name: str) -> MemoryTable | None:
+        return next((t for t in reversed(self.temporary) if t.name.lower() == name.lower()), None)
+
+    def may_define(self, database: Database) -> bool:
+        return permissions.may_define(self.settings.user, database)
+
+    def may_see_user(self, user: User) -> bool:
+        return user is self.settings.user or permissions.may_monitor(self.settings.user)
+
+    def notice(self, text: str) -> None:
+        """Said once in a batch, after the statement. Unlike the listener, a query may call this."""
+        if text not in self.notices:
+            self.notices[text], self.has_notices = False, True
+
+    async def say_notices(self) -> None:
+        unsaid = [text for text, is_said in self.notices.items() if not is_said]
+        self.notices, self.has_notices = dict.fromkeys(self.notices, True), False
+        for text in unsaid:
+            await self.listener.say("notice", text)
+
+    # SQLite
+
+    async def workspace(self) -> Workspace:
+        if self._workspace is None:
+            self._workspace = await self.host.lend_workspace()
+            self._workspace.watch = self.room.watch
+            self.check()
+        return self._workspace
+
+    async def query(
+        self, unit: Unit, sql: str, frame: Frame, held: list[Any] | None = None
+    ) -> list[Any]:
+        """`held` receives the nodes and rows that the result refers to."""
+        workspace = await self.workspace()
+        if self.work.file is None and not self.in_function:
+            self.room.reset()
+        for prepare in unit.preparations:
+            await prepare(frame)
+        outer, frame.held = frame.held, list(frame.held) if held is None else held
+        try:
+            return await workspace.query(sql, unit.functions, frame)
+        finally:
+            frame.held = outer
+
+    def on_loop(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """From within a query: have the loop do something, and wait for it."""
+        if self.open_workspace.is_on_loop:
+            raise NeedsThread
+        return asyncio.run_coroutine_threadsafe(work(), self.runtime.loop).result()
+
+    # The engine
+
+    def viewer(self, database: Database) -> Transaction:
+        """The transaction as a view should see it: in this database, as the present user."""
+        seen = Transaction(database, login=self.settings.user)
+        seen.overlay = self.tx.overlay
+        return seen
+
+    async def perform(self, op: ops.Operation, database: Database | None = None) -> Any:
+        """Run an operation as the present user, and by default in the present database."""
+        database, user = database or self.settings.database, self.settings.user
+        return await self.atomically(lambda: self.caller.run(op, database, user))
+
+    async def atomically(self, attempt: Callable[[], T]) -> T:
+        """As the caller's, unless the batch is interrupted first."""
+        self.check()
+        try:
+            result = await self.caller.atomically(attempt)
+        except errors.InternalError:
+            if self.runtime.failure.done():
+                raise Interrupted from None
+            raise
+        self.check()
+        return result
+
+    def run_own(self, op: ops.Operation) -> object:
+        """Within a step: an operation that T-SQL decides on, and so needs no permission."""
+        return self.host.executor.run_own(self.tx, op)
+
+    async def sleep(self, seconds: float) -> None:
+        waiting = self._sleeping = self.runtime.loop.create_future()
+        timer = self.runtime.loop.call_later(
+            seconds, lambda: None if waiting.done() else waiting.set_result(None)
+        )
+        try:
+            await waiting
+        finally:
+            self._sleeping = None
+            timer.cancel()
+
+    # Taking turns, and stopping
+
+    def check(self) -> None:
+        if self.is_interrupted:
+            raise Interrupted
+
+    async def breathe(self) -> None:
+        if self.in_function:
+            self.open_workspace.check()
+            return
+        await asyncio.sleep(0)
+        if self.runtime.is_saturated:
+            await self.runtime.gate.passed()
+        self.begin_turn()
+        self.check()
+
+    def begin_turn(self) -> None:
+        """The rest of the daemon has just had the loop."""
+        if not self.is_interrupted:
+            self.yield_at = time.perf_counter() + _TURN
+
+    def interrupt(self) -> None:
+        """Stop the batch. From now on it cannot touch the engine."""
+        self.is_interrupted, self.yield_at = True, 0.0
+        if self._workspace is not None:
+            self._workspace.is_stopped = True
+        self.caller.interrupt(Interrupted())
+        if self._sleeping is not None and not self._sleeping.done():
+            self._sleeping.set_exception(Interrupted())
+
+    def carry_on(self) -> None:
+        """After an interrupted batch."""
+        self.is_interrupted, self.tries = self.is_ended, 0
+        if self._workspace is not None:
+            self._workspace.is_stopped = self.is_ended
+            needs_space = self.room.was_short and not self._workspace.in_transaction
+            if len(self._workspace.scratch) > _MAX_SCRATCH or needs_space:
+                self.room.was_short &= not needs_space
+                with suppress(Failure):  # they are dropped again when the session closes
+                    self._workspace.drop_scratch()
+
+    def kill(self, error: errors.BrokerError) -> None:
+        """The engine's way to end a transaction, within a step."""
+        self.host.killers[self](error)
+
+    def end(self, failure: str | None) -> None:
+        """Within a step. `close` must follow once the batch has returned."""
+        self.is_ended = True
+        self.interrupt()
+        self.work.decide_now()
+        if not self.is_guest:
+            self.run_own(Abort(failure))
+
+    async def close(self) -> None:
+        del self.host.killers[self]
+        try:
+            self.work.abandon_tables()
+        finally:
+            if (workspace := self._workspace) is not None:
+                self._workspace = None
+                await self.host.take_back(workspace)

@@ -1,0 +1,228 @@
+"""The two places that rows live: a database's file, and memory.
+
+Table variables and temporary tables are in memory, so that a rollback can leave the first alone.
+SQLite reads them from scratch copies, which are brought up to date before each query.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from brokerd.engine.state.catalog import Database
+from brokerd.sql.catalog import Stored
+from brokerd.sql.compile.expr import collate_clause, key_sql
+from brokerd.sql.compile.layouts import positions
+from brokerd.sql.errors import SqlError, too_large, unsupported
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax.statements import Constraint, Layout
+from brokerd.sql.values import casts
+from brokerd.sql.values.types import Type
+from brokerd.tables import collations
+from brokerd.tables.connection import MAX_RESULT, Duplicate, Row, Workspace, weigh
+
+if TYPE_CHECKING:
+    from brokerd.sql.session.session import Session
+
+Rows = dict[int, Row]  # by row id
+
+_INDEXED = (*st.KEYS, st.INDEX, st.FOREIGN_KEY)
+
+
+def duplicate(table: str, layout: Layout, key: Constraint, row: Row) -> SqlError:
+    shown = ", ".join(
+        "<NULL>" if row[n] is None else casts.as_text(row[n], layout.columns[n].type)[:200]
+        for n in positions(layout, key.columns)
+    )
+    rest = f"Cannot insert duplicate key in object '{table}'. The duplicate key value is ({shown})."
+    if key.text == st.INDEX:
+        return SqlError(2601, f"Violation of unique index '{key.name}'. {rest}", severity=14)
+    return SqlError(2627, f"Violation of {key.kind} constraint '{key.name}'. {rest}", severity=14)
+
+
+async def fill_scratch(workspace: Workspace, name: str, width: int, rows: Sequence[Row]) -> None:
+    """Each row starts with its id."""
+    workspace.scratch[name] = None
+    workspace.execute(f"CREATE TABLE IF NOT EXISTS {name} ({_columns(width)})")
+    workspace.execute(f"DELETE FROM {name}")
+    await workspace.write(_insert(name, width), rows)
+
+
+def _columns(width: int) -> str:
+    return ", ".join(["id INTEGER PRIMARY KEY", *(f"c{n}" for n in range(width))])
+
+
+def _insert(name: str, width: int) -> str:
+    return f"INSERT INTO {name} VALUES (?{', ?' * width})"
+
+
+class MemoryTable:
+    def __init__(self, name: str, layout: Layout, rows: Sequence[Row] = ()) -> None:
+        if any(key.only for key in layout.constraints):
+            raise unsupported("a unique index with WHERE on a temporary table")
+        self.name, self.layout = name, layout
+        self.rows: Rows = dict(enumerate(rows, 1))
+        self.counters: dict[int, int] = {}  # its last identity, under 0
+        self.version = 0
+        self._last_id = len(rows)
+        self._size = 0
+        self._stale: dict[str, set[int]] = {}  # for each scratch copy, the rows that it lacks
+        self._keys: list[tuple[Constraint, list[int], set[Any]]] = [
+            (key, positions(layout, key.columns), set())
+            for key in layout.constraints
+            if key.kind in st.KEYS
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    async def change(
+        self, session: Session, removed: Rows, added: Sequence[tuple[Any, Row]]
+    ) -> None:
+        """A row that is added with no id gets one."""
+        numbered: Rows = {}
+        for row_id, row in added:
+            self._last_id += row_id is None
+            numbered[row_id or self._last_id] = row
+        for key, places, present in self._keys:
+            freed, seen = {self._key(places, row) for row in removed.values()}, set()
+            for row in numbered.values():
+                value = self._key(places, row)
+                if value in seen or (value in present and value not in freed):
+                    raise duplicate(self.name, self.layout, key, row)
+                seen.add(value)
+        weight = sum(map(weigh, numbered.values()))
+        if self._size + weight > MAX_RESULT:
+            raise too_large(f"The table {self.name}", MAX_RESULT)
+        growth = weight - sum(map(weigh, removed.values()))
+        self._swap(removed, numbered, growth)
+        if self.name.startswith("#"):
+            session.work.undo.append(lambda: self._swap(numbered, removed, -growth))
+
+    async def copy_to(self, workspace: Workspace, name: str) -> None:
+        width, stale = len(self.layout.columns), self._stale.get(name)
+        if stale is None or workspace.scratch.get(name) is not self:
+            await fill_scratch(workspace, name, width, [(n, *row) for n, row in self.rows.items()])
+        elif stale:
+            await workspace.write(f"DELETE FROM {name} WHERE id = ?", [(n,) for n in stale])
+            fresh = [(n, *self.rows[n]) for n in stale if n in self.rows]
+            await workspace.write(_insert(name, width), fresh)
+        workspace.scratch[name], self._stale[name] = self, set()
+
+    def _key(self, places: list[int], row: Row) -> tuple[Any, ...]:
+        folds = (collations.KEYS.get(self.layout.columns[n].type.collation() or "") for n in places)
+        return tuple(
+            row[n] if fold is None or row[n] is None else fold(row[n])
+            for n, fold in zip(places, folds, strict=True)
+        )
+
+    def _swap(self, removed: Rows, added: Rows, growth: int) -> None:
+        for row_id in removed:
+            del self.rows[row_id]
+        self.rows.update(added)
+        self.version += bool(removed or added)
+        self._size += growth
+        for _, places, present in self._keys:
+            present.difference_update(self._key(places, row) for row in removed.values())
+            present.update(self._key(places, row) for row in added.values())
+        for name, stale in list(self._stale.items()):
+            stale.update(removed, added)
+            if len(stale) > len(self.rows):  # it is cheaper to start again
+                del self._stale[name]
+
+
+class FileTable:
+    def __init__(self, database: Database, stored: Stored) -> None:
+        self.database, self.stored, self.layout = database, stored, stored.layout
+        self.name = str(stored)
+        self._schema, self._table = f"d{database.id}", f"t{stored.id}"
+        self.sql = f"{self._schema}.{self._table}"
+
+    async def change(
+        self, session: Session, removed: Rows, added: Sequence[tuple[Any, Row]]
+    ) -> None:
+        """Updated rows all leave before any comes back, so keys are judged on the outcome."""
+        workspace = await session.workspace()
+        session.host.table_versions[self.sql] += bool(removed or added)
+        if removed:
+            await workspace.write(f"DELETE FROM {self.sql} WHERE id = ?", [(n,) for n in removed])
+        sql, rows = _insert(self.sql, len(self.layout.columns)), [(n, *row) for n, row in added]
+        grows = bool(added) and (
+            not removed or sum(weigh(row) for _, row in added) > sum(map(weigh, removed.values()))
+        )
+        before = workspace.changes
+        try:
+            await workspace.write(sql, rows, session.work.need_room if grows else None)
+        except Duplicate as error:
+            key = self.layout.constraints[int(str(error).rpartition("_")[2].strip("'"))]
+            culprit = added[min(workspace.changes - before, len(added) - 1)][1]
+            raise duplicate(self.name, self.layout, key, culprit) from None
+
+    async def clear(self, session: Session) -> None:
+        session.host.table_versions[self.sql] += 1
+        await session.open_workspace.execute_slowly(f"DELETE FROM {self.sql}")
+
+    def create(self, workspace: Workspace) -> None:
+        workspace.execute(f"CREATE TABLE {self.sql} ({_columns(len(self.layout.columns))})")
+
+    def drop(self, workspace: Workspace) -> None:
+        workspace.execute(f"DROP TABLE {self.sql}")
+
+    def drop_indexes(self, workspace: Workspace, first: int) -> None:
+        for number in range(first, len(self.layout.constraints)):
+            workspace.execute(f"DROP INDEX IF EXISTS {self.sql}_{number}")
+            workspace.execute(f"DROP INDEX IF EXISTS {self.sql}_key_{number}")
+
+    async def index(self, session: Session, first: int = 0) -> None:
+        """Build the indexes of the constraints from `first` on."""
+        workspace, file = session.open_workspace, session.work.file
+        assert file is not None
+        if any(rule.kind in _INDEXED for rule in self.layout.constraints[first:]):
+            with session.room.growing(file, workspace):
+                await self._index(workspace, first)
+
+    async def _index(self, workspace: Workspace, first: int) -> None:
+        for number, constraint in list(enumerate(self.layout.constraints))[first:]:
+            if constraint.kind not in _INDEXED:
+                continue
+            keys = self._keys(constraint.columns)
+            terms = [key + collate_clause(kind) for key, kind in keys]
+            name = f"{self._schema}.{self._table}_{number}"
+            await workspace.execute_slowly(
+                f"CREATE INDEX {name} ON {self._table} ({', '.join(terms)})"
+            )
+            if constraint.kind in st.KEYS:
+                # In SQL Server, NULL is a duplicate of NULL. An expression also makes SQLite
+                # name the index when it refuses a row.
+                terms = [f"ifnull({key}, -1e999){collate_clause(kind)}" for key, kind in keys]
+                try:
+                    await workspace.execute_slowly(
+                        f"CREATE UNIQUE INDEX {self._schema}.{self._table}_key_{number} "
+                        f"ON {self._table} ({', '.join(terms)}){self._where(constraint)}"
+                    )
+                except Duplicate:
+                    said = (
+                        f"'{constraint.name}' cannot be created: '{self.name}' has duplicate keys."
+                    )
+                    raise SqlError(1505, said) from None
+
+    def _where(self, key: Constraint) -> str:
+        tests = [
+            f"c{self.layout.position(name)} {test} {'' if bound is None else bound}"
+            for name, test, bound in key.only
+        ]
+        return f" WHERE {' AND '.join(tests)}" if tests else ""
+
+    def lookup(self, names: Sequence[str]) -> str:
+        """A query for the rows with given values in these columns."""
+        tests = [
+            f"{key}{collate_clause(kind)} = {key_sql('?', kind)}" for key, kind in self._keys(names)
+        ]
+        return f"SELECT * FROM {self.sql} WHERE {' AND '.join(tests)}"
+
+    def _keys(self, names: Sequence[str]) -> list[tuple[str, Type]]:
+        kinds = [(n, self.layout.columns[n].type) for n in positions(self.layout, names)]
+        return [(key_sql(f"c{n}", kind), kind) for n, kind in kinds]
+
+
+Table = MemoryTable | FileTable

@@ -1,0 +1,280 @@
+"""A session's transaction: the broker's side and the tables' side, which commit as one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from brokerd.engine.internal import Abort, JoinSends, LockTables, NoteCommit, RollbackTo
+from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.transaction import Take
+from brokerd.sql.catalog import Catalog, Stored
+from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
+from brokerd.tables.connection import Workspace, is_full
+from brokerd.tables.files import FOLDER, LastCommit, TableFile
+from brokerd_protocol import errors
+from brokerd_protocol import operations as ops
+
+if TYPE_CHECKING:
+    from brokerd.sql.session.session import Session
+
+_COMMIT = ops.Commit()
+_START = "start"
+_LOCK_PATIENCE = 5.0  # seconds, for a file that another process has locked
+_PAUSE_AFTER_SHORTAGE = 0.5
+
+
+class Mark(NamedTuple):
+    """A point to roll back to."""
+
+    intents: int
+    undo: int
+    catalog: Catalog | None
+    savepoint: str | None  # None if no table had been written yet
+
+
+class Work:
+    def __init__(self, session: Session) -> None:
+        self._session, self._runtime, self._tx = session, session.runtime, session.tx
+        self._marks = 0
+        self.epoch = 0  # rises whenever a transaction ends
+        self._decide: Callable[[], None] | None = None  # ends a commit that is under way
+        self.file: TableFile | None = None  # the one whose turn it has
+        self._must_pause = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self.count = int(self._session.is_guest)  # @@TRANCOUNT
+        self.epoch += 1
+        self.sent_to: set[str] = set()
+        self.name: str | None = None
+        self.is_doomed = False
+        self.met_shortage = False  # so its rollback is no fault of the messages that it received
+        self.savepoints: list[tuple[str, Mark]] = []
+        self.undo: list[Callable[[], object]] = []  # for temporary tables
+        self.catalog: Catalog | None = None  # the file's, with this transaction's definitions
+        self.has_defined = False  # something of the broker's, which no rollback undoes
+
+    def check_writable(self) -> None:
+        if self.is_doomed:
+            raise SqlError(
+                3930, "The current transaction cannot be committed or changed. Roll it back."
+            )
+
+    async def lock(self, database: Database) -> None:
+        if self._runtime.engine.locks.holders.get(database.tables_lock) is not self._tx:
+            await self._session.perform(LockTables(), database)
+
+    async def write_to(self, database: Database) -> Workspace:
+        self.check_writable()
+        session = self._session
+        workspace = await session.workspace()
+        if self.file is not None:
+            if self.file.database_id != database.id:
+                raise unsupported("changing the tables of two databases in one transaction")
+            return workspace
+        await self.lock(database)
+        files = session.host.files
+        file = files.by_database.get(database.id) or await files.create(database.id)
+        await file.turn.acquire()  # a session that was killed may still be leaving
+        try:
+            await self._begin(workspace, database, file)
+        except BaseException:
+            file.turn.release()
+            raise
+        finally:
+            file.lock_wait.end()
+        session.room.reset()
+        self.file = file
+        return workspace
+
+    async def _begin(self, workspace: Workspace, database: Database, file: TableFile) -> None:
+        """Waits for another process here, as SQLite's own wait would stall the loop."""
+        while True:
+            self._session.check()
+            if database.dropped:  # its file may be gone, and SQLite would make an empty one
+                raise errors.UnknownDatabase(f"The {database} was dropped.")
+            if workspace.begin(file, _START):
+                return
+            if file.lock_wait.seconds > _LOCK_PATIENCE:
+                raise errors.DaemonBusy(
+                    f"Another process holds the write lock of the tables of {database} "
+                    f"({FOLDER}/{file.path.name}). End it or its transaction, and try again."
+                )
+            await file.lock_wait.pause()
+
+    async def pause_after_shortage(self) -> None:
+        """A reader that catches the error would otherwise take the same message again at once."""
+        if self._must_pause:
+            self._must_pause = False
+            self._session.check()
+            await self._session.sleep(_PAUSE_AFTER_SHORTAGE)
+
+    def need_room(self, size: int) -> None:
+        assert self.file is not None
+        self._session.room.need(size, self.file, self._session.open_workspace)
+
+    def define(self, database: Database, object_id: int, stored: Stored | None) -> None:
+        """Store an object, or with None remove it."""
+        assert self.file is not None
+        workspace, alias = self._session.open_workspace, self.file.alias
+        if stored is None:
+            workspace.execute(f"DELETE FROM {alias}.objects WHERE id = ?", (object_id,))
+        else:
+            old = self._session.catalog(database).by_id.get(object_id)
+            if old is None or old.text != stored.text:
+                self.need_room(len(stored.dump()))
+            workspace.execute(
+                f"REPLACE INTO {alias}.objects VALUES (?, ?)", (object_id, stored.dump())
+            )
+        self.catalog = self._session.catalog(database).having(object_id, stored)
+
+    def mark(self) -> Mark:
+        savepoint = None
+        if self.file is not None:
+            self._marks += 1
+            savepoint = f"s{self._marks}"
+            self._session.open_workspace.execute(f"SAVEPOINT {savepoint}")
+        return Mark(len(self._tx.intents), len(self.undo), self.catalog, savepoint)
+
+    def keep(self, mark: Mark) -> None:
+        """Forget a statement's mark, unless a savepoint that was set since still needs it."""
+        if mark.savepoint and not (
+            self.savepoints and self._is_later(self.savepoints[-1][1], mark)
+        ):
+            self._session.open_workspace.execute(f"RELEASE {mark.savepoint}")
+
+    def return_to(self, mark: Mark) -> None:
+        self.return_intents_to(mark.intents)
+        self.return_tables_to(mark)
+
+    def return_intents_to(self, count: int) -> None:
+        if len(self._tx.intents) > count:
+            self._runtime.call(self._session.run_own, RollbackTo(count))
+
+    def return_tables_to(self, mark: Mark) -> None:
+        while len(self.undo) > mark.undo:
+            self.undo.pop()()
+        self.catalog = mark.catalog
+        if self.file is not None:
+            self._session.open_workspace.roll_back(mark.savepoint or _START)
+        self.savepoints = [one for one in self.savepoints if not self._is_later(one[1], mark)]
+
+    def roll_back(self, failure: str | None) -> None:
+        """A guest's transaction is its client's, so the client's runner has to end that side."""
+        if self._session.is_guest:
+            self._session.is_lost = True
+        elif self._tx.locks or self._tx.intents:
+            has_received = any(isinstance(intent, Take) for intent in self._tx.intents)
+            reason = failure if has_received and not self.met_shortage else None
+            self._must_pause = has_received and self.met_shortage
+            self._runtime.step(self._session.run_own, Abort(reason))
+        self.abandon_tables()
+
+    def abandon_tables(self) -> None:
+        try:
+            if self.file is not None:
+                self._session.open_workspace.roll_back()
+            while self.undo:
+                self.undo.pop()()
+        finally:
+            self._leave()
+
+    async def commit(self, op: ops.Commit = _COMMIT) -> list[str] | None:
+        """Returns the broker's warnings."""
+        self.check_writable()
+        self._session.check()
+        if self.file is None:
+            warnings = self._runtime.call(self._commit_messages, op) if self._tx.locks else None
+            self._reset()
+            return warnings
+        try:
+            await self._commit_both(self.file, op)
+        except errors.BrokerError as error:
+            raise SqlError(error.number, str(error), Ends.TRANSACTION) from None
+        return None
+
+    def _commit_messages(self, op: ops.Commit) -> list[str] | None:
+        self._session.run_own(JoinSends())
+        return cast(list[str] | None, self._session.run_own(op))
+
+    def decide_now(self) -> None:
+        """Within a step: the session is ending, and its client may ask at once how this did."""
+        if self._decide is not None:
+            self._decide()
+
+    async def _commit_both(self, file: TableFile, op: ops.Commit) -> None:
+        """Prepare the broker's side; commit the tables, which decides; settle the broker's."""
+        runtime, engine, tx = self._runtime, self._runtime.engine, self._tx
+        workspace, marker = self._session.open_workspace, engine.new_uuid()
+        run = self._session.run_own
+        client = tx.client if op.number is not None else None
+        is_prepared, has_begun, outcome = bool(tx.intents), False, []
+        shared = file.last_commit.shared + is_prepared
+        last = LastCommit(marker, client.id if client else None, op.slot, op.number or 0, shared)
+
+        def decide() -> None:
+            self._decide = None
+            failure = workspace.finish_commit() if has_begun else None
+            if failure is not None and not is_full(failure):
+                runtime.fail(failure)  # no one knows what the disk holds, until a restart
+                return
+            outcome.append(has_begun and failure is None)
+            if is_prepared:
+                run(ops.Settle(marker=marker, table=file.identity, commit=outcome[0], own=True))
+            elif outcome[0]:
+                run(_COMMIT)
+            if outcome[0]:
+                file.last_commit = last
+                self._session.host.note_commits(file)
+            if outcome[0] and client is not None:
+                run(NoteCommit(client, last.slot, last.number))
+            if outcome[0] and self.catalog is not None:
+                self._session.host.publish(file.database_id, self.catalog)
+
+        if not workspace.in_transaction:
+            raise errors.DiskFull("The tables' transaction was lost, as when the disk is full.")
+        workspace.execute(
+            f"UPDATE {file.alias}.commits SET marker=?, client=?, slot=?, number=?, shared=?", last
+        )
+        database = engine.catalog.get(Database, file.database_id)
+        home = self._session.home if self._session.is_guest else database
+        if database is None or database.dropped or home is None or home.dropped:
+            raise errors.UnknownDatabase("The transaction's database was dropped.")
+        if is_prepared:
+            prepare = ops.Prepare(marker=marker, table=file.identity)
+            runtime.call(lambda: self._session.caller.run(prepare, home, None))
+        self._decide = decide
+        if engine.changes.newest > engine.changes.durable:
+            await runtime.gate.passed()
+        async with self._session.host.files.committing():
+            if self._decide is not None:
+                has_begun = True
+                await workspace.commit(file)
+                runtime.step(self.decide_now)
+        if outcome != [True]:
+            if not has_begun:
+                raise Interrupted
+            self.met_shortage = True
+            raise errors.DiskFull(
+                "The daemon's disk is full, so nothing was committed. Free some space."
+            )
+        self._leave()
+        if is_prepared:  # so that this settling shares a sync with the next preparing
+            self._session.begin_turn()
+
+    def _leave(self) -> None:
+        if self.file is not None:
+            self.file.turn.release()
+            self._session.host.trim_log(self.file)
+            if self.met_shortage:
+                self._session.room.after_shortage()
+            self.file = None
+        self._reset()
+
+    @staticmethod
+    def _is_later(one: Mark, other: Mark) -> bool:
+        def place(mark: Mark) -> tuple[int, int, int]:
+            return int((mark.savepoint or "s0")[1:]), mark.intents, mark.undo
+
+        return place(one) > place(other)

@@ -1,0 +1,210 @@
+"""Defining the broker's objects, by the engine's rules. Each takes effect at once."""
+
+from __future__ import annotations
+
+from typing import Any
+from uuid import UUID
+
+from brokerd.engine import queries
+from brokerd.engine.internal import ActivateProcedure, SetOwner
+from brokerd.engine.state.catalog import Database, EventNotification, Named, Queue
+from brokerd.sql.catalog import COLLECTION
+from brokerd.sql.errors import SqlError, unsupported
+from brokerd.sql.interpreter.interpreter import compiles
+from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.session.frame import Frame, Step
+from brokerd.sql.session.session import Session
+from brokerd.sql.statements import flow, principals
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax.tree import Name
+from brokerd.sql.views import inventory, queues
+from brokerd_protocol import operations as ops
+
+#: How each kind is spelled in the operations, and the database's attribute that holds them.
+_KINDS = {
+    "MESSAGE TYPE": ("MessageType", "message_types"),
+    "CONTRACT": ("Contract", "contracts"),
+    "QUEUE": ("Queue", "queues"),
+    "SERVICE": ("Service", "services"),
+    "ROUTE": ("Route", "routes"),
+    "BROKER PRIORITY": ("Priority", "priorities"),
+    "EVENT NOTIFICATION": ("EventNotification", "notifications"),
+    "DATABASE": ("Database", ""),
+}
+
+
+def broker_instance(database: Database, text: str) -> bytes:
+    if text.strip().lower() == "current database":
+        return database.broker_id
+    try:
+        return UUID(text.strip()).bytes
+    except ValueError:
+        raise SqlError(8413, f"The broker instance '{text[:128]}' is not a GUID.") from None
+
+
+@compiles(st.Define)
+def _define(names: Names, statement: st.Define) -> Step:
+    async def step(frame: Frame) -> None:
+        work = frame.session.work
+        work.check_writable()
+        if notice := statement.options.get("notice"):
+            await frame.session.listener.say("notice", notice)
+        if statement.kind in ("USER", "LOGIN"):
+            await principals.define(frame, statement)
+        else:
+            await _define_object(frame, statement)
+        work.has_defined, frame.session.row_count = work.count > 0, 0
+
+    return step
+
+
+def _existing(frame: Frame, database: Database, kind: str, name: Name) -> Named | None:
+    if kind == "DATABASE":
+        return frame.session.host.database_named(name.name or frame.session.database.name)
+    if kind == "QUEUE":
+        return queues.find(database, name)
+    found: Named | None = getattr(database, _KINDS[kind][1]).find(name.name)
+    return found
+
+
+async def _define_object(frame: Frame, statement: st.Define) -> None:
+    session, verb, kind, name = frame.session, statement.verb, statement.kind, statement.name
+    if kind == "DATABASE":
+        if verb == "ALTER" and name.name:
+            await flow.create_if_wanted(frame, name.name)
+        database = session.host.master
+    else:
+        database = session.find_database(name.database)
+    old = _existing(frame, database, kind, name)
+    if isinstance(old, EventNotification):
+        queue = queues.find(database, statement.options["queue"])
+        if queue is None or queue.id != old.queue_id:
+            if verb == "CREATE":
+                raise unsupported("one name for event notifications on two queues")
+            old = None
+    if verb == "CREATE" and (old or (kind == "QUEUE" and session.catalog(database).find(name))):
+        if kind == "DATABASE":
+            raise SqlError(1801, f"Database '{name}' already exists. Choose a different name.")
+        raise SqlError(2714, f"There is already an object named '{name.name}' in the database.")
+    if verb != "CREATE" and old is None:
+        if statement.if_exists:
+            return
+        number = 3701 if verb == "DROP" and kind in ("DATABASE", "QUEUE") else 15151
+        raise SqlError(
+            number, f"Cannot {verb.lower()} the {kind.lower()} '{name}': it does not exist."
+        )
+    if verb == "DROP" and isinstance(old, Database):
+        _refuse_if_in_use(session, old)
+    if kind == "QUEUE" and (name.schema or "dbo").lower() not in map(
+        str.lower, inventory.schemas(session, database)
+    ):
+        raise SqlError(2760, f'The schema "{name.schema}" does not exist.')
+    fields = dict(statement.options, name=old.name if old else queues.broker_name(name))
+    fields.pop("notice", None)
+    owner = fields.pop("owner", None)
+    owner_id = principals.to_run_as(frame, database, "'" + owner, 0) if owner else 0
+    procedure = _activation(frame, database, old, fields) if "activation" in fields else None
+    _translate(frame, database, statement, fields)
+    op = getattr(ops, verb.title() + _KINDS[kind][0])(**fields)
+
+    def define() -> None:
+        session.tx.sweep = None
+        if procedure is not None and isinstance(old, Queue):
+            queries.refuse_if_notifying(old)
+        session.caller.run(op, database, session.settings.user)
+        made = _existing(frame, database, kind, name) if procedure or owner else None
+        if made is not None and owner:
+            session.run_own(SetOwner(made, owner_id))
+        if procedure is not None and isinstance(made, Queue):
+            session.run_own(ActivateProcedure(made, *procedure))
+
+    await session.atomically(define)
+    if session.tx.sweep is not None and kind == "DATABASE" and verb == "ALTER":
+        await session.perform(ops.AwaitSweep(), database)  # until then its broker is off
+    session.tx.sweep = None
+    if kind in ("QUEUE", "DATABASE"):
+        session.host.generation += 1
+
+
+def _refuse_if_in_use(session: Session, database: Database) -> None:
+    """The drop cannot be undone, so it must not leave its own transaction unable to commit."""
+    is_home = session.is_guest and database is session.home
+    if is_home or database is session.database:
+        said = f'Cannot drop database "{database.name}" because it is currently in use.'
+        raise SqlError(3702, said)
+    if session.work.file is not None and session.work.file.database_id == database.id:
+        said = f"This transaction has changed the tables of {database}. End it before the DROP."
+        raise SqlError(574, said)
+
+
+def _translate(
+    frame: Frame, database: Database, statement: st.Define, fields: dict[str, Any]
+) -> None:
+    """From the statement's options to the operation's fields."""
+    if statement.verb == "DROP":
+        fields.pop("queue", None)
+    if statement.kind == "QUEUE" and statement.verb == "CREATE":
+        fields.setdefault("poison", "disable")
+    if (queue := fields.get("queue")) is not None:
+        found = queues.find(database, queue)
+        fields["queue"] = found.name if found else queues.broker_name(queue)
+    if (name := fields.pop("collection", None)) is not None:
+        collection = frame.session.catalog(database).find(name, COLLECTION)
+        if collection is None:
+            raise SqlError(6314, f"The XML schema collection '{name}' does not exist.")
+        fields["schema"] = collection.text
+    if (usages := fields.get("types")) is not None:
+        fields["types"] = dict(usages)
+        if len(fields["types"]) < len(usages):
+            raise SqlError(8403, "A message type is specified more than once in the contract.")
+    if (instance := fields.get("broker_instance")) is not None:
+        fields["broker_instance"] = broker_instance(database, instance)
+        if (
+            statement.kind == "EVENT NOTIFICATION"
+            and fields["broker_instance"] == database.broker_id
+        ):
+            del fields["broker_instance"]
+
+
+def _activation(
+    frame: Frame, database: Database, queue: Any, fields: dict[str, Any]
+) -> tuple[str, int] | None:
+    """Moves what it can into `fields`, and returns the procedure with its user, if they change."""
+    options = fields.pop("activation")
+    if "drop" in options:
+        fields |= {"activation": "", "max_readers": 1, "activation_enabled": True}
+        return None
+    if not 0 <= options.get("max_readers", 0) <= 32767:
+        raise SqlError(9648, "MAX_QUEUE_READERS must be from 0 to 32767.")
+    fields |= {
+        "max_readers": options.get("max_readers"),
+        "activation_enabled": options.get("enabled"),
+    }
+    has_one = queue is not None and queue.activation_user is not None
+    name = queue.activation if has_one else None
+    if "procedure" in options:
+        wanted = options["procedure"]
+        stored = frame.session.catalog(database).find(wanted)
+        is_elsewhere = wanted.database and (
+            frame.session.host.database_named(wanted.database, creates=False) is not database
+        )
+        if stored is None or stored.kind != "PROCEDURE" or is_elsewhere:
+            raise SqlError(15151, f"Cannot find the procedure '{wanted}' in the queue's database.")
+        if any(parameter.default is None for parameter in stored.module.parameters):
+            raise SqlError(9653, f"The activation procedure '{wanted}' cannot need parameters.")
+        name = ".".join(f"[{part.replace(']', ']]')}]" for part in (stored.schema, stored.name))
+        if queue is not None and not queue.activation and "enabled" not in options:
+            fields["activation_enabled"] = False  # adding a procedure does not turn it on
+    elif "execute_as" not in options:
+        if options.get("enabled") and not (queue and queue.activation):
+            raise SqlError(9614, "Activation cannot be turned on without a procedure.")
+        return None
+    if name is None:
+        raise SqlError(9614, "Activation needs a PROCEDURE_NAME.")
+    if "execute_as" not in options and not has_one:
+        raise SqlError(9613, "Activation needs EXECUTE AS SELF, OWNER or a user.")
+    caller = frame.session.settings.user
+    owner = queue.owner_id if queue is not None else caller.id if caller else 0
+    if "execute_as" not in options:
+        return name, principals.to_run_as(frame, database, "OWNER", queue.activation_user)
+    return name, principals.to_run_as(frame, database, options["execute_as"], owner)

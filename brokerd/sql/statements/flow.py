@@ -1,0 +1,349 @@
+"""Control of flow, variables, errors and transactions."""
+
+from __future__ import annotations
+
+import logging
+
+from brokerd.sql.errors import UNSUPPORTED, Ends, SqlError, invalid
+from brokerd.sql.interpreter import builtins, interpreter
+from brokerd.sql.interpreter.interpreter import compiles, run
+from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.session.frame import RETURN, Frame, Step
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax import tree
+from brokerd.sql.values import bodies, casts, dates, functions, types
+from brokerd.sql.values.types import INT, NVARCHAR
+from brokerd_protocol import operations as ops
+
+log = logging.getLogger("brokerd")
+
+_USER_ERROR = 50000
+_MOST_SAVEPOINTS = 10_000
+
+
+@compiles(st.Block)
+def _block(names: Names, block: st.Block) -> Step:
+    statements = block.statements
+    labels = {s.name: n for n, s in enumerate(statements) if isinstance(s, st.Label)}
+
+    async def step(frame: Frame) -> str | None:
+        at = 0
+        while at < len(statements):
+            jump = await run(frame, statements[at])
+            if jump is not None and jump not in labels:
+                return jump
+            at = at + 1 if jump is None else labels[jump]
+        return None
+
+    return step
+
+
+def _jump(names: Names, statement: st.Statement) -> Step:
+    async def step(frame: Frame) -> str | None:
+        return statement.to if isinstance(statement, st.Jump) else None
+
+    return step
+
+
+compiles(st.Jump)(_jump)
+compiles(st.Label)(_jump)
+
+
+class _Probe(st.Statement):
+    """A condition with a plan of its own. It jumps if it holds."""
+
+    def __init__(self, condition: tree.Node, line: int) -> None:
+        self.condition, self.line = condition, line
+
+
+@compiles(_Probe)
+def _probe(names: Names, probe: _Probe) -> Step:
+    test = names.value(probe.condition)
+
+    async def step(frame: Frame) -> str | None:
+        holds = await test(frame)
+        frame.session.row_count = 0
+        return RETURN if holds else None
+
+    return step
+
+
+@compiles(st.If)
+def _if(names: Names, statement: st.If) -> Step:
+    test, rest = names.value(statement.branches[0][0]), statement.branches[1:]
+    # A later test is compiled only if it is reached: it may name a table that is not there.
+    others = [(_Probe(condition, body.line), body) for condition, body in rest]
+
+    async def step(frame: Frame) -> str | None:
+        holds = await test(frame)
+        frame.session.row_count = frame.session.error = 0
+        if holds:
+            return await run(frame, statement.branches[0][1])
+        for probe, body in others:
+            if await run(frame, probe):
+                return await run(frame, body)
+        return None if statement.otherwise is None else await run(frame, statement.otherwise)
+
+    return step
+
+
+@compiles(st.While)
+def _while(names: Names, statement: st.While) -> Step:
+    probe = _Probe(statement.condition, statement.line)  # the body may alter a table
+
+    async def step(frame: Frame) -> str | None:
+        while await run(frame, probe):
+            jump = await run(frame, statement.body)
+            if jump is not None and jump != "CONTINUE":
+                return None if jump == "BREAK" else jump
+        return None
+
+    return step
+
+
+@compiles(st.Try)
+def _try(names: Names, statement: st.Try) -> Step:
+    async def step(frame: Frame) -> str | None:
+        session = frame.session
+        session.tries += 1
+        frame.tries += 1
+        try:
+            return await run(frame, statement.body)
+        except SqlError as error:
+            if error.ends is Ends.SCOPE and error.frame is frame:
+                raise
+            session.handled.append(error)
+        finally:
+            session.tries -= 1
+            frame.tries -= 1
+        try:
+            return await run(frame, statement.handler)
+        finally:
+            session.handled.pop()
+
+    return step
+
+
+@compiles(st.Return)
+def _return(names: Names, statement: st.Return) -> Step:
+    module = names.frame.module
+    kind = (module and module.module.returns) or INT
+    value = names.optional(statement.value, kind)
+
+    async def step(frame: Frame) -> str:
+        if value is not None:
+            frame.result, frame.severity = await value(frame), 0
+        if kind is INT and not frame.session.in_function:
+            frame.session.row_count = 1
+        return RETURN
+
+    return step
+
+
+@compiles(st.Assign)
+def _assign(names: Names, statement: st.Assign) -> Step:
+    pairs = [(target.name, names.value(node, target.type)) for target, node in statement.pairs]
+
+    async def step(frame: Frame) -> None:
+        for name, value in pairs:
+            frame.variables[name] = await value(frame)
+        frame.session.row_count = 1
+
+    return step
+
+
+@compiles(st.Print)
+def _print(names: Names, statement: st.Print) -> Step:
+    value = names.value(statement.value)
+    is_binary = value.type.family == "binary"
+    write = casts.converter(value.type, NVARCHAR, is_binary, 1 if is_binary else None)
+
+    async def step(frame: Frame) -> None:
+        found = await value(frame)
+        frame.session.row_count = 0
+        await frame.session.listener.say("print", "" if found is None else write(found)[:8000])
+
+    return step
+
+
+@compiles(st.Raise)
+def _raise(names: Names, statement: st.Raise) -> Step:
+    form, *rest = [names.value(node) for node in statement.arguments]
+    levels = [names.value(node, INT) for node in statement.arguments[1:3]]
+    functions.check_substitutes([value.type for value in rest[2:]])
+
+    async def step(frame: Frame) -> None:
+        given, session = await form(frame), frame.session
+        severity, state = [await level(frame) or 0 for level in levels]
+        if form.type.family != "text":
+            raise SqlError(18054, f"Error {given} was raised, but there are no stored messages.")
+        text = functions.format_message(given or "", [await value(frame) for value in rest[2:]])
+        if severity > 18 and "LOG" not in statement.options:
+            raise SqlError(2754, "A severity above 18 needs the WITH LOG option.")
+        if "LOG" in statement.options:
+            log.warning("RAISERROR in %s: %r", session.database, text)
+        if severity > 10:
+            ends = Ends.TRANSACTION if severity >= 20 else Ends.NOTHING
+            raise SqlError(_USER_ERROR, text, ends, severity=min(severity, 25), state=state)
+        session.error = _USER_ERROR if "SETERROR" in statement.options else 0
+        await session.listener.say("print", text)
+
+    return step
+
+
+@compiles(st.Throw)
+def _throw(names: Names, statement: st.Throw) -> Step:
+    values = list(map(names.value, statement.arguments, (INT, NVARCHAR, types.TINYINT)))
+
+    async def step(frame: Frame) -> None:
+        if not values:
+            old = frame.session.handled[-1]
+            again = SqlError(
+                old.number,
+                old.message,
+                Ends.BATCH,
+                severity=old.severity,
+                state=old.state,
+                line=old.line,
+            )
+            again.procedure = old.procedure
+            raise again
+        number, message, state = [await value(frame) for value in values]
+        if (number or 0) < _USER_ERROR:
+            raise SqlError(35100, f"Error number {number} in THROW is below 50000.", Ends.BATCH)
+        raise SqlError(number, (message or "")[:2048], Ends.BATCH, state=state or 0)
+
+    return step
+
+
+@compiles(st.Sleep)
+def _sleep(names: Names, statement: st.Sleep) -> Step:
+    time = names.value(statement.time, types.DATETIME2)
+
+    async def step(frame: Frame) -> None:
+        ticks = (await time(frame) or 0) % dates.DAY
+        if not statement.is_delay:
+            ticks = (ticks - builtins.BUILTINS["SYSDATETIME"].apply(frame)) % dates.DAY
+        frame.session.check()
+        await frame.session.sleep(ticks / dates.SECOND)
+
+    return step
+
+
+@compiles(st.Transact)
+def _transact(names: Names, statement: st.Transact) -> Step:
+    named = names.optional(statement.name, types.Type("nvarchar", 32))
+    verb = statement.verb
+
+    async def step(frame: Frame) -> None:
+        session, work = frame.session, frame.session.work
+        name = await named(frame) if named else None
+        session.row_count = 0
+        if verb == "BEGIN":
+            work.count += 1
+            work.name = name if work.count == 1 else work.name
+        elif not work.count:
+            number = {"COMMIT": 3902, "ROLLBACK": 3903}.get(verb, 628)
+            said = f"The {verb} TRANSACTION request has no corresponding BEGIN TRANSACTION."
+            raise SqlError(number, said)
+        elif verb == "SAVE":
+            work.check_writable()
+            work.savepoints.append((name or "", work.mark()))
+            del work.savepoints[:-_MOST_SAVEPOINTS]
+        elif verb == "ROLLBACK":
+            await _roll_back(frame, name)
+        elif work.count > 1:
+            work.check_writable()
+            work.count -= 1
+        elif session.is_guest:
+            raise invalid(UNSUPPORTED, "This transaction is the client's. Commit it from there.")
+        else:
+            await interpreter.commit(session)
+
+    return step
+
+
+async def _roll_back(frame: Frame, name: str | None) -> None:
+    session, work = frame.session, frame.session.work
+    mark = next((mark for known, mark in reversed(work.savepoints) if known == name), None)
+    if mark is None and name is not None and name != work.name:
+        raise SqlError(6401, f"Cannot roll back {name}. No transaction or savepoint has that name.")
+    if work.has_defined:
+        await session.listener.say("notice", "ROLLBACK does not undo the broker's definitions.")
+    if mark is not None:
+        if work.is_doomed:
+            raise SqlError(
+                3931, "The transaction cannot be rolled back to a savepoint, only whole."
+            )
+        work.return_to(mark)
+        return
+    cause = session.handled[-1] if session.handled else None
+    work.roll_back(f"Error {cause.number}: {cause.message}" if cause else "ROLLBACK was run.")
+    if session.is_guest:
+        said = "ROLLBACK ended the client's transaction."
+        await session.listener.say("error", cause or SqlError(3609, said, line=frame.line))
+
+
+@compiles(st.SetOption)
+def _set_option(names: Names, statement: st.SetOption) -> Step:
+    table = None
+    if statement.table is not None:
+        table = names.memory(statement.table) or names.find(statement.table)[1]
+        if table is None:
+            raise invalid(1088, f'Cannot find the object "{statement.table}".')
+    key = str(table).lower()
+
+    async def step(frame: Frame) -> None:
+        frame.session.row_count = 0
+        if table is not None:
+            frame.session.identity_insert = key if statement.is_on else None
+            return
+        for name in statement.names:
+            setattr(frame.session.settings, name.lower(), statement.is_on)
+
+    return step
+
+
+@compiles(st.SetContext)
+def _set_context(names: Names, statement: st.SetContext) -> Step:
+    value = names.value(statement.value, types.Type("binary", 128))
+
+    async def step(frame: Frame) -> None:
+        if (given := await value(frame)) is None:
+            raise SqlError(2743, "SET CONTEXT_INFO requires a varbinary(128) that is not NULL.")
+        frame.session.context_info, frame.session.row_count = bodies.raw(given), 0
+
+    return step
+
+
+@compiles(st.Use)
+def _use(names: Names, statement: st.Use) -> Step:
+    if names.frame.module is not None:
+        raise invalid(154, "USE is not allowed in a procedure, function or trigger.")
+
+    async def step(frame: Frame) -> None:
+        session = frame.session
+        await create_if_wanted(frame, statement.database)
+        try:
+            session.settings.database = session.find_database(statement.database)
+            session.row_count = 0
+        except SqlError as error:
+            error.ends = Ends.BATCH  # what follows would run in the wrong database
+            raise
+
+    return step
+
+
+async def create_if_wanted(frame: Frame, name: str) -> None:
+    session = frame.session
+    if session.creates_databases and session.host.database_named(name) is None:
+        await session.perform(ops.CreateDatabase(name=name), session.host.master)
+
+
+@compiles(st.Notice)
+def _notice(names: Names, statement: st.Notice) -> Step:
+    async def step(frame: Frame) -> None:
+        if statement.text is not None:
+            await frame.session.listener.say("notice", statement.text)
+
+    return step

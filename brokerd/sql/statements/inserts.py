@@ -1,0 +1,187 @@
+"""INSERT, and the OUTPUT clause."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from brokerd.sql.compile import queries
+from brokerd.sql.compile.scope import row_scope
+from brokerd.sql.errors import SqlError, invalid, unsupported
+from brokerd.sql.interpreter import interpreter
+from brokerd.sql.interpreter.interpreter import compiles
+from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.session.frame import Frame, Step
+from brokerd.sql.session.session import Columns, Listener
+from brokerd.sql.session.storage import Table
+from brokerd.sql.statements import results, target
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax import tree
+from brokerd.tables.connection import Row
+
+
+class Inserter:
+    """Puts rows into some of a table's columns."""
+
+    def __init__(self, names: Names, table: tree.Name, columns: list[str] | None) -> None:
+        self.target = target.Target(names, table)
+        layout = self.target.layout
+        if columns is None:
+            columns = [c.name for c in layout.columns if not (c.identity or c.formula)]
+        self.places = [self.target.place_of(column) for column in columns]
+        if len(set(self.places)) < len(self.places):
+            raise invalid(264, "A column is named more than once in the column list.")
+
+    def check_width(self, width: int) -> None:
+        if width != len(self.places):
+            raise invalid(213, "Column name or number of supplied values does not match the table.")
+
+    def storer(self, place: int, kind: Any) -> Any:
+        return target.storer(kind, self.target.name, self.target.layout.columns[place])
+
+    def convert(self, columns: Columns, rows: Sequence[Row]) -> list[dict[int, Any]]:
+        self.check_width(len(columns))
+        storers = [self.storer(p, kind) for p, (_, kind) in zip(self.places, columns, strict=True)]
+        return [
+            {
+                place: None if value is None else store(value)
+                for place, store, value in zip(self.places, storers, row, strict=True)
+            }
+            for row in rows
+        ]
+
+    async def add(self, frame: Frame, table: Table, given: list[dict[int, Any]]) -> target.Added:
+        name = self.target.name
+        if self.target.identity in self.places and frame.session.identity_insert != name.lower():
+            said = f"Cannot insert an explicit identity in '{name}' while IDENTITY_INSERT is OFF."
+            raise SqlError(544, said)
+        added = await self.target.complete(frame, table, given)
+        await self.target.apply(frame, table, "INSERT", {}, added)
+        return added
+
+    async def insert(self, frame: Frame, columns: Columns, rows: Sequence[Row]) -> None:
+        table = await self.target.open(frame, "INSERT")
+        added = await self.add(frame, table, self.convert(columns, rows))
+        await self.target.fire(frame, "INSERT", {}, added)
+
+
+async def fill(frame: Frame, name: tree.Name, columns: Columns, rows: Sequence[Row]) -> None:
+    """The new table of SELECT INTO, whose identities are given."""
+    inserter = Inserter(Names(frame), name, [column for column, _ in columns])
+    into, given = inserter.target, inserter.convert(columns, rows)
+    table = await into.open(frame, "INSERT")
+    await into.apply(frame, table, "INSERT", {}, await into.complete(frame, table, given))
+
+
+class Outputs:
+    def __init__(self, names: Names, outputs: list[st.Output], scope: Any) -> None:
+        self._clauses = [
+            (results.Projection(names, items, scope), into and Inserter(names, into, columns))
+            for items, into, columns in outputs
+        ]
+
+    async def send(self, frame: Frame, rows: Sequence[Row]) -> None:
+        for projection, inserter in self._clauses:
+            found = await projection.rows(frame, rows)
+            if inserter:
+                await inserter.insert(frame, projection.columns, found)
+            else:
+                await frame.session.listener.rows(projection.columns, found)
+
+
+class _Capture:
+    """Takes the results of INSERT ... EXEC."""
+
+    def __init__(self, outer: Listener, inserter: Inserter) -> None:
+        self._outer, self._inserter = outer, inserter
+        self.given: list[dict[int, Any]] = []
+
+    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
+        self.given += self._inserter.convert(columns, rows)
+        if len(self.given) > Frame.MAX_HELD:
+            raise unsupported(f"INSERT ... EXEC of more than {Frame.MAX_HELD:,} rows")
+
+    async def say(self, kind: str, content: Any) -> None:
+        if kind != "count":
+            await self._outer.say(kind, content)
+
+
+def _rows_to_insert(names: Names, statement: st.Insert, inserter: Inserter) -> Any:
+    source = statement.rows
+    if isinstance(source, st.Statement):
+
+        async def executed(frame: Frame) -> list[dict[int, Any]]:
+            outer = frame.session.listener
+            capture = frame.session.listener = _Capture(outer, inserter)
+            try:
+                await interpreter.run(frame, source)
+            finally:
+                frame.session.listener = outer
+            return capture.given
+
+        return executed
+    if not isinstance(source.body, tree.Values):
+        query = results.Query(names, source, statement.prefix)
+        inserter.convert(query.columns, [])
+
+        async def selected(frame: Frame) -> list[dict[int, Any]]:
+            rows, given = await query.rows(frame), []
+            for start in range(0, len(rows), 1000):
+                await results.breathe(frame)
+                given += inserter.convert(query.columns, rows[start : start + 1000])
+            return given
+
+        return selected
+    if source.body.rows[0]:
+        inserter.check_width(len(source.body.rows[0]))
+    plan = [
+        [
+            (
+                place,
+                value := names.value(node, prefix=statement.prefix),
+                inserter.storer(place, value.type),
+            )
+            for place, node in zip(inserter.places, row, strict=False)
+            if not isinstance(node, tree.Default)
+        ]
+        for row in source.body.rows
+    ]
+
+    async def listed(frame: Frame) -> list[dict[int, Any]]:
+        given: list[dict[int, Any]] = []
+        for cells in plan:
+            given.append({})
+            for place, value, store in cells:
+                found = await value(frame)
+                given[-1][place] = None if found is None else store(found)
+        return given
+
+    return listed
+
+
+@compiles(st.Insert)
+def _insert(names: Names, statement: st.Insert) -> Step:
+    if any(one.name.lower() == str(statement.table).lower() for one in statement.prefix.tables):
+        raise unsupported("INSERT through a common table expression")
+    inserter = Inserter(names, statement.table, statement.columns)
+    fetch, into = _rows_to_insert(names, statement, inserter), inserter.target
+    outputs = Outputs(names, statement.outputs, row_scope(into.columns, "inserted"))
+    binder = names.binder()
+    top = statement.top and queries.count_of(binder, statement.top)
+
+    async def step(frame: Frame) -> None:
+        async def insert() -> None:
+            is_call = isinstance(statement.rows, st.Statement)
+            given = await fetch(frame) if is_call else None
+            table = await into.open(frame, "INSERT")
+            given = await fetch(frame) if given is None else given
+            added = await inserter.add(frame, table, given[: top.run(frame)] if top else given)
+            await outputs.send(frame, [row for _, row in added])
+            await into.fire(frame, "INSERT", {}, added)
+            counted.append(len(added))
+
+        counted: list[int] = []
+        await interpreter.atomically(frame, insert)
+        await results.count(frame, counted[0])
+
+    return step

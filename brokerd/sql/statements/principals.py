@@ -1,0 +1,235 @@
+"""Logins, users, GRANT and EXECUTE AS, in terms of the daemon's users.
+
+A login is a user of the daemon. A database's user is a name for one, which may connect there.
+"""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from brokerd.engine.internal import RevokeAll
+from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.users import ADMIN, User
+from brokerd.sql.catalog import DATABASE_GRANTS, DBO, PUBLIC
+from brokerd.sql.errors import SqlError, unsupported
+from brokerd.sql.interpreter import interpreter
+from brokerd.sql.interpreter.interpreter import compiles
+from brokerd.sql.session.frame import Frame, Step
+from brokerd.sql.session.session import Session
+from brokerd.sql.statements import schema
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax.tree import Name
+from brokerd.sql.values.types import NVARCHAR
+from brokerd.sql.views import queues
+from brokerd_protocol import operations as ops
+
+if TYPE_CHECKING:
+    from brokerd.sql.interpreter.resolver import Names
+
+_ON_OBJECTS = ("SELECT", "INSERT", "UPDATE", "DELETE", "EXECUTE")
+_SPELLINGS = {
+    "EXEC": ["EXECUTE"],
+    "DB_DATAREADER": ["SELECT"],
+    "DB_DATAWRITER": ["INSERT", "UPDATE", "DELETE"],
+    "CONNECT SQL": [],
+    "REFERENCES": [],  # anyone who may connect may name a contract or a type
+    "VIEW DEFINITION": [],
+}
+# Nothing in brokerd asks for a permission on these.
+_OPEN_KINDS = ("CERTIFICATE", "CONTRACT", "MESSAGE TYPE", "XML SCHEMA COLLECTION")
+_SYSTEM_QUEUES = ("querynotificationerrorsqueue", "eventnotificationerrorsqueue")
+_ON_DATABASES = {
+    "CONNECT": ["connect"],
+    "DB_DDLADMIN": ["define"],
+    "DB_OWNER": ["define", "receive", "send"],
+    "CONTROL": ["define", "receive", "send"],
+    "VIEW SERVER STATE": ["monitor"],
+    "VIEW DATABASE STATE": ["monitor"],
+    "SYSADMIN": ["admin"],
+    "CONTROL SERVER": ["admin"],
+}
+
+
+def find(session: Session, database: Database, name: str) -> User | None:
+    if name.lower() in (DBO, ADMIN, "sa"):
+        return None
+    alias = session.catalog(database).find(Name(name), "USER")
+    user = _login(session, alias.text if alias else name)
+    if user is None:
+        raise SqlError(15151, f"Cannot find the user '{name}', because it does not exist.")
+    return user
+
+
+def to_run_as(frame: Frame, database: Database, who: str, owner: int) -> int:
+    """The id for an EXECUTE AS clause. Only an admin can name someone else."""
+    caller = frame.session.settings.user
+    own = 0 if caller is None else caller.id
+    user = find(frame.session, database, who[1:]) if who.startswith("'") else caller
+    chosen = owner if who == "OWNER" else 0 if user is None else user.id
+    if caller is not None and not caller.is_admin and chosen != own:
+        raise SqlError(15517, f"The {caller} cannot execute as anyone else.", severity=14)
+    return chosen
+
+
+def _login(session: Session, name: str) -> User | None:
+    return session.engine.users.find(name, any_case=True)
+
+
+async def define(frame: Frame, statement: st.Define) -> None:
+    session, name, options = frame.session, statement.name.name, statement.options
+    database, is_user = session.find_database(None), statement.kind == "USER"
+    alias = session.catalog(database).find(Name(name), "USER") if is_user else None
+    login = _login(session, alias.text if alias else options.get("login", name))
+    if statement.verb == "CREATE":
+        if alias or (login and not is_user):
+            raise SqlError(15023, f"The {statement.kind.lower()} '{name}' already exists.")
+        if login is None and not ("password" in options or "has_no_login" in options):
+            raise SqlError(15007, f"'{options.get('login', name)}' is not a valid login.")
+        if is_user:
+            await interpreter.atomically(frame, lambda: _create_user(frame, statement, login))
+        else:
+            await _create_login(session, statement)
+    elif alias and statement.verb == "DROP":
+        await interpreter.atomically(frame, lambda: _drop_user(frame, name))
+    elif login is None or (is_user and statement.verb == "DROP"):
+        if not statement.if_exists:
+            raise SqlError(15151, f"Cannot find the {statement.kind.lower()} '{name}'.")
+    elif statement.verb == "ALTER":
+        if "password" not in options:
+            raise unsupported(f"ALTER {statement.kind}, except to set a password")
+        await session.perform(ops.AlterUser(name=login.name, password=options["password"]))
+    else:
+        await session.perform(ops.DropUser(name=login.name))
+
+
+async def _create_login(session: Session, statement: st.Define) -> User:
+    name, password = statement.name.name, statement.options.get("password")
+    await session.perform(ops.CreateUser(name=name, password=password or secrets.token_urlsafe(32)))
+    return session.engine.users.need(name)
+
+
+async def _create_user(frame: Frame, statement: st.Define, login: User | None) -> None:
+    """The tables' side goes first, since only that can be undone if the other is refused."""
+    session, name = frame.session, Name(statement.name.name)
+    database, _ = await schema.open_catalog(frame, name)
+    text = login.name if login else name.name
+    alias = schema.new_object(frame, database, "USER", name, text=text)
+    session.work.define(database, alias.id, alias)
+    if login is None:
+        login = await _create_login(session, statement)
+        session.work.define(database, alias.id, replace(alias, runs_as=login.id))
+    await session.perform(ops.Grant(permission="connect", to=login.name))
+
+
+async def _drop_user(frame: Frame, name: str) -> None:
+    """What its login may do in the database goes too, unless another user here names that login."""
+    session = frame.session
+    database, catalog = await schema.open_catalog(frame, Name(name))
+    if (alias := catalog.find(Name(name), "USER")) is None:  # dropped while this waited
+        return
+    login = session.engine.users.get(alias.text)
+    session.host.executor.authorize(session.viewer(database), RevokeAll(alias.text))
+    session.work.define(database, alias.id, None)
+    if login is None or any(
+        u.text == login.name for u in catalog.of_kind("USER") if u is not alias
+    ):
+        return
+    for holder in catalog.by_id.values():
+        kept = tuple(grant for grant in holder.grants if grant[1] != login.id)
+        if kept != holder.grants:
+            session.work.define(database, holder.id, replace(holder, grants=kept))
+    is_used_elsewhere = any(where not in (0, database.id) for _, where, _ in login.grants)
+    if alias.runs_as == login.id and not is_used_elsewhere:
+        await session.perform(ops.DropUser(name=login.name))
+    else:
+        await session.perform(RevokeAll(login.name))
+
+
+@compiles(st.Impersonate)
+def _impersonate(names: Names, statement: st.Impersonate) -> Step:
+    named = names.optional(statement.user, NVARCHAR)
+
+    async def step(frame: Frame) -> None:
+        session, settings = frame.session, frame.session.settings
+        if named:
+            name = await named(frame) or ""
+            to_run_as(frame, session.database, "'" + name, 0)
+            session.impersonated.append(settings.user)
+            settings.user = find(session, session.database, name)
+        elif session.impersonated:
+            settings.user = session.impersonated.pop()
+
+    return step
+
+
+@compiles(st.Grant)
+def _grant(names: Names, statement: st.Grant) -> Step:
+    permissions = [one for given in statement.permissions for one in _SPELLINGS.get(given, [given])]
+
+    async def step(frame: Frame) -> None:
+        for permission in permissions:
+            for user in statement.users:
+                await _grant_one(frame, statement, permission, user)
+
+    return step
+
+
+async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str) -> None:
+    session, on, kind = frame.session, statement.on, statement.kind or "OBJECT"
+    database = session.find_database(on.name if on and kind == "DATABASE" else on and on.database)
+    on = None if kind == "DATABASE" else on
+    queue = queues.find(database, on) if on and kind == "OBJECT" else None
+    is_public = to.lower() == "public"
+    if kind == "ENDPOINT" or (is_public and (queue or permission not in _ON_OBJECTS)):
+        said = "This grant has no effect. Name a user, or let a link send with `brokerd link`."
+        await session.listener.say("notice", said)
+        return
+    is_idle = permission.startswith(("AUTHENTICATE", "SUBSCRIBE QUERY NOTIFICATIONS")) or (
+        on and not queue and on.name.lower() in _SYSTEM_QUEUES
+    )
+    if kind in _OPEN_KINDS or is_idle or to.lower() == "guest":
+        what = "brokerd has no guest" if to.lower() == "guest" else "nothing in brokerd asks for it"
+        await session.listener.say("notice", f"This grant has no effect: {what}.")
+        return
+    is_link = to in session.engine.links.peers and kind == "SERVICE"
+    user = None if is_public or is_link else find(session, database, to)
+    if user is None and not (is_public or is_link):
+        return  # the admin may do everything
+    operation, name = ops.Revoke if statement.is_revoke else ops.Grant, user.name if user else to
+    if queue and permission in ("RECEIVE", "SELECT", "CONTROL"):
+        await session.perform(operation(permission="receive", to=name, queue=queue.name), database)
+    elif on and kind == "SERVICE" and permission in ("SEND", "CONTROL"):
+        await session.perform(operation(permission="send", to=name, service=on.name), database)
+    elif on is None and (permission in _ON_DATABASES or permission.startswith("CREATE ")):
+        for ours in _ON_DATABASES.get(permission, ["define"]):
+            await session.perform(operation(permission=ours, to=name), database)
+    elif permission in _ON_OBJECTS and kind in ("OBJECT", "SCHEMA", "DATABASE"):
+        grant = permission, user.id if user else PUBLIC
+        await interpreter.atomically(frame, lambda: _store(frame, database, on, statement, grant))
+    elif on and not queue and permission in ("CONTROL", "ALL") and kind in ("OBJECT", "SCHEMA"):
+        for part in _ON_OBJECTS:
+            await _grant_one(frame, statement, part, to)
+        if permission == "CONTROL":
+            said = "Here CONTROL covers tables' rows and EXECUTE, but not queues or definitions."
+            await session.listener.say("notice", said)
+    else:
+        raise unsupported(
+            f"the permission {permission}" + (f" on {kind.lower()} {on}" if on else "")
+        )
+
+
+async def _store(
+    frame: Frame, database: Database, on: Name | None, statement: st.Grant, grant: tuple[str, int]
+) -> None:
+    _, catalog = await schema.open_catalog(frame, Name("", None, database.name))
+    if on is not None and statement.kind != "SCHEMA":
+        holder = catalog.find(on)
+        if holder is None:
+            raise SqlError(15151, f"Cannot find the object '{on}', because it does not exist.")
+    else:
+        name = Name("", on.name) if on else DATABASE_GRANTS
+        holder = catalog.find(name, "GRANTS") or schema.new_object(frame, database, "GRANTS", name)
+    grants = [one for one in holder.grants if one != grant] + [grant] * (not statement.is_revoke)
+    frame.session.work.define(database, holder.id, replace(holder, grants=tuple(grants)))

@@ -1,0 +1,300 @@
+"""A table that a statement changes: its defaults, its constraints and its triggers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from brokerd.sql.catalog import Stored
+from brokerd.sql.compile.layouts import columns_of, positions
+from brokerd.sql.compile.scope import row_scope
+from brokerd.sql.errors import Ends, SqlError, invalid
+from brokerd.sql.interpreter import calls, resolver
+from brokerd.sql.interpreter.resolver import Names, Value
+from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.storage import FileTable, MemoryTable, Rows, Table
+from brokerd.sql.statements import results
+from brokerd.sql.syntax import expressions, tree
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.values import bodies, casts, types, units
+from brokerd.sql.values.types import MAX, Type
+from brokerd.sql.views import queues
+from brokerd.tables.connection import Row
+
+Added = list[tuple[int | None, list[Any]]]  # each with the id of the row that it replaces
+
+
+def storer(source: Type, table: str, column: st.ColumnDefinition) -> casts.Converter:
+    """Unlike a cast, storing refuses to cut a value short."""
+    kind = column.type
+    convert = casts.converter(source, kind)
+    if kind.family not in ("text", "binary") or kind.size == MAX or source.family != kind.family:
+        return convert
+
+    def store(value: Any) -> Any:
+        size = units.length(value.rstrip(" ")) if kind.family == "text" else len(bodies.raw(value))
+        if size > kind.size:
+            said = f"would be truncated in table '{table}', column '{column.name}'."
+            raise SqlError(2628, f"String or binary data {said}")
+        return convert(value)
+
+    return store
+
+
+class Target:
+    def __init__(self, names: Names, name: tree.Name | FileTable) -> None:
+        self.file: FileTable | None = None
+        if isinstance(name, FileTable):
+            self.file = name
+        elif (in_memory := names.memory(name)) is not None:
+            self.name, self.layout = in_memory.name, in_memory.layout
+            if self.name[0] not in "#@":
+                raise invalid(286, "The logical tables INSERTED and DELETED cannot be updated.")
+        else:
+            database, stored = names.find(name)
+            if stored is None and queues.find(database, name) is None:
+                raise invalid(208, f"Invalid object name '{name}'.")
+            if stored is None or stored.kind != "TABLE":
+                raise invalid(4405, f"'{name}' is not a table, so its rows cannot be changed.")
+            self.file = FileTable(database, stored)
+        if self.file is not None:
+            self.name, self.layout = self.file.name, self.file.layout
+        self.columns = [column[:2] for column in self.layout.columns]
+        self.identity = next((n for n, c in enumerate(self.layout.columns) if c.identity), None)
+        self._compile_rules(names)
+
+    def _compile_rules(self, names: Names) -> None:
+        layout, scope = self.layout, row_scope(self.columns, self.name.rpartition(".")[2])
+        self._defaults: dict[int, Value] = {}
+        self._checks: list[tuple[st.Constraint, Value]] = []
+        for rule in layout.constraints:
+            if rule.kind == st.DEFAULT:
+                (place,) = positions(layout, rule.columns)
+                node = expressions.value(Reader(rule.text))
+                self._defaults[place] = names.value(node, layout.columns[place].type)
+            elif rule.kind == st.CHECK and rule.is_enabled:
+                test = expressions.condition(Reader(rule.text))
+                self._checks.append((rule, names.value(test, scope=scope)))
+        self._formulas = [
+            (place, names.value(expressions.value(Reader(column.formula)), column.type, scope))
+            for place, column in enumerate(layout.columns)
+            if column.formula
+        ]
+        self._required = [place for place, c in enumerate(layout.columns) if not c.nullable]
+        self._narrow = [place for place, c in enumerate(layout.columns) if c.type.is_narrow]
+        self._parents: list[tuple[st.Constraint, FileTable]] = []
+        self._children: list[tuple[st.Constraint, FileTable]] = []
+        self._triggers: list[Stored] = []
+        if self.file is not None:
+            database, stored = self.file.database, self.file.stored
+            catalog = names.session.catalog(database)
+            for rule in layout.constraints:
+                if rule.parent and rule.is_enabled and (parent := catalog.find(rule.parent)):
+                    self._parents.append((rule, FileTable(database, parent)))
+            self._children = [
+                (r, FileTable(database, t)) for t, r in catalog.references(stored) if r.is_enabled
+            ]
+            self._triggers = [trigger for trigger in catalog.triggers(stored) if trigger.is_enabled]
+
+    def place_of(self, column: str) -> int:
+        place = self.layout.position(column)
+        if place is None:
+            raise invalid(207, f"Invalid column name '{column}'.")
+        if self.layout.columns[place].formula:
+            raise invalid(271, f'The column "{column}" cannot be modified: it is computed.')
+        return place
+
+    async def open(self, frame: Frame, permission: str) -> Table:
+        """Before its rows are read, so that no one changes them in between."""
+        if self.file is None:
+            table = resolver.memory_table(frame, self.name.lower())
+            assert table is not None
+            return table
+        resolver.permit(frame, self.file.database, self.file.stored, permission)
+        await frame.session.work.write_to(self.file.database)
+        if (
+            frame.session.catalog(self.file.database).by_id.get(self.file.stored.id)
+            is not self.file.stored
+        ):
+            raise SqlError(
+                539, f"'{self.name}' was altered while the statement waited. Run it again."
+            )
+        return self.file
+
+    async def default(self, frame: Frame, place: int) -> Any:
+        return await self._defaults[place](frame) if place in self._defaults else None
+
+    async def complete(self, frame: Frame, table: Table, given: Sequence[dict[int, Any]]) -> Added:
+        """Whole rows, from the values given for some of their columns."""
+        added: Added = []
+        width = range(len(self.columns))
+        for values in given:
+            await results.breathe(frame)
+            row = [values.get(place) for place in width]
+            for place, default in self._defaults.items():
+                if place not in values:
+                    row[place] = await default(frame)
+            added.append((None, row))
+        if self.identity is not None and added:
+            self.number(frame, table, [row for _, row in added])
+        return added
+
+    def number(self, frame: Frame, table: Table, rows: list[list[Any]]) -> None:
+        place, session = self.identity, frame.session
+        assert place is not None
+        column, file = self.layout.columns[place], session.work.file
+        seed, increment = column.identity or (1, 1)
+        counters = (
+            table.counters if isinstance(table, MemoryTable) else file.identities if file else {}
+        )
+        key = table.stored.id if isinstance(table, FileTable) else 0
+        last, store = counters.get(key), casts.converter(types.BIGINT, column.type)
+        for row in rows:
+            if row[place] is None:
+                last = casts.integer_check(types.BIGINT)(seed if last is None else last + increment)
+                row[place] = store(last)
+            elif last is None or (int(row[place]) - last) * increment > 0:
+                last = casts.integer_check(types.BIGINT)(int(row[place]))
+        assert last is not None
+        counters[key] = last
+        frame.identity = session.identity = int(rows[-1][place])
+        if file is not None and key:
+            session.open_workspace.execute(
+                f"REPLACE INTO {file.alias}.identities VALUES (?, ?)", (key, last)
+            )
+
+    async def apply(
+        self,
+        frame: Frame,
+        table: Table,
+        verb: str,
+        removed: Rows,
+        added: Added,
+        updated: Collection[str] = (),
+    ) -> None:
+        for _, row in added:
+            await results.breathe(frame)
+            frame.row = row
+            for place, formula in self._formulas:
+                row[place] = await formula(frame)
+            for place in self._required:
+                if row[place] is None:
+                    raise SqlError(
+                        515,
+                        f"Cannot insert the value NULL into column '{self.columns[place][0]}', "
+                        f"table '{self.name}'; column does not allow nulls. {verb} fails.",
+                    )
+            for place in self._narrow:
+                frame.narrow(row[place])
+            for rule, test in self._checks:
+                if (
+                    (holds := await test(frame)) is not None
+                    and not holds
+                    and self._binds(rule, verb, updated)
+                ):
+                    raise _conflict(verb, st.CHECK, rule, self.name)
+        await table.change(frame.session, removed, added)
+        for rule, parent in self._parents:
+            if not self._binds(rule, verb, updated):
+                continue
+            sql = parent.lookup(rule.parent_columns) + " LIMIT 1"
+            for key in self._keys(rule.columns, [row for _, row in added]):
+                await results.breathe(frame)
+                if not frame.session.open_workspace.execute(sql, key):
+                    raise _conflict(verb, st.FOREIGN_KEY, rule, parent.name)
+        for rule, child in self._children if removed else ():
+            await self._follow(frame, verb, rule, child, removed, added)
+
+    async def fire(
+        self, frame: Frame, verb: str, removed: Rows, added: Added, updated: Collection[str] = ()
+    ) -> None:
+        session, work = frame.session, frame.session.work
+        for trigger in self._triggers:
+            assert self.file is not None
+            if verb not in trigger.module.events or session.frames[-1].module is trigger:
+                continue
+            callee = calls.module_frame(session, self.file.database, trigger, {})
+            plain = st.Layout(self.layout.columns)
+            callee.tables["inserted"] = MemoryTable("inserted", plain, [row for _, row in added])
+            callee.tables["deleted"] = MemoryTable("deleted", plain, list(removed.values()))
+            callee.all_columns = [name.lower() for name, _ in self.columns]
+            callee.updated_columns = callee.all_columns if verb == "INSERT" else updated
+            epoch, session.row_count = work.epoch, max(len(removed), len(added))
+            session.triggers += 1
+            try:
+                await calls.enter(callee)
+            finally:
+                session.triggers -= 1
+            if work.epoch != epoch:
+                said = "The transaction ended in the trigger. The batch has been aborted."
+                raise SqlError(3609, said, Ends.BATCH)
+            if work.is_doomed:
+                said = "An error was raised during trigger execution. The transaction is lost."
+                raise SqlError(3616, said, Ends.TRANSACTION)
+
+    def _binds(self, rule: st.Constraint, verb: str, updated: Collection[str]) -> bool:
+        """Rows that were never checked may stay as they are."""
+        if rule.is_trusted or verb == "INSERT":
+            return True
+        columns = columns_of(self.layout, rule)
+        return bool(updated) and any(c.formula or c.name.lower() in updated for c in columns)
+
+    def _keys(self, columns: Sequence[str], rows: Collection[Row]) -> set[tuple[Any, ...]]:
+        places = positions(self.layout, columns)
+        return {key for row in rows if None not in (key := tuple(row[n] for n in places))}
+
+    async def _follow(
+        self,
+        frame: Frame,
+        verb: str,
+        rule: st.Constraint,
+        child: FileTable,
+        removed: Rows,
+        added: Added,
+    ) -> None:
+        """Deal with the rows of another table whose parents have gone."""
+        assert self.file is not None
+        workspace, places = (
+            frame.session.open_workspace,
+            positions(self.layout, rule.parent_columns),
+        )
+        action = rule.on_delete if verb == "DELETE" else rule.on_update
+        own, theirs = self.file.lookup(rule.parent_columns), child.lookup(rule.columns)
+        fresh, orphans, new_keys = dict(added), Rows(), dict[int, Row]()
+        for parent_id, parent in removed.items():
+            await results.breathe(frame)
+            key = [parent[n] for n in places]
+            new_key = [fresh[parent_id][n] for n in places] if added else []
+            if key == new_key or (action == "NO ACTION" and added and workspace.execute(own, key)):
+                continue
+            for row in workspace.execute(theirs + " LIMIT 1" * (action == "NO ACTION"), key):
+                orphans[row[0]], new_keys[row[0]] = row[1:], new_key
+        if not orphans:
+            return
+        if action == "NO ACTION":
+            raise _conflict(verb, "REFERENCE", rule, child.name)
+        target, changed = Target(Names(frame), child), Added()
+        for row_id, orphan in orphans.items() if added or action != "CASCADE" else ():
+            row = list(orphan)
+            for n, place in enumerate(positions(child.layout, rule.columns)):
+                if action == "SET DEFAULT":
+                    row[place] = await target.default(frame, place)
+                elif action == "SET NULL" or (value := new_keys[row_id][n]) is None:
+                    row[place] = None
+                else:
+                    kind = self.columns[places[n]][1]
+                    row[place] = storer(kind, child.name, child.layout.columns[place])(value)
+            changed.append((row_id, row))
+        verb = "UPDATE" if changed else "DELETE"
+        updated = [name.lower() for name in rule.columns]
+        await target.apply(frame, child, verb, orphans, changed, updated)
+        await target.fire(frame, verb, orphans, changed, updated)
+
+
+def _conflict(verb: str, kind: str, rule: st.Constraint, table: str) -> SqlError:
+    return SqlError(
+        547,
+        f'The {verb} statement conflicted with the {kind} constraint "{rule.name}". The conflict '
+        f'occurred in table "{table}".',
+    )

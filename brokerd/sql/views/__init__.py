@@ -1,0 +1,16 @@
+"""The views of `sys` and `INFORMATION_SCHEMA`."""
+
+from brokerd.sql.catalog import DBO
+from brokerd.sql.syntax.tree import Name
+from brokerd.sql.views import broker, listings
+from brokerd.sql.views.sources import Source
+
+_OLD_VIEWS = ("sysobjects", "sysdatabases", "syslogins", "sysusers")
+_SOURCES = listings.sources() | broker.sources()
+
+
+def named(name: Name) -> Source | None:
+    schema, view = (name.schema or DBO).lower(), name.name.lower()
+    if schema == "sys" or (schema == DBO and view in _OLD_VIEWS):
+        return _SOURCES.get(view)
+    return _SOURCES.get(f"{schema}.{view}") if schema == "information_schema" else None

@@ -1,0 +1,100 @@
+"""A database's objects, schemas and principals, with the ids that T-SQL shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.users import User
+from brokerd.sql.catalog import DBO, Stored
+from brokerd.sql.session.session import Session
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax.tree import Name
+from brokerd.sql.views import sizes
+
+
+class Object(NamedTuple):
+    id: int
+    schema: str
+    name: str
+    type: str
+    parent: int = 0
+    stored: Stored | None = None
+    is_disabled: bool = False
+
+
+_KINDS = {
+    "TABLE": ("U", "USER_TABLE"),
+    "PROCEDURE": ("P", "SQL_STORED_PROCEDURE"),
+    "FUNCTION": ("FN", "SQL_SCALAR_FUNCTION"),
+    "TRIGGER": ("TR", "SQL_TRIGGER"),
+    "VIEW": ("V", "VIEW"),
+    "QUEUE": ("SQ", "SERVICE_QUEUE"),
+    st.PRIMARY_KEY: ("PK", "PRIMARY_KEY_CONSTRAINT"),
+    st.UNIQUE: ("UQ", "UNIQUE_CONSTRAINT"),
+    st.FOREIGN_KEY: ("F", "FOREIGN_KEY_CONSTRAINT"),
+    st.CHECK: ("C", "CHECK_CONSTRAINT"),
+    st.DEFAULT: ("D", "DEFAULT_CONSTRAINT"),
+}
+TYPE_DESCRIPTIONS = dict(_KINDS.values()) | {"IT": "INTERNAL_TABLE"}
+
+
+def split_queue_name(session: Session, database: Database, name: str) -> tuple[str, str]:
+    """The broker knows a queue outside `dbo` as schema.name."""
+    schema, dot, rest = name.partition(".")
+    is_qualified = dot and session.catalog(database).find(Name(schema), "SCHEMA")
+    return (schema, rest) if is_qualified else (DBO, name)
+
+
+def schemas(session: Session, database: Database) -> dict[str, int]:
+    own = {one.name: one.id for one in session.catalog(database).of_kind("SCHEMA")}
+    return {DBO: 1, "guest": 2, "INFORMATION_SCHEMA": 3, "sys": 4} | own
+
+
+def objects(session: Session, database: Database) -> Iterable[Object]:
+    queues = [queue for queue in list(database.queues.values()) if not queue.built_in]
+    for queue in queues:
+        yield Object(queue.id, *split_queue_name(session, database, queue.name), "SQ")
+    for one in session.catalog(database).of_kind(*_KINDS):
+        kind = _KINDS[one.kind][0]
+        yield Object(one.id, one.schema, one.name, kind, one.table_id, one, not one.is_enabled)
+        for number, part in enumerate(one.layout.constraints):
+            if part.kind in _KINDS and part.text != st.INDEX:
+                part_id, kind = -(one.id % 100_000 * 1000 + number), _KINDS[part.kind][0]
+                is_off = not part.is_enabled
+                yield Object(part_id, one.schema, part.name or "", kind, one.id, None, is_off)
+    for queue in queues:
+        yield Object(
+            sizes.internal_id(queue.id), "sys", f"queue_messages_{queue.id}", "IT", queue.id
+        )
+    if database.name.lower() == "tempdb":
+        yield from (Object(-n, DBO, t.name, "U") for n, t in enumerate(session.temporary, 1))
+
+
+def described(session: Session, database: Database, *kinds: str) -> list[Stored]:
+    """The catalog's objects, and in tempdb the session's temporary tables too."""
+    found = list(session.catalog(database).of_kind(*kinds))
+    if database.name.lower() == "tempdb" and "TABLE" in kinds:
+        numbered = enumerate(session.temporary, 1)
+        found += [Stored(-n, "TABLE", DBO, t.name, layout=t.layout) for n, t in numbered]
+    return found
+
+
+def definitions(session: Session, database: Database) -> list[tuple[int, str | None]]:
+    modules = session.catalog(database).of_kind("PROCEDURE", "FUNCTION", "TRIGGER", "VIEW")
+    may_see = session.may_define(database)
+    return [(m.id, m.text if may_see and not m.module.is_hidden else None) for m in modules]
+
+
+def principals(session: Session, database: Database) -> dict[str, int]:
+    return {DBO: 1} | {one.name: one.id for one in session.catalog(database).of_kind("USER")}
+
+
+def principal_id(session: Session, database: Database, user_id: int | None) -> int | None:
+    """From the daemon's id for a user to the database's, if it has one."""
+    user = session.engine.catalog.by_id.get(user_id or 0)
+    if not isinstance(user, User):
+        return 1 if user_id == 0 else user_id
+    aliases = session.catalog(database).of_kind("USER")
+    return next((alias.id for alias in aliases if alias.text == user.name), user_id)
