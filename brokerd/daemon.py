@@ -39,7 +39,7 @@ from brokerd.server.connection import ServerState
 from brokerd.server.listener import Listener
 from brokerd.settings import DEFAULT_HTTP, Address, Settings, parse
 from brokerd.sql import startup as tsql
-from brokerd.sql.activation import Procedures
+from brokerd.sql.activation import ProcedureLauncher
 from brokerd.sqlite.faults import is_full
 from brokerd.store import STORE_FILE, Store, StoreError, is_damage
 from brokerd.store.backup import AS_COPY, RESTORED
@@ -136,7 +136,7 @@ async def running(
         listener.start(bound, context)
         stack.push_async_callback(listener.stop_serving)
         programs = Programs(settings.programs, logins, make_url)
-        activator = Activator(runtime, [Procedures(sql), programs])
+        activator = Activator(runtime, [ProcedureLauncher(sql), programs])
         stack.push_async_callback(activator.stop)
 
         # The operations that do I/O. engine/operations.py has the rest, and who may ask for each.

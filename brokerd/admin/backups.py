@@ -9,7 +9,7 @@ from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.runtime import Runtime
 from brokerd.sqlite import faults
 from brokerd.store import StoreFault, backup
-from brokerd.tables.files import Files
+from brokerd.tables.files import TableFiles
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -20,7 +20,7 @@ _KEPT_UNREAD = 120.0
 class Backups:
     """One at a time: a new one replaces the last."""
 
-    def __init__(self, runtime: Runtime, tables: Files) -> None:
+    def __init__(self, runtime: Runtime, tables: TableFiles) -> None:
         self._runtime, self._tables = runtime, tables
         self._directory = runtime.store.path.parent
         self._folder = self._directory / "snapshot"

@@ -7,7 +7,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from brokerd.store import StoreFault, is_fatal
-from brokerd.tables.files import Files, TableFile
+from brokerd.tables.files import TableFile, TableFiles
 
 if TYPE_CHECKING:
     from brokerd.runtime.runtime import Runtime
@@ -29,7 +29,7 @@ class Disk:
         self.is_slice_due = False  # so the writer should call `shrink_store`
         self.written = 0  # bytes, since the last check
         #: The table files, once T-SQL has opened them.
-        self.tables: Files | None = None
+        self.tables: TableFiles | None = None
 
     def check_if_due(self, now: int) -> None:
         if (

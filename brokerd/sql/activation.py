@@ -10,8 +10,8 @@ from brokerd.engine.state.transaction import Transaction
 from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.interpreter import builtins, calls, interpreter
 from brokerd.sql.session import failures
-from brokerd.sql.session.service import Host
-from brokerd.sql.session.session import Columns, Session
+from brokerd.sql.session.service import SqlService
+from brokerd.sql.session.session import Columns, SqlSession
 from brokerd.tables.connection import Row
 
 log = logging.getLogger("brokerd")
@@ -41,28 +41,30 @@ class _Log:
             log.info("%s: %r", self._name, content)
 
 
-class Procedures:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+class ProcedureLauncher:
+    def __init__(self, service: SqlService) -> None:
+        self._service = service
 
     def handles(self, reader: ActivatedReader) -> bool:
         return reader.queue.activation_user is not None
 
     async def run(self, reader: ActivatedReader) -> str | None:
-        host, output = self._host, _Log(reader)
-        session = Session(host, Transaction(reader.queue.database), output, is_guest=False)
+        service, output = self._service, _Log(reader)
+        session = SqlSession(
+            service, Transaction(reader.queue.database), output, shares_client_tx=False
+        )
         session.application, reader.process = "brokerd activation", session.spid
         session.on_receive = lambda: setattr(reader.user, "has_received", True)
-        host.killers[session] = lambda error: session.end(str(error))
-        task = host.spawn(self._read(session, reader, output))
+        service.killers[session] = lambda error: session.end(str(error))
+        task = service.spawn(self._read(session, reader, output))
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            host.runtime.step(session.end, None)
+            service.runtime.step(session.end, None)
             await asyncio.wait([task])
             raise
 
-    async def _read(self, session: Session, reader: ActivatedReader, output: _Log) -> str | None:
+    async def _read(self, session: SqlSession, reader: ActivatedReader, output: _Log) -> str | None:
         failure: str | None = None
         try:
             failure = await self._call(session, reader, output)
@@ -77,7 +79,7 @@ class Procedures:
             await session.close()
         return failure
 
-    async def _call(self, session: Session, reader: ActivatedReader, output: _Log) -> str | None:
+    async def _call(self, session: SqlSession, reader: ActivatedReader, output: _Log) -> str | None:
         user_id, name = reader.queue.activation_user or 0, builtins.read_name(reader.program)
         stored = name and session.catalog(session.database).find(name)
         if not stored or stored.kind != "PROCEDURE":
@@ -87,7 +89,7 @@ class Procedures:
         if (user is None or user.is_admin) and stored.owner:
             return "was not created by an admin, so it cannot run as one"
         await interpreter.run_batch(session, f"EXEC {reader.program}", {})
-        if session.work.count:
+        if session.tran.count:
             return "left a transaction open (error 8415)"
         error = output.last_error
         # A queue that its readers have disabled is no fault of the next one's.

@@ -68,7 +68,7 @@ class Stored:
         return Stored(**stored)
 
 
-class Catalog:
+class SqlCatalog:
     def __init__(self, objects: Iterable[Stored] = ()) -> None:
         self.by_id = {stored.id: stored for stored in objects}
         self._by_name = {_key(s.kind, s.schema, s.name): s for s in self.by_id.values()}
@@ -100,9 +100,9 @@ class Catalog:
             if constraint.parent and self.find(constraint.parent) is table
         ]
 
-    def having(self, object_id: int, stored: Stored | None) -> Catalog:
+    def having(self, object_id: int, stored: Stored | None) -> SqlCatalog:
         objects = {**self.by_id, object_id: stored}
-        return Catalog(one for one in objects.values() if one is not None)
+        return SqlCatalog(one for one in objects.values() if one is not None)
 
 
 def _key(kind: str, schema: str, name: str) -> tuple[str, str, str]:

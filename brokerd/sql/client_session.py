@@ -14,10 +14,10 @@ from brokerd.runtime.executor import internal_error
 from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.session import failures
-from brokerd.sql.session.service import Host
-from brokerd.sql.session.session import Columns, Session
-from brokerd.sql.session.transaction import Mark
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.session.service import SqlService
+from brokerd.sql.session.session import Columns, SqlSession
+from brokerd.sql.session.transaction import RollbackPoint
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values import bodies, casts, dates, types
 from brokerd.sql.values.types import Type
 from brokerd.tables.connection import Row, check_width
@@ -28,26 +28,26 @@ _PAGE = 512 * 1024
 _LONGEST_SILENCE = 0.2  # a script's client hears this often, and so can cancel
 
 
-class Guest:
-    def __init__(self, host: Host, carrier: Transaction, op: ops.Tsql) -> None:
-        self._host, self._carrier, self._is_script = host, carrier, op.script
+class ClientSqlSession:
+    def __init__(self, service: SqlService, client_tx: Transaction, op: ops.Tsql) -> None:
+        self._service, self._client_tx, self._is_script = service, client_tx, op.script
         tx = (
-            Transaction(carrier.database, carrier.client, login=carrier.login)
+            Transaction(client_tx.database, client_tx.client, login=client_tx.login)
             if op.script
-            else carrier
+            else client_tx
         )
-        session = self._session = Session(host, tx, self, is_guest=not op.script)
+        session = self._session = SqlSession(service, tx, self, shares_client_tx=not op.script)
         session.application = "brokerd sql" if op.script else "brokerd client"
-        session.host_name = carrier.client.address.rpartition(":")[0] if carrier.client else ""
-        assert carrier.owner is not None
-        host.killers[session] = carrier.owner.kill
+        session.host_name = client_tx.client.address.rpartition(":")[0] if client_tx.client else ""
+        assert client_tx.owner is not None
+        service.killers[session] = client_tx.owner.kill
         self._task: asyncio.Task[None] | None = None
         self._output: list[dict[str, Any]] = []
         self._size = 0
         self.is_committing = False
         self._page_is_due, self._has_room = asyncio.Event(), asyncio.Event()
         self._failure: errors.BrokerError | None = None
-        self._marks: list[Mark] = []  # for the client's savepoints
+        self._marks: list[RollbackPoint] = []  # for the client's savepoints
 
     # What the client's runner asks
 
@@ -61,33 +61,33 @@ class Guest:
 
     @property
     def must_commit(self) -> bool:
-        return not self._is_script and self._session.work.file is not None
+        return not self._is_script and self._session.tran.file is not None
 
     @property
     def is_busy(self) -> bool:
         return self._task is not None
 
     async def commit(self, op: ops.Commit) -> None:
-        self._task = self._host.spawn(self._commit(op))
+        self._task = self._service.spawn(self._commit(op))
         await asyncio.shield(self._task)
         self._task = None
         if self._failure is not None:
             raise self._failure
 
     def left_savepoint(self, is_undone: bool) -> None:
-        if len(self._marks) > len(self._carrier.savepoints):
+        if len(self._marks) > len(self._client_tx.savepoints):
             mark = self._marks.pop()
             try:
                 if is_undone:
-                    self._session.work.return_tables_to(mark)
+                    self._session.tran.return_tables_to(mark)
             except failures.EXPECTED:  # this is within a step, which nothing may escape
-                self._session.is_lost = self._session.work.is_doomed = True
+                self._session.is_lost = self._session.tran.is_doomed = True
 
     def end(self, failure: str | None) -> None:
-        self._host.killers[self._session] = lambda error: None
+        self._service.killers[self._session] = lambda error: None
         self._session.end(failure)
         self._has_room.set()
-        self._host.spawn(self._close(self._task))
+        self._service.spawn(self._close(self._task))
 
     async def request(self, op: ops.Tsql) -> dict[str, Any]:
         if op.script != self._is_script or (op.text is None) == (self._task is None):
@@ -95,11 +95,13 @@ class Guest:
         if op.text is not None:
             self._session.creates_databases = op.create_databases
             self._failure = None
-            self._task = self._host.spawn(self._run(op.text, _read_variables(op.variables or {})))
+            self._task = self._service.spawn(
+                self._run(op.text, _read_variables(op.variables or {}))
+            )
         if op.cancel:
             self._session.interrupt()
             self._has_room.set()
-        timer = self._is_script and self._host.runtime.loop.call_later(
+        timer = self._is_script and self._service.runtime.loop.call_later(
             _LONGEST_SILENCE, self._page_is_due.set
         )
         await self._page_is_due.wait()
@@ -113,7 +115,7 @@ class Guest:
             if self._failure is not None:
                 raise self._failure
         session = self._session
-        state = {"database": session.database.name, "transactions": session.work.count}
+        state = {"database": session.database.name, "transactions": session.tran.count}
         return {"output": output, "more": self._task is not None, **state}
 
     # What the session says
@@ -161,10 +163,10 @@ class Guest:
             await self._run_batch(text, variables)
         except Exception as error:
             self._lose(error)
-        self._session.carry_on()
+        self._session.reset_for_next_batch()
 
     async def _run_batch(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
-        session, work = self._session, self._session.work
+        session, tran = self._session, self._session.tran
         try:
             if self._is_script:
                 await interpreter.run_batch(session, text, variables)
@@ -172,8 +174,8 @@ class Guest:
                 await self._run_within(text, variables)
         except Interrupted:
             if not session.is_ended:
-                if session.settings.xact_abort or work.is_doomed or not self._is_script:
-                    work.roll_back(None)
+                if session.settings.xact_abort or tran.is_doomed or not self._is_script:
+                    tran.roll_back(None)
                 self._output.append({"cancelled": True})
 
     def _lose(self, error: Exception) -> None:
@@ -187,29 +189,29 @@ class Guest:
 
     async def _run_within(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
         """A call that fails has changed nothing."""
-        session, work = self._session, self._session.work
-        while len(self._marks) < len(self._carrier.savepoints):
-            self._marks.append(work.mark())
-        mark = work.mark()
+        session, tran = self._session, self._session.tran
+        while len(self._marks) < len(self._client_tx.savepoints):
+            self._marks.append(tran.mark())
+        mark = tran.mark()
         await interpreter.run_batch(session, text, variables)
         session.check()
-        if self._failure is None and (work.is_doomed or work.count != 1):
-            said = "cannot be committed" if work.is_doomed else "has a BEGIN without a COMMIT"
+        if self._failure is None and (tran.is_doomed or tran.count != 1):
+            said = "cannot be committed" if tran.is_doomed else "has a BEGIN without a COMMIT"
             self._failure = errors.from_wire(
-                3998 if work.is_doomed else 266, f"The transaction {said}."
+                3998 if tran.is_doomed else 266, f"The transaction {said}."
             )
-        session.is_lost |= work.is_doomed
+        session.is_lost |= tran.is_doomed
         if self._failure is None:
-            work.savepoints.clear()
-            work.keep(mark)
+            tran.savepoints.clear()
+            tran.keep(mark)
         elif not session.is_lost:
-            work.return_to(mark)
-            work.count = 1
+            tran.return_to(mark)
+            tran.count = 1
 
     async def _commit(self, op: ops.Commit) -> None:
         self._failure = None
         try:
-            await self._session.work.commit(op)
+            await self._session.tran.commit(op)
         except Exception as error:
             self._lose(error)
 
@@ -233,7 +235,7 @@ def _read_variables(given: dict[str, Any]) -> dict[str, tuple[Any, Type]]:
     for name, pair in given.items():
         with suppress(SqlError, KeyError, TypeError, ValueError):
             declared, value = pair
-            kind = types.NULL if value is None else Reader(declared).type()
+            kind = types.NULL if value is None else TokenReader(declared).type()
             if value is not None:
                 if isinstance(value, float):
                     casts.float_check(value)

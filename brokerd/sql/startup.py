@@ -6,13 +6,13 @@ from pathlib import Path
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.executor import Executor
 from brokerd.runtime.session import Participant
-from brokerd.sql.client_session import Guest
+from brokerd.sql.client_session import ClientSqlSession
 from brokerd.sql.compile import aggregates
 from brokerd.sql.compile.binder import LAZY
 from brokerd.sql.errors import unsupported
 from brokerd.sql.interpreter.builtins import BUILTINS
-from brokerd.sql.interpreter.resolver import Names
-from brokerd.sql.session.service import Host
+from brokerd.sql.interpreter.resolver import Resolver
+from brokerd.sql.session.service import SqlService
 from brokerd.sql.statements import (
     conversations,  # noqa: F401 (they register statements)
     cursors,  # noqa: F401 (they register statements)
@@ -22,7 +22,7 @@ from brokerd.sql.syntax import parser
 from brokerd.sql.syntax.statements import Program
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.types import Type
-from brokerd.tables.files import Files
+from brokerd.tables.files import TableFiles
 from brokerd_protocol import operations as ops
 
 _KNOWN_FUNCTIONS = {*FUNCTIONS, *BUILTINS, *LAZY, *aggregates.NAMES}
@@ -37,13 +37,13 @@ def parse(text: str, variables: tuple[tuple[str, Type], ...] = ()) -> Program:
     return program
 
 
-def start(executor: Executor, directory: Path) -> Host:
+def start(executor: Executor, directory: Path) -> SqlService:
     """Settles what a crash left in doubt. Call the host's `stop` before the runtime's."""
-    host = Host(executor, Files(directory), lru_cache(maxsize=256)(parse), Names)
-    executor.runtime.step(host.recover)
-    return host
+    service = SqlService(executor, TableFiles(directory), lru_cache(maxsize=256)(parse), Resolver)
+    executor.runtime.step(service.recover)
+    return service
 
 
-async def join(host: Host, tx: Transaction, op: ops.Tsql) -> Participant:
+async def join(service: SqlService, tx: Transaction, op: ops.Tsql) -> Participant:
     """A transaction's first batch gives it a T-SQL session, which runs that and the later ones."""
-    return Guest(host, tx, op)
+    return ClientSqlSession(service, tx, op)

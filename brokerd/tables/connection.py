@@ -25,7 +25,7 @@ Failure, Duplicate = sqlite3.Error, sqlite3.IntegrityError
 
 MAX_RESULT = 256 * 1024 * 1024
 
-_MOMENT = 0.004
+_TIME_ON_LOOP = 0.004
 _SLICE, _SLICE_SIZE = 256, 1024 * 1024  # rows and bytes
 _MAX_ATTACHED = 10
 _LARGE_VALUE = 32 * 1024  # no row has enough smaller ones to pass MAX_RESULT
@@ -107,7 +107,7 @@ class _Connection(sqlite3.Connection):
                     self.commit_failure = error
 
 
-class Workspace:
+class TableConnection:
     """In a query, `pure(n, ...)` and `impure(n, ...)` call its function n with the context, and
     the aggregate `gather(n, ...)` calls it with the context and all the rows.
     """
@@ -284,7 +284,7 @@ class Workspace:
         if self.depth:
             return self._query(sql, functions, context)
         try:
-            self._deadline, self._room = time.perf_counter() + _MOMENT, MAX_RESULT
+            self._deadline, self._room = time.perf_counter() + _TIME_ON_LOOP, MAX_RESULT
             return self._query(sql, functions, context)
         except NeedsThread:
             self._deadline, self._room = None, MAX_RESULT
@@ -380,17 +380,17 @@ class Workspace:
 
 
 class _Gatherer:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, connection: TableConnection) -> None:
+        self._connection = connection
         self._rows: list[Row] = []
         self._number = self._weight = 0
 
     def step(self, number: int, *row: Any) -> None:
-        self._weight += self._workspace._guard(self._workspace.hold, row)
+        self._weight += self._connection._guard(self._connection.hold, row)
         self._number = number
         self._rows.append(row)
 
     def finalize(self) -> Any:
-        self._workspace._room += self._weight
-        is_abandoned = self._workspace._error is not None
-        return None if is_abandoned else self._workspace._call(self._number, self._rows)
+        self._connection._room += self._weight
+        is_abandoned = self._connection._error is not None
+        return None if is_abandoned else self._connection._call(self._number, self._rows)

@@ -52,7 +52,7 @@ class TableFile:
     def __init__(self, path: Path) -> None:
         self.path, self.database_id = path, int(path.stem)
         self.alias = f"d{self.database_id}"
-        self.turn, self.sync_time = asyncio.Lock(), SyncTime()
+        self.write_lock, self.sync_time = asyncio.Lock(), SyncTime()
         self.lock_wait = LockWait(path)
         self.is_closed = self.is_in_slice = False
         self._log = f"{path}-wal"
@@ -75,11 +75,11 @@ class TableFile:
 
     def free_pages(self) -> pages.FreePages:
         """As of the last commit. Not while `is_in_slice`: a thread has the connection."""
-        return pages.free_pages(self._keeper)
+        return pages.free_pages(self._db)
 
     async def shrink(self, slack: int) -> bool:
         """Return a slice of the free pages beyond `slack` bytes to the disk. False if done."""
-        async with self.turn:
+        async with self.write_lock:
             self.is_in_slice = True
             try:
                 return await asyncio.to_thread(self._shrink, slack)
@@ -89,7 +89,7 @@ class TableFile:
     def close(self) -> None:
         with self._in_use:
             self.is_closed = True
-            self._keeper.close()
+            self._db.close()
 
     def _open(self) -> None:
         # Held open, so that the log is not folded and removed whenever the last session leaves.
@@ -113,21 +113,21 @@ class TableFile:
         except BaseException:
             db.close()
             raise
-        self._keeper = db
+        self._db = db
 
     def _shrink(self, slack: int) -> bool:
         with self._in_use:
             if self.is_closed:
                 return False
-            (outcome,) = self._keeper.execute(pages.checkpoint(empties_log=not slack))
+            (outcome,) = self._db.execute(pages.checkpoint(empties_log=not slack))
             free = self.free_pages()
             if not (pages.is_complete(outcome) and free.can_shrink and free.size > slack):
                 return False
-            self._keeper.executescript(free.next_slice)
+            self._db.executescript(free.next_slice)
             return True
 
 
-class Files:
+class TableFiles:
     def __init__(self, directory: Path) -> None:
         self._folder = directory / FOLDER
         self.by_database = {f.database_id: f for f in map(TableFile, paths_in(directory))}

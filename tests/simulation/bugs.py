@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 RULES = "brokerd.engine.rules"
-SQL = "brokerd.sql.run"
+SQL = "brokerd.sql.session"
 #: Rows without their messages, or messages without their rows.
 SPLIT = "vanished|times|said to fail|sequence"
 
@@ -155,35 +155,35 @@ BUGS = {
         "poison",
     ),
     "messages are not prepared before the tables commit": Bug(
-        f"{SQL}.work:Work._commit_both",
+        f"{SQL}.transaction:SqlTransaction._commit_both",
         "bool(tx.intents)",
         "False",
         SPLIT,
         "tsql aimed power",
     ),
     "the tables commit before the prepare is synced": Bug(
-        f"{SQL}.work:Work._commit_both",
+        f"{SQL}.transaction:SqlTransaction._commit_both",
         "await runtime.gate.passed()",
         "pass",
         f"{SPLIT}|has commits that broker.db lacks",
         "tsql aimed power",
     ),
     "the tables are not synced": Bug(
-        "brokerd.tables.connection:Workspace._set_up_to_write",
+        "brokerd.tables.connection:TableConnection._set_up_to_write",
         "synchronous = FULL",
         "synchronous = NORMAL",
         "are left|cannot start again.*tables/",
         "tsql power",
     ),
     "a start commits all that was prepared": Bug(
-        f"{SQL}.host:Host.recover",
+        f"{SQL}.service:SqlService.recover",
         "held.marker == last.marker",
         "True",
         SPLIT,
         "tsql aimed kill",
     ),
     "a start rolls back all that was prepared": Bug(
-        f"{SQL}.host:Host.recover",
+        f"{SQL}.service:SqlService.recover",
         "held.marker == last.marker",
         "False",
         SPLIT,
@@ -197,35 +197,35 @@ BUGS = {
         "tsql aimed kill",
     ),
     "a start forgets whose commit the tables hold": Bug(
-        f"{SQL}.host:Host.recover",
+        f"{SQL}.service:SqlService.recover",
         "if last.client and",
         "if False and",
         "said to fail",
         "tsql aimed kill",
     ),
     "a closed connection leaves its table commit undecided": Bug(
-        f"{SQL}.session:Session.end",
-        "self.work.decide_now()",
+        f"{SQL}.session:SqlSession.end",
+        "self.tran.decide_now()",
         "pass",
         "said to fail",
         "tsql aimed cut",
     ),
     "a failed sync of the tables passes for a rollback": Bug(
-        f"{SQL}.work:Work._commit_both",
+        f"{SQL}.transaction:SqlTransaction._commit_both",
         "failure is not None and not is_full(failure)",
         "False",
         SPLIT,
         "tsql aimed sync",
     ),
     "messages commit when the tables are full": Bug(
-        f"{SQL}.work:Work._commit_both",
+        f"{SQL}.transaction:SqlTransaction._commit_both",
         "commit=outcome[0],",
         "commit=has_begun,",
         SPLIT,
         "tsql full_tables",
     ),
     "a savepoint's rollback keeps its rows": Bug(
-        f"{SQL}.work:Work.return_tables_to",
+        f"{SQL}.transaction:SqlTransaction.return_tables_to",
         "if self.file is not None:",
         "if False:",
         "rows .* said to fail",

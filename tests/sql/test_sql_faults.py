@@ -14,7 +14,7 @@ from brokerd.sql.errors import TOO_LARGE
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.operators import Function
 from brokerd.sql.values.types import NVARCHAR
-from brokerd.tables.connection import Workspace
+from brokerd.tables.connection import TableConnection
 from brokerd_client import BrokerError, DaemonBusy, InternalError, InvalidArgument, connect
 from brokerd_protocol import operations as ops
 from support.helpers import PATIENCE, begin, column, dead, drain, eventually, in_thread, texts
@@ -144,7 +144,7 @@ def test_a_fault_in_a_rule_rolls_back(broker, monkeypatch, way):
 
 @pytest.mark.parametrize("failing", ["SAVEPOINT s", "RELEASE", "ROLLBACK TO", "UPDATE d"])
 def test_a_fault_of_the_tables_between_statements_rolls_back(broker, monkeypatch, failing):
-    execute = Workspace.execute
+    execute = TableConnection.execute
 
     def faulty(self, sql, *values):
         if sql.startswith(failing):
@@ -153,7 +153,7 @@ def test_a_fault_of_the_tables_between_statements_rolls_back(broker, monkeypatch
 
     with monkeypatch.context() as patch, pytest.raises(BrokerError), broker.transaction() as tx:
         tx.tsql(ROW_AND_MESSAGE)
-        patch.setattr(Workspace, "execute", faulty)
+        patch.setattr(TableConnection, "execute", faulty)
         with suppress(ZeroDivisionError), tx.savepoint():
             tx.tsql("INSERT t VALUES (2)")
             raise ZeroDivisionError
@@ -217,7 +217,9 @@ def test_a_write_waits_for_anothers_lock_while_the_rest_goes_on(broker, daemon):
     with locked(daemon):
         writing = in_thread(tsql, broker, ROW_AND_MESSAGE)
         eventually(
-            lambda: any(file.turn.locked() for file in daemon.runtime.disk.tables.open_files())
+            lambda: any(
+                file.write_lock.locked() for file in daemon.runtime.disk.tables.open_files()
+            )
         )
         begin(broker, "meanwhile")
         assert committed(broker) == ([], ["meanwhile"])

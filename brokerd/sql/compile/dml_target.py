@@ -11,7 +11,7 @@ from brokerd.sql.syntax import tree
 _Changeable = tree.Table | tree.Derived
 
 
-class Aim(NamedTuple):
+class DmlTarget(NamedTuple):
     table: tree.Name
     source: tree.Source  # the whole FROM clause
     own: _Changeable  # the part of it that is changed
@@ -20,12 +20,12 @@ class Aim(NamedTuple):
     behind: list[str | None] | None = None
 
 
-def find(statement: st.Change, columns_of: Callable[[tree.Name], Sequence[str]]) -> Aim:
+def find(statement: st.Change, columns_of: Callable[[tree.Name], Sequence[str]]) -> DmlTarget:
     own, source = _locate(statement)
     if isinstance(own, tree.Table):
         common = _common_table(statement, own)
         if common is None:
-            return Aim(own.name, source, own)
+            return DmlTarget(own.name, source, own)
         query, names, alias = common.query, common.columns, own.alias or common.name
     else:
         query, names, alias = own.query, own.columns, own.alias or ""
@@ -47,7 +47,7 @@ def find(statement: st.Change, columns_of: Callable[[tree.Name], Sequence[str]])
     through = tree.Derived(
         replace(query, body=wider), alias=alias, columns=names and names + hidden
     )
-    return Aim(table.name, _swapped(source, own, through), through, behind)
+    return DmlTarget(table.name, _swapped(source, own, through), through, behind)
 
 
 def _common_table(statement: st.Change, table: tree.Table) -> tree.CommonTable | None:

@@ -18,7 +18,7 @@ from brokerd.sql.catalog import DBO
 from brokerd.sql.compile.binder import check_count
 from brokerd.sql.compile.expr import CONTEXTUAL, HEAVY, VOLATILE
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import dates, types
 from brokerd.sql.values.operators import Signature
@@ -65,7 +65,7 @@ def signature(name: str, given: list[Type]) -> tuple[Signature, int] | None:
 
 def read_name(text: str) -> Name | None:
     with suppress(SqlError):
-        reader = Reader(text)
+        reader = TokenReader(text)
         name = reader.name()
         return name if reader.is_done else None
     return None
@@ -204,7 +204,7 @@ def _identity(value: int | None) -> str | None:
 
 
 def _state(frame: Frame) -> int:
-    return -1 if frame.session.work.is_doomed else int(frame.session.work.count > 0)
+    return -1 if frame.session.tran.is_doomed else int(frame.session.tran.count > 0)
 
 
 def _cursor_status(frame: Frame, scope: str, name: str) -> int:
@@ -237,7 +237,7 @@ BUILTINS = {
     "SYSUTCDATETIME": _clock(types.DATETIME2, False),
     "SYSDATETIMEOFFSET": _clock(types.DATETIMEOFFSET, True),
     "NEWID": _Builtin(GUID, lambda f: str(uuid4()).upper(), flags=VOLATILE),
-    "NEWSEQUENTIALID": _Builtin(GUID, lambda f: f.session.host.sequential_id(), flags=VOLATILE),
+    "NEWSEQUENTIALID": _Builtin(GUID, lambda f: f.session.service.sequential_id(), flags=VOLATILE),
     "RAND": _Builtin(types.FLOAT, _random, (INT,), 1),
     "ERROR_NUMBER": _of_error(INT, "number"),
     "ERROR_MESSAGE": _of_error(MESSAGE, "message"),
@@ -250,7 +250,7 @@ BUILTINS = {
     "@@IDENTITY": _Builtin(_IDENTITY, lambda f: _identity(f.session.identity)),
     "@@ROWCOUNT": _Builtin(INT, lambda f: f.session.row_count),
     "ROWCOUNT_BIG": _Builtin(types.BIGINT, lambda f: f.session.row_count),
-    "@@TRANCOUNT": _Builtin(INT, lambda f: f.session.work.count),
+    "@@TRANCOUNT": _Builtin(INT, lambda f: f.session.tran.count),
     "@@FETCH_STATUS": _Builtin(INT, lambda f: f.session.fetch_status),
     "CURSOR_STATUS": _Builtin(types.SMALLINT, _cursor_status, (NVARCHAR, NVARCHAR)),
     "@@ERROR": _Builtin(INT, lambda f: f.session.error),

@@ -13,13 +13,13 @@ from brokerd.sql.errors import Ends, SqlError, unsupported
 from brokerd.sql.interpreter import builtins, interpreter, resolver
 from brokerd.sql.interpreter.interpreter import EndOfScope, compiles
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import definitions, parser, tree
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.values.types import INT, NVARCHAR, Type
 
 if TYPE_CHECKING:
-    from brokerd.sql.interpreter.resolver import Names
+    from brokerd.sql.interpreter.resolver import Resolver
 
 #: An argument as it was written, with its value and type. DEFAULT has no type.
 _Given = tuple[st.Argument, Any, Type | None]
@@ -36,7 +36,7 @@ _IDLE_PROCEDURES = {
 }
 
 
-def user_with_id(session: Session, user_id: int) -> User | None:
+def user_with_id(session: SqlSession, user_id: int) -> User | None:
     user = session.engine.catalog.get(User, user_id)
     if user_id and not isinstance(user, User):
         raise SqlError(15517, "The user to execute as no longer exists.")
@@ -44,7 +44,7 @@ def user_with_id(session: Session, user_id: int) -> User | None:
 
 
 def module_frame(
-    session: Session, database: Database, stored: Stored, variables: dict[str, Any]
+    session: SqlSession, database: Database, stored: Stored, variables: dict[str, Any]
 ) -> Frame:
     frame = Frame(session, stored.module.program, variables, stored)
     frame.home = database
@@ -89,7 +89,7 @@ def function(caller: Frame, database: Database, stored: Stored, values: Sequence
 
 
 @compiles(st.Execute)
-def _execute(names: Names, statement: st.Execute) -> Step:
+def _execute(names: Resolver, statement: st.Execute) -> Step:
     target = statement.procedure
     named = names.value(target, NVARCHAR) if isinstance(target, tree.Variable) else None
     values = [
@@ -125,7 +125,7 @@ def _execute(names: Names, statement: st.Execute) -> Step:
                 frame.assign(statement.status, int(session.error != 0), INT)
         elif name is not None and name.name.lower() in _IDLE_PROCEDURES:
             if said := _IDLE_PROCEDURES[name.name.lower()]:
-                await session.listener.say("notice", f"{name.name.lower()} {said}")
+                await session.output.say("notice", f"{name.name.lower()} {said}")
             session.error = 0
             if statement.status is not None:
                 frame.assign(statement.status, 0, INT)
@@ -138,7 +138,7 @@ def _execute(names: Names, statement: st.Execute) -> Step:
 
 
 @compiles(st.ExecuteText)
-def _execute_text(names: Names, statement: st.ExecuteText) -> Step:
+def _execute_text(names: Resolver, statement: st.ExecuteText) -> Step:
     parts = [names.value(part, NVARCHAR) for part in statement.parts]
 
     async def step(frame: Frame) -> None:
@@ -196,10 +196,10 @@ async def _call(
             if parameter.default is None:
                 said = f"'{name}' expects parameter '{parameter.name}', which was not supplied."
                 raise SqlError(201, f"Procedure or function {said}")
-            default = frame.session.host.names(frame).value(parameter.default, parameter.type)
+            default = frame.session.service.names(frame).value(parameter.default, parameter.type)
             callee.variables[parameter.name] = await default(frame)
-    work = frame.session.work
-    before = work.count
+    tran = frame.session.tran
+    before = tran.count
     await enter(callee)
     if not callee.has_ended_early:
         for variable, parameter in outputs:
@@ -210,10 +210,10 @@ async def _call(
         frame.assign(status, callee.result, returns)
     elif status is not None and not callee.has_ended_early:
         frame.assign(status, callee.result or (callee.severity and 10 - callee.severity), INT)
-    if work.count != before:
+    if tran.count != before:
         raise SqlError(
             266,
             "Transaction count after EXECUTE indicates a mismatching number of BEGIN and COMMIT "
-            f"statements. Previous count = {before}, current count = {work.count}.",
+            f"statements. Previous count = {before}, current count = {tran.count}.",
             Ends.NOTHING,
         )

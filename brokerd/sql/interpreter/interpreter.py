@@ -11,16 +11,16 @@ from brokerd.sql import errors
 from brokerd.sql.errors import Ends, Interrupted, SqlError
 from brokerd.sql.session import failures, stack
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.values.types import Type
 from brokerd.tables import connection
 
 if TYPE_CHECKING:
-    from brokerd.sql.interpreter.resolver import Names
+    from brokerd.sql.interpreter.resolver import Resolver
 
 S = TypeVar("S", bound=st.Statement)
-Compiler = Callable[["Names", S], Step]
+Compiler = Callable[["Resolver", S], Step]
 
 _COMPILERS: dict[type, Compiler[Any]] = {}
 _KEEP_ERROR = (
@@ -65,18 +65,18 @@ def compiles(kind: type[S]) -> Callable[[Compiler[S]], Compiler[S]]:
 async def run(frame: Frame, statement: st.Statement) -> str | None:
     session = frame.session
     if perf_counter() > session.yield_at:
-        await session.breathe()
+        await session.yield_to_loop()
     frame.line = statement.line or frame.line
     try:
         plan: _Plan | None = statement.plan
         stamp = (
-            session.host,
-            session.host.generation,
+            session.service,
+            session.service.generation,
             session.settings.database,
-            session.work.catalog,
+            session.tran.catalog,
         )
         if plan is None or plan.stamp != stamp or (plan.temporary and not _fits(plan, session)):
-            names = session.host.names(frame)
+            names = session.service.names(frame)
             step = _COMPILERS[type(statement)](names, statement)
             clears = not isinstance(statement, _KEEP_ERROR)
             plan = statement.plan = _Plan(step, stamp, names.temporary, clears)
@@ -97,7 +97,7 @@ async def run(frame: Frame, statement: st.Statement) -> str | None:
 
 async def fail(frame: Frame, error: SqlError, line: int) -> None:
     """Returns if the next statement should run. A CATCH block gets the error as an exception."""
-    session, work = frame.session, frame.session.work
+    session, tran = frame.session, frame.session.tran
     if error.frame is not None:  # on its way to that block
         raise error
     error.frame, error.batch_line = frame, session.frames[0].line
@@ -105,16 +105,16 @@ async def fail(frame: Frame, error: SqlError, line: int) -> None:
         error.line = line
     error.procedure = error.procedure or (frame.module.name if frame.module else None)
     session.error, session.row_count = error.number, 0
-    work.met_shortage |= error.is_shortage and work.count > 0
+    tran.met_shortage |= error.is_shortage and tran.count > 0
     frame.severity = max(frame.severity, error.severity)
     is_strict = session.settings.xact_abort or session.triggers > 0
     if session.tries > (frame.tries if error.ends is Ends.SCOPE else 0):
-        work.is_doomed |= work.count > 0 and (is_strict or error.ends is Ends.TRANSACTION)
+        tran.is_doomed |= tran.count > 0 and (is_strict or error.ends is Ends.TRANSACTION)
         raise error
     ends = Ends.TRANSACTION if is_strict and error.ends is not Ends.NOTHING else error.ends
     if ends is Ends.TRANSACTION:
-        work.roll_back(f"Error {error.number}: {error.message}")
-    await session.listener.say("error", error)
+        tran.roll_back(f"Error {error.number}: {error.message}")
+    await session.output.say("error", error)
     if ends in (Ends.TRANSACTION, Ends.BATCH):
         raise EndOfBatch
     if ends is Ends.SCOPE:
@@ -125,43 +125,43 @@ async def atomically(
     frame: Frame, action: Callable[[], Awaitable[Any]], can_fail_late: bool = True
 ) -> None:
     """One statement's changes: all or none, and committed if no transaction is open."""
-    session, work = frame.session, frame.session.work
+    session, tran = frame.session, frame.session.tran
     if session.in_function:
         await action()
         return
-    is_alone, epoch = not work.count, work.epoch
+    is_alone, epoch = not tran.count, tran.epoch
     intents = len(session.tx.intents)
-    mark = work.mark() if can_fail_late and not is_alone else None
-    work.count += is_alone
+    mark = tran.mark() if can_fail_late and not is_alone else None
+    tran.count += is_alone
     try:
         await action()
-        if is_alone and work.epoch == epoch:
+        if is_alone and tran.epoch == epoch:
             await commit(session)
     except Exception as error:
-        if work.epoch == epoch and not session.is_ended:
+        if tran.epoch == epoch and not session.is_ended:
             if is_alone:
                 _roll_back_alone(session, error)
             elif mark is not None:
-                work.return_to(mark)
+                tran.return_to(mark)
             else:  # a rule checks the transaction's size after it has added its intent
-                work.return_intents_to(intents)
+                tran.return_intents_to(intents)
         raise
-    if mark is not None and work.epoch == epoch:
-        work.keep(mark)
+    if mark is not None and tran.epoch == epoch:
+        tran.keep(mark)
 
 
-def _roll_back_alone(session: Session, error: Exception) -> None:
+def _roll_back_alone(session: SqlSession, error: Exception) -> None:
     if isinstance(error, Interrupted):
-        session.work.roll_back(None)
+        session.tran.roll_back(None)
     else:
         cause = failures.as_sql_error(error)
-        session.work.met_shortage = cause.is_shortage
-        session.work.roll_back(cause.message)
+        session.tran.met_shortage = cause.is_shortage
+        session.tran.roll_back(cause.message)
 
 
-async def commit(session: Session) -> None:
-    for warning in await session.work.commit() or ():
-        await session.listener.say("notice", warning)
+async def commit(session: SqlSession) -> None:
+    for warning in await session.tran.commit() or ():
+        await session.output.say("notice", warning)
 
 
 async def in_frame(frame: Frame) -> None:
@@ -173,7 +173,7 @@ async def in_frame(frame: Frame) -> None:
     try:
         running = run(frame, frame.program.body)
         if stack.stack_is_deeper_than(_DEEP_STACK) and not session.in_function:
-            jump = await session.host.spawn(running)  # on a new stack, with room for the engine
+            jump = await session.service.spawn(running)  # on a new stack, with room for the engine
         else:
             jump = await running
         if jump is not None and jump.islower():
@@ -184,7 +184,7 @@ async def in_frame(frame: Frame) -> None:
             session.temporary = [t for t in session.temporary if t not in frame.temporary]
 
 
-async def run_batch(session: Session, text: str, given: Mapping[str, tuple[Any, Type]]) -> None:
+async def run_batch(session: SqlSession, text: str, given: Mapping[str, tuple[Any, Type]]) -> None:
     """Errors go to the listener. Only Interrupted is raised."""
     session.notices.clear()
     try:
@@ -196,26 +196,28 @@ async def run_batch(session: Session, text: str, given: Mapping[str, tuple[Any, 
                 program = await asyncio.to_thread(parse, session, text, variables)
         except SqlError as error:
             error.batch_line = error.line
-            await session.listener.say("error", error)
+            await session.output.say("error", error)
             return
         await in_frame(Frame(session, program, {name: value for name, (value, _) in given.items()}))
     except (EndOfBatch, EndOfScope):
         pass
-    if session.work.is_doomed and not session.is_guest:
-        session.work.roll_back("The transaction could not be committed.")
+    if session.tran.is_doomed and not session.shares_client_tx:
+        session.tran.roll_back("The transaction could not be committed.")
         said = "An uncommittable transaction was open at the end of the batch, and was rolled back."
-        await session.listener.say("error", SqlError(3998, said, line=1))
+        await session.output.say("error", SqlError(3998, said, line=1))
 
 
-def parse(session: Session, text: str, variables: Mapping[str, Type]) -> st.Program:
+def parse(session: SqlSession, text: str, variables: Mapping[str, Type]) -> st.Program:
     if len(text) > _LONGEST_TEXT:
         raise errors.too_large("The batch", _LONGEST_TEXT)
-    parser = session.host.parse if len(text) <= _CACHED_TEXT else session.host.parse.__wrapped__
+    parser = (
+        session.service.parse if len(text) <= _CACHED_TEXT else session.service.parse.__wrapped__
+    )
     program: st.Program = parser(text, tuple(variables.items()))
     return program
 
 
-def _fits(plan: _Plan, session: Session) -> bool:
+def _fits(plan: _Plan, session: SqlSession) -> bool:
     return all(
         (table := session.temporary_table(name)) is not None and table.layout == layout
         for name, layout in plan.temporary

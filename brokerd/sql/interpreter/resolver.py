@@ -19,7 +19,7 @@ from brokerd.sql.compile.scope import Scope
 from brokerd.sql.errors import SqlError, invalid, unsupported
 from brokerd.sql.interpreter import builtins, calls
 from brokerd.sql.session.frame import Frame
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.session.storage import FileTable, MemoryTable, fill_scratch
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
@@ -71,13 +71,13 @@ def memory_table(frame: Frame, name: str) -> MemoryTable | None:
     if name not in frame.tables and name in frame.program.tables:
         layouts = frame.program.tables
         if name not in frame.program.settled:
-            layouts[name] = settled(Names(frame).binder(), name, layouts[name])
+            layouts[name] = settled(Resolver(frame).binder(), name, layouts[name])
             frame.program.settled.add(name)
         frame.tables[name] = MemoryTable(name, layouts[name])
     return frame.tables.get(name)
 
 
-class Names:
+class Resolver:
     """The environment of one statement. Its plan outlives the frame, and serves other sessions."""
 
     def __init__(self, frame: Frame) -> None:
@@ -137,7 +137,7 @@ class Names:
 
             rows = session.on_loop(fetch) if session.in_function else await fetch()
             numbered = [(None, *row) for row in rows]
-            await fill_scratch(session.open_workspace, scratch, len(source.columns), numbered)
+            await fill_scratch(session.connection, scratch, len(source.columns), numbered)
 
         unit.preparations.append(load)
         if (queue := queues.find(database, name)) is not None:
@@ -170,7 +170,7 @@ class Names:
         async def copy(frame: Frame) -> None:
             table = memory_table(frame, name)
             assert table is not None
-            await table.copy_to(frame.session.open_workspace, scratch)
+            await table.copy_to(frame.session.connection, scratch)
 
         unit.preparations.append(copy)
         unit.versions[name] = lambda frame: (t := memory_table(frame, name)) and (t, t.version)
@@ -186,17 +186,17 @@ class Names:
             if not is_chained:
                 permit(frame, database, stored, "SELECT")
             keeps_writers_out = locks or session.settings.serializable
-            if keeps_writers_out and session.work.count and not session.in_function:
-                await session.work.lock(database)
-            file = session.host.files.by_database.get(database.id)
+            if keeps_writers_out and session.tran.count and not session.in_function:
+                await session.tran.lock(database)
+            file = session.service.files.by_database.get(database.id)
             if file is None:
                 raise invalid(208, f"Invalid object name '{stored}'.")
-            session.open_workspace.attach(file.alias, file.path)
+            session.connection.attach(file.alias, file.path)
 
         unit.preparations.append(prepare)
         if stored.kind == "TABLE":
             sql = FileTable(database, stored).sql
-            unit.versions[stored.name] = lambda frame: frame.session.host.table_versions[sql]
+            unit.versions[stored.name] = lambda frame: frame.session.service.table_versions[sql]
             return _relation(sql, stored.layout)
         if any(stored is outer for _, outer in self._viewing):
             raise invalid(4429, f"The view '{stored}' refers to itself.")
@@ -215,7 +215,7 @@ def _relation(sql: str, layout: st.Layout) -> Relation:
 
 
 def find(
-    session: Session, name: Name, module: Stored | None = None
+    session: SqlSession, name: Name, module: Stored | None = None
 ) -> tuple[Database, Stored | None]:
     """Within a module, a name with no schema is first sought in the module's."""
     database = session.find_database(name.database)

@@ -10,18 +10,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from brokerd.store.space import Space
-from brokerd.tables.connection import Workspace
+from brokerd.tables.connection import TableConnection
 from brokerd.tables.files import SMALL_LOG, TableFile
 from brokerd_protocol import errors
 
-_BETWEEN_LOOKS = 0.001  # seconds, within one of SQLite's own statements
+_CHECK_INTERVAL = 0.001  # seconds, within one of SQLite's own statements
 
 
-class Room:
+class DiskBudget:
     def __init__(self, space: Space) -> None:
         self._space = space
         self._floor: int | None = None  # of free bytes, from the transaction's first look
-        self._next_look = 0.0
+        self._next_check = 0.0
         self._is_removing = False
         self._is_growing = False
         self.was_short = False
@@ -29,14 +29,14 @@ class Room:
     def reset(self) -> None:
         self._floor = None
 
-    def need(self, size: int, file: TableFile, workspace: Workspace) -> None:
+    def need(self, size: int, file: TableFile, connection: TableConnection) -> None:
         """For new bytes in a file. They go to its log, and then all of the log goes to the file."""
         space, logged = self._space, file.log_size
         growth = size + (logged if logged > SMALL_LOG else 0)
         if self._is_removing or space.has_room(size + growth):
             return
         # The file's free pages count as space, though not for the log.
-        reusable = min(workspace.free_size(file), growth + space.reserve // 2)
+        reusable = min(connection.free_size(file), growth + space.reserve // 2)
         if not space.has_room(size + growth - reusable):
             raise errors.DiskFull(
                 "The daemon's disk has no room for this above disk_reserve. DELETE, TRUNCATE or "
@@ -45,9 +45,9 @@ class Room:
 
     def watch(self) -> None:
         """Called often during long work whose size is not known, also on a query's thread."""
-        if (now := time.perf_counter()) < self._next_look:
+        if (now := time.perf_counter()) < self._next_check:
             return
-        self._next_look = now + _BETWEEN_LOOKS
+        self._next_check = now + _CHECK_INTERVAL
         free = self._space.measure()
         if self._floor is None:
             self._floor = min(self._space.reserve, free // 2)
@@ -65,14 +65,14 @@ class Room:
             self._space.release()
 
     @contextmanager
-    def growing(self, file: TableFile, workspace: Workspace) -> Iterator[None]:
+    def growing(self, file: TableFile, connection: TableConnection) -> Iterator[None]:
         """For a statement of SQLite's that adds an unknown amount to the file."""
         self._is_growing = True
         try:
             yield
         finally:
             self._is_growing = False
-        self.need(0, file, workspace)
+        self.need(0, file, connection)
 
     @contextmanager
     def removing(self, is_removing: bool) -> Iterator[None]:

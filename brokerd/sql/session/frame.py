@@ -14,7 +14,7 @@ from brokerd.sql.values.types import Type
 
 if TYPE_CHECKING:
     from brokerd.sql.catalog import Stored
-    from brokerd.sql.session.session import Session
+    from brokerd.sql.session.session import SqlSession
     from brokerd.sql.session.storage import MemoryTable
     from brokerd.sql.statements.cursors import Cursor
 
@@ -28,7 +28,7 @@ class Frame:
 
     def __init__(
         self,
-        session: Session,
+        session: SqlSession,
         program: Program,
         variables: dict[str, Any],
         module: Stored | None = None,

@@ -16,28 +16,28 @@ from brokerd.engine.internal import NoteCommit
 from brokerd.engine.state.catalog import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.executor import Executor
-from brokerd.sql.catalog import Catalog, Stored
+from brokerd.sql.catalog import SqlCatalog, Stored
 from brokerd.sql.session import stack
-from brokerd.tables.connection import Failure, Workspace
-from brokerd.tables.files import SMALL_LOG, Files, TableFile
+from brokerd.tables.connection import Failure, TableConnection
+from brokerd.tables.files import SMALL_LOG, TableFile, TableFiles
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 if TYPE_CHECKING:
-    from brokerd.sql.interpreter.resolver import Names
+    from brokerd.sql.interpreter.resolver import Resolver
     from brokerd.sql.session.frame import Frame
 
 T = TypeVar("T")
 
 #: Scripts take these for granted, so each is made when it is first named.
 _SYSTEM_DATABASES = ("msdb", "tempdb")
-_IDLE_WORKSPACES = 8
-_NO_OBJECTS = Catalog()
+_IDLE_CONNECTIONS = 8
+_NO_OBJECTS = SqlCatalog()
 
 
-class Host:
+class SqlService:
     def __init__(
-        self, executor: Executor, files: Files, parse: Any, names: Callable[[Frame], Names]
+        self, executor: Executor, files: TableFiles, parse: Any, names: Callable[[Frame], Resolver]
     ) -> None:
         """`parse` keeps the programs of recent texts, and with them their plans."""
         self.executor, self.runtime = executor, executor.runtime
@@ -49,11 +49,11 @@ class Host:
         #: Each open session, and how to end it within a step.
         self.killers: dict[object, Callable[[errors.BrokerError], None]] = {}
         self._catalogs = {
-            database_id: Catalog(map(Stored.load, file.definitions))
+            database_id: SqlCatalog(map(Stored.load, file.definitions))
             for database_id, file in files.by_database.items()
         }
-        self._workspaces: set[Workspace] = set()
-        self._idle: list[Workspace] = []
+        self._connections: set[TableConnection] = set()
+        self._idle: list[TableConnection] = []
         self._leaving: set[TableFile] = set()
         self._trimming: set[TableFile] = set()
         self._spids = count(51)
@@ -62,9 +62,9 @@ class Host:
     def master(self) -> Database:
         return self.runtime.engine.catalog.databases[MASTER]
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """These are never cancelled: a session is interrupted instead, and leaves in order."""
-        task = self.runtime.loop.create_task(work)
+        task = self.runtime.loop.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -74,8 +74,8 @@ class Host:
             for kill in list(self.killers.values()):  # one that is committing is left to finish
                 self.runtime.step(kill, errors.ConnectionLost("The daemon is stopping."))
             await asyncio.sleep(0.002)
-        for workspace in self._workspaces:
-            await workspace.close()
+        for connection in self._connections:
+            await connection.close()
         self.files.close()
 
     def sequential_id(self) -> str:
@@ -87,10 +87,10 @@ class Host:
     def new_spid(self) -> int:
         return next(self._spids)
 
-    def catalog(self, database_id: int) -> Catalog:
+    def catalog(self, database_id: int) -> SqlCatalog:
         return self._catalogs.get(database_id, _NO_OBJECTS)
 
-    def publish(self, database_id: int, catalog: Catalog) -> None:
+    def publish(self, database_id: int, catalog: SqlCatalog) -> None:
         self._catalogs[database_id] = catalog
         self.generation += 1
 
@@ -105,25 +105,25 @@ class Host:
             return known[folded]
         return found
 
-    async def lend_workspace(self) -> Workspace:
+    async def lend_connection(self) -> TableConnection:
         if not self._idle:
             descriptors.require_spare()
-        workspace = self._idle.pop() if self._idle else await Workspace.open()
-        self._workspaces.add(workspace)
-        return workspace
+        connection = self._idle.pop() if self._idle else await TableConnection.open()
+        self._connections.add(connection)
+        return connection
 
-    async def take_back(self, workspace: Workspace) -> None:
-        if len(self._idle) < _IDLE_WORKSPACES and not workspace.in_transaction:
+    async def take_back(self, connection: TableConnection) -> None:
+        if len(self._idle) < _IDLE_CONNECTIONS and not connection.in_transaction:
             with suppress(Failure):
-                workspace.drop_scratch()
-                workspace.is_stopped = False
-                self._idle.append(workspace)
+                connection.drop_scratch()
+                connection.is_stopped = False
+                self._idle.append(connection)
                 return
-        await self._discard(workspace)
+        await self._discard(connection)
 
-    async def _discard(self, workspace: Workspace) -> None:
-        self._workspaces.remove(workspace)
-        await workspace.close()
+    async def _discard(self, connection: TableConnection) -> None:
+        self._connections.remove(connection)
+        await connection.close()
 
     def trim_log(self, file: TableFile) -> None:
         """A large transaction leaves a large log, even if it rolls back."""
@@ -168,7 +168,7 @@ class Host:
 
     async def _remove(self, file: TableFile) -> None:
         await self.runtime.gate.passed()
-        async with file.turn, self.files.between_commits():
+        async with file.write_lock, self.files.between_commits():
             self.files.remove(file)
         self._leaving.discard(file)
         self._catalogs.pop(file.database_id, None)

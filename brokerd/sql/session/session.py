@@ -15,30 +15,30 @@ from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
 from brokerd.runtime.executor import AwaitingCaller
-from brokerd.sql.catalog import Catalog
+from brokerd.sql.catalog import SqlCatalog
 from brokerd.sql.compile.expr import Unit
 from brokerd.sql.errors import Interrupted, SqlError
-from brokerd.sql.session.disk_budget import Room
+from brokerd.sql.session.disk_budget import DiskBudget
 from brokerd.sql.session.frame import Frame
-from brokerd.sql.session.transaction import Work
+from brokerd.sql.session.transaction import SqlTransaction
 from brokerd.sql.values.types import Type
-from brokerd.tables.connection import Failure, NeedsThread, Row, Workspace
+from brokerd.tables.connection import Failure, NeedsThread, Row, TableConnection
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 if TYPE_CHECKING:
-    from brokerd.sql.session.service import Host
+    from brokerd.sql.session.service import SqlService
     from brokerd.sql.session.storage import MemoryTable
     from brokerd.sql.statements.cursors import Cursor
 
 T = TypeVar("T")
 Columns = Sequence[tuple[str, Type]]
 
-_TURN = 0.002  # seconds of statements before the rest of the daemon gets the loop
+_TIME_SLICE = 0.002  # seconds of statements before the rest of the daemon gets the loop
 _MAX_SCRATCH = 64
 
 
-class Listener(Protocol):
+class OutputSink(Protocol):
     """Where a session's output goes. It may make the session wait."""
 
     async def rows(self, columns: Columns, rows: Sequence[Row]) -> None: ...
@@ -48,7 +48,7 @@ class Listener(Protocol):
 
 
 @dataclass
-class Settings:
+class SessionSettings:
     """What a procedure's caller gets back as it was."""
 
     database: Database
@@ -59,18 +59,20 @@ class Settings:
     ansi_padding: bool = True
 
 
-class Session:
-    def __init__(self, host: Host, tx: Transaction, listener: Listener, is_guest: bool) -> None:
+class SqlSession:
+    def __init__(
+        self, service: SqlService, tx: Transaction, output: OutputSink, shares_client_tx: bool
+    ) -> None:
         """A guest works within a client's transaction. Any other session owns `tx`."""
-        self.host, self.runtime, self.engine = host, host.runtime, host.runtime.engine
-        self.tx, self.listener, self.is_guest = tx, listener, is_guest
-        self.spid = host.new_spid()
-        self.caller = AwaitingCaller(host.executor, tx)
+        self.service, self.runtime, self.engine = service, service.runtime, service.runtime.engine
+        self.tx, self.output, self.shares_client_tx = tx, output, shares_client_tx
+        self.spid = service.new_spid()
+        self.caller = AwaitingCaller(service.executor, tx)
         self.home, self.login = tx.database, tx.login
         self.application = self.host_name = ""
-        self.settings = Settings(tx.database, tx.login)
-        self.room = Room(self.runtime.store.space)
-        self.work = Work(self)
+        self.settings = SessionSettings(tx.database, tx.login)
+        self.disk = DiskBudget(self.runtime.store.space)
+        self.tran = SqlTransaction(self)
         self.frames: list[Frame] = []
         self.temporary: list[MemoryTable] = []
         self.cursors: dict[str, Cursor] = {}
@@ -88,9 +90,9 @@ class Session:
         self.is_interrupted = self.is_ended = False
         self.is_lost = False  # a guest has rolled its client's transaction back
         self.yield_at = 0.0
-        self._workspace: Workspace | None = None
+        self._connection: TableConnection | None = None
         self._sleeping: asyncio.Future[None] | None = None
-        if not is_guest:
+        if not shares_client_tx:
             tx.owner = self
 
     @property
@@ -98,19 +100,19 @@ class Session:
         return self.settings.database
 
     @property
-    def open_workspace(self) -> Workspace:
-        assert self._workspace is not None
-        return self._workspace
+    def connection(self) -> TableConnection:
+        assert self._connection is not None
+        return self._connection
 
     @property
     def in_function(self) -> bool:
-        return self._workspace is not None and self._workspace.depth > 0
+        return self._connection is not None and self._connection.depth > 0
 
-    def catalog(self, database: Database) -> Catalog:
-        work = self.work
-        if work.catalog is not None and work.file and work.file.database_id == database.id:
-            return work.catalog
-        return self.host.catalog(database.id)
+    def catalog(self, database: Database) -> SqlCatalog:
+        tran = self.tran
+        if tran.catalog is not None and tran.file and tran.file.database_id == database.id:
+            return tran.catalog
+        return self.service.catalog(database.id)
 
     def find_database(self, name: str | None) -> Database:
         if name is None:
@@ -129,7 +131,7 @@ class Session:
         user = self.settings.user
         try:
             # A function may be on a query's thread, which cannot create a database.
-            found = self.host.database_named(name, creates and not self.in_function)
+            found = self.service.database_named(name, creates and not self.in_function)
         except errors.BrokerError:
             if user is None or user.is_admin:
                 raise
@@ -154,37 +156,37 @@ class Session:
         unsaid = [text for text, is_said in self.notices.items() if not is_said]
         self.notices, self.has_notices = dict.fromkeys(self.notices, True), False
         for text in unsaid:
-            await self.listener.say("notice", text)
+            await self.output.say("notice", text)
 
     # SQLite
 
-    async def workspace(self) -> Workspace:
-        if self._workspace is None:
-            self._workspace = await self.host.lend_workspace()
-            self._workspace.watch = self.room.watch
+    async def connect(self) -> TableConnection:
+        if self._connection is None:
+            self._connection = await self.service.lend_connection()
+            self._connection.watch = self.disk.watch
             self.check()
-        return self._workspace
+        return self._connection
 
     async def query(
         self, unit: Unit, sql: str, frame: Frame, held: list[Any] | None = None
     ) -> list[Any]:
         """`held` receives the nodes and rows that the result refers to."""
-        workspace = await self.workspace()
-        if self.work.file is None and not self.in_function:
-            self.room.reset()
+        connection = await self.connect()
+        if self.tran.file is None and not self.in_function:
+            self.disk.reset()
         for prepare in unit.preparations:
             await prepare(frame)
         outer, frame.held = frame.held, list(frame.held) if held is None else held
         try:
-            return await workspace.query(sql, unit.functions, frame)
+            return await connection.query(sql, unit.functions, frame)
         finally:
             frame.held = outer
 
-    def on_loop(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def on_loop(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """From within a query: have the loop do something, and wait for it."""
-        if self.open_workspace.is_on_loop:
+        if self.connection.is_on_loop:
             raise NeedsThread
-        return asyncio.run_coroutine_threadsafe(work(), self.runtime.loop).result()
+        return asyncio.run_coroutine_threadsafe(job(), self.runtime.loop).result()
 
     # The engine
 
@@ -213,7 +215,7 @@ class Session:
 
     def run_own(self, op: ops.Operation) -> object:
         """Within a step: an operation that T-SQL decides on, and so needs no permission."""
-        return self.host.executor.run_own(self.tx, op)
+        return self.service.executor.run_own(self.tx, op)
 
     async def sleep(self, seconds: float) -> None:
         waiting = self._sleeping = self.runtime.loop.create_future()
@@ -232,58 +234,58 @@ class Session:
         if self.is_interrupted:
             raise Interrupted
 
-    async def breathe(self) -> None:
+    async def yield_to_loop(self) -> None:
         if self.in_function:
-            self.open_workspace.check()
+            self.connection.check()
             return
         await asyncio.sleep(0)
         if self.runtime.is_saturated:
             await self.runtime.gate.passed()
-        self.begin_turn()
+        self.begin_time_slice()
         self.check()
 
-    def begin_turn(self) -> None:
+    def begin_time_slice(self) -> None:
         """The rest of the daemon has just had the loop."""
         if not self.is_interrupted:
-            self.yield_at = time.perf_counter() + _TURN
+            self.yield_at = time.perf_counter() + _TIME_SLICE
 
     def interrupt(self) -> None:
         """Stop the batch. From now on it cannot touch the engine."""
         self.is_interrupted, self.yield_at = True, 0.0
-        if self._workspace is not None:
-            self._workspace.is_stopped = True
+        if self._connection is not None:
+            self._connection.is_stopped = True
         self.caller.interrupt(Interrupted())
         if self._sleeping is not None and not self._sleeping.done():
             self._sleeping.set_exception(Interrupted())
 
-    def carry_on(self) -> None:
+    def reset_for_next_batch(self) -> None:
         """After an interrupted batch."""
         self.is_interrupted, self.tries = self.is_ended, 0
-        if self._workspace is not None:
-            self._workspace.is_stopped = self.is_ended
-            needs_space = self.room.was_short and not self._workspace.in_transaction
-            if len(self._workspace.scratch) > _MAX_SCRATCH or needs_space:
-                self.room.was_short &= not needs_space
+        if self._connection is not None:
+            self._connection.is_stopped = self.is_ended
+            needs_space = self.disk.was_short and not self._connection.in_transaction
+            if len(self._connection.scratch) > _MAX_SCRATCH or needs_space:
+                self.disk.was_short &= not needs_space
                 with suppress(Failure):  # they are dropped again when the session closes
-                    self._workspace.drop_scratch()
+                    self._connection.drop_scratch()
 
     def kill(self, error: errors.BrokerError) -> None:
         """The engine's way to end a transaction, within a step."""
-        self.host.killers[self](error)
+        self.service.killers[self](error)
 
     def end(self, failure: str | None) -> None:
         """Within a step. `close` must follow once the batch has returned."""
         self.is_ended = True
         self.interrupt()
-        self.work.decide_now()
-        if not self.is_guest:
+        self.tran.decide_now()
+        if not self.shares_client_tx:
             self.run_own(Abort(failure))
 
     async def close(self) -> None:
-        del self.host.killers[self]
+        del self.service.killers[self]
         try:
-            self.work.abandon_tables()
+            self.tran.abandon_tables()
         finally:
-            if (workspace := self._workspace) is not None:
-                self._workspace = None
-                await self.host.take_back(workspace)
+            if (connection := self._connection) is not None:
+                self._connection = None
+                await self.service.take_back(connection)

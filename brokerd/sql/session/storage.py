@@ -19,12 +19,12 @@ from brokerd.sql.syntax.statements import Constraint, Layout
 from brokerd.sql.values import casts
 from brokerd.sql.values.types import Type
 from brokerd.tables import collations
-from brokerd.tables.connection import MAX_RESULT, Duplicate, Row, Workspace, weigh
+from brokerd.tables.connection import MAX_RESULT, Duplicate, Row, TableConnection, weigh
 
 if TYPE_CHECKING:
-    from brokerd.sql.session.session import Session
+    from brokerd.sql.session.session import SqlSession
 
-Rows = dict[int, Row]  # by row id
+RowsById = dict[int, Row]  # by row id
 
 _INDEXED = (*st.KEYS, st.INDEX, st.FOREIGN_KEY)
 
@@ -40,12 +40,14 @@ def duplicate(table: str, layout: Layout, key: Constraint, row: Row) -> SqlError
     return SqlError(2627, f"Violation of {key.kind} constraint '{key.name}'. {rest}", severity=14)
 
 
-async def fill_scratch(workspace: Workspace, name: str, width: int, rows: Sequence[Row]) -> None:
+async def fill_scratch(
+    connection: TableConnection, name: str, width: int, rows: Sequence[Row]
+) -> None:
     """Each row starts with its id."""
-    workspace.scratch[name] = None
-    workspace.execute(f"CREATE TABLE IF NOT EXISTS {name} ({_columns(width)})")
-    workspace.execute(f"DELETE FROM {name}")
-    await workspace.write(_insert(name, width), rows)
+    connection.scratch[name] = None
+    connection.execute(f"CREATE TABLE IF NOT EXISTS {name} ({_columns(width)})")
+    connection.execute(f"DELETE FROM {name}")
+    await connection.write(_insert(name, width), rows)
 
 
 def _columns(width: int) -> str:
@@ -61,7 +63,7 @@ class MemoryTable:
         if any(key.only for key in layout.constraints):
             raise unsupported("a unique index with WHERE on a temporary table")
         self.name, self.layout = name, layout
-        self.rows: Rows = dict(enumerate(rows, 1))
+        self.rows: RowsById = dict(enumerate(rows, 1))
         self.counters: dict[int, int] = {}  # its last identity, under 0
         self.version = 0
         self._last_id = len(rows)
@@ -77,10 +79,10 @@ class MemoryTable:
         return self.name
 
     async def change(
-        self, session: Session, removed: Rows, added: Sequence[tuple[Any, Row]]
+        self, session: SqlSession, removed: RowsById, added: Sequence[tuple[Any, Row]]
     ) -> None:
         """A row that is added with no id gets one."""
-        numbered: Rows = {}
+        numbered: RowsById = {}
         for row_id, row in added:
             self._last_id += row_id is None
             numbered[row_id or self._last_id] = row
@@ -97,17 +99,17 @@ class MemoryTable:
         growth = weight - sum(map(weigh, removed.values()))
         self._swap(removed, numbered, growth)
         if self.name.startswith("#"):
-            session.work.undo.append(lambda: self._swap(numbered, removed, -growth))
+            session.tran.undo.append(lambda: self._swap(numbered, removed, -growth))
 
-    async def copy_to(self, workspace: Workspace, name: str) -> None:
+    async def copy_to(self, connection: TableConnection, name: str) -> None:
         width, stale = len(self.layout.columns), self._stale.get(name)
-        if stale is None or workspace.scratch.get(name) is not self:
-            await fill_scratch(workspace, name, width, [(n, *row) for n, row in self.rows.items()])
+        if stale is None or connection.scratch.get(name) is not self:
+            await fill_scratch(connection, name, width, [(n, *row) for n, row in self.rows.items()])
         elif stale:
-            await workspace.write(f"DELETE FROM {name} WHERE id = ?", [(n,) for n in stale])
+            await connection.write(f"DELETE FROM {name} WHERE id = ?", [(n,) for n in stale])
             fresh = [(n, *self.rows[n]) for n in stale if n in self.rows]
-            await workspace.write(_insert(name, width), fresh)
-        workspace.scratch[name], self._stale[name] = self, set()
+            await connection.write(_insert(name, width), fresh)
+        connection.scratch[name], self._stale[name] = self, set()
 
     def _key(self, places: list[int], row: Row) -> tuple[Any, ...]:
         folds = (collations.KEYS.get(self.layout.columns[n].type.collation() or "") for n in places)
@@ -116,7 +118,7 @@ class MemoryTable:
             for n, fold in zip(places, folds, strict=True)
         )
 
-    def _swap(self, removed: Rows, added: Rows, growth: int) -> None:
+    def _swap(self, removed: RowsById, added: RowsById, growth: int) -> None:
         for row_id in removed:
             del self.rows[row_id]
         self.rows.update(added)
@@ -139,56 +141,56 @@ class FileTable:
         self.sql = f"{self._schema}.{self._table}"
 
     async def change(
-        self, session: Session, removed: Rows, added: Sequence[tuple[Any, Row]]
+        self, session: SqlSession, removed: RowsById, added: Sequence[tuple[Any, Row]]
     ) -> None:
         """Updated rows all leave before any comes back, so keys are judged on the outcome."""
-        workspace = await session.workspace()
-        session.host.table_versions[self.sql] += bool(removed or added)
+        connection = await session.connect()
+        session.service.table_versions[self.sql] += bool(removed or added)
         if removed:
-            await workspace.write(f"DELETE FROM {self.sql} WHERE id = ?", [(n,) for n in removed])
+            await connection.write(f"DELETE FROM {self.sql} WHERE id = ?", [(n,) for n in removed])
         sql, rows = _insert(self.sql, len(self.layout.columns)), [(n, *row) for n, row in added]
         grows = bool(added) and (
             not removed or sum(weigh(row) for _, row in added) > sum(map(weigh, removed.values()))
         )
-        before = workspace.changes
+        before = connection.changes
         try:
-            await workspace.write(sql, rows, session.work.need_room if grows else None)
+            await connection.write(sql, rows, session.tran.need_space if grows else None)
         except Duplicate as error:
             key = self.layout.constraints[int(str(error).rpartition("_")[2].strip("'"))]
-            culprit = added[min(workspace.changes - before, len(added) - 1)][1]
+            culprit = added[min(connection.changes - before, len(added) - 1)][1]
             raise duplicate(self.name, self.layout, key, culprit) from None
 
-    async def clear(self, session: Session) -> None:
-        session.host.table_versions[self.sql] += 1
-        await session.open_workspace.execute_slowly(f"DELETE FROM {self.sql}")
+    async def clear(self, session: SqlSession) -> None:
+        session.service.table_versions[self.sql] += 1
+        await session.connection.execute_slowly(f"DELETE FROM {self.sql}")
 
-    def create(self, workspace: Workspace) -> None:
-        workspace.execute(f"CREATE TABLE {self.sql} ({_columns(len(self.layout.columns))})")
+    def create(self, connection: TableConnection) -> None:
+        connection.execute(f"CREATE TABLE {self.sql} ({_columns(len(self.layout.columns))})")
 
-    def drop(self, workspace: Workspace) -> None:
-        workspace.execute(f"DROP TABLE {self.sql}")
+    def drop(self, connection: TableConnection) -> None:
+        connection.execute(f"DROP TABLE {self.sql}")
 
-    def drop_indexes(self, workspace: Workspace, first: int) -> None:
+    def drop_indexes(self, connection: TableConnection, first: int) -> None:
         for number in range(first, len(self.layout.constraints)):
-            workspace.execute(f"DROP INDEX IF EXISTS {self.sql}_{number}")
-            workspace.execute(f"DROP INDEX IF EXISTS {self.sql}_key_{number}")
+            connection.execute(f"DROP INDEX IF EXISTS {self.sql}_{number}")
+            connection.execute(f"DROP INDEX IF EXISTS {self.sql}_key_{number}")
 
-    async def index(self, session: Session, first: int = 0) -> None:
+    async def index(self, session: SqlSession, first: int = 0) -> None:
         """Build the indexes of the constraints from `first` on."""
-        workspace, file = session.open_workspace, session.work.file
+        connection, file = session.connection, session.tran.file
         assert file is not None
         if any(rule.kind in _INDEXED for rule in self.layout.constraints[first:]):
-            with session.room.growing(file, workspace):
-                await self._index(workspace, first)
+            with session.disk.growing(file, connection):
+                await self._index(connection, first)
 
-    async def _index(self, workspace: Workspace, first: int) -> None:
+    async def _index(self, connection: TableConnection, first: int) -> None:
         for number, constraint in list(enumerate(self.layout.constraints))[first:]:
             if constraint.kind not in _INDEXED:
                 continue
             keys = self._keys(constraint.columns)
             terms = [key + collate_clause(kind) for key, kind in keys]
             name = f"{self._schema}.{self._table}_{number}"
-            await workspace.execute_slowly(
+            await connection.execute_slowly(
                 f"CREATE INDEX {name} ON {self._table} ({', '.join(terms)})"
             )
             if constraint.kind in st.KEYS:
@@ -196,7 +198,7 @@ class FileTable:
                 # name the index when it refuses a row.
                 terms = [f"ifnull({key}, -1e999){collate_clause(kind)}" for key, kind in keys]
                 try:
-                    await workspace.execute_slowly(
+                    await connection.execute_slowly(
                         f"CREATE UNIQUE INDEX {self._schema}.{self._table}_key_{number} "
                         f"ON {self._table} ({', '.join(terms)}){self._where(constraint)}"
                     )

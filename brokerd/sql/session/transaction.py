@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from brokerd.engine.internal import Abort, JoinSends, LockTables, NoteCommit, RollbackTo
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
-from brokerd.sql.catalog import Catalog, Stored
+from brokerd.sql.catalog import SqlCatalog, Stored
 from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
-from brokerd.tables.connection import Workspace, is_full
+from brokerd.tables.connection import TableConnection, is_full
 from brokerd.tables.files import FOLDER, LastCommit, TableFile
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 if TYPE_CHECKING:
-    from brokerd.sql.session.session import Session
+    from brokerd.sql.session.session import SqlSession
 
 _COMMIT = ops.Commit()
 _START = "start"
@@ -24,17 +24,17 @@ _LOCK_PATIENCE = 5.0  # seconds, for a file that another process has locked
 _PAUSE_AFTER_SHORTAGE = 0.5
 
 
-class Mark(NamedTuple):
+class RollbackPoint(NamedTuple):
     """A point to roll back to."""
 
     intents: int
     undo: int
-    catalog: Catalog | None
+    catalog: SqlCatalog | None
     savepoint: str | None  # None if no table had been written yet
 
 
-class Work:
-    def __init__(self, session: Session) -> None:
+class SqlTransaction:
+    def __init__(self, session: SqlSession) -> None:
         self._session, self._runtime, self._tx = session, session.runtime, session.tx
         self._marks = 0
         self.epoch = 0  # rises whenever a transaction ends
@@ -44,15 +44,15 @@ class Work:
         self._reset()
 
     def _reset(self) -> None:
-        self.count = int(self._session.is_guest)  # @@TRANCOUNT
+        self.count = int(self._session.shares_client_tx)  # @@TRANCOUNT
         self.epoch += 1
         self.sent_to: set[str] = set()
         self.name: str | None = None
         self.is_doomed = False
         self.met_shortage = False  # so its rollback is no fault of the messages that it received
-        self.savepoints: list[tuple[str, Mark]] = []
+        self.savepoints: list[tuple[str, RollbackPoint]] = []
         self.undo: list[Callable[[], object]] = []  # for temporary tables
-        self.catalog: Catalog | None = None  # the file's, with this transaction's definitions
+        self.catalog: SqlCatalog | None = None  # the file's, with this transaction's definitions
         self.has_defined = False  # something of the broker's, which no rollback undoes
 
     def check_writable(self) -> None:
@@ -65,36 +65,38 @@ class Work:
         if self._runtime.engine.locks.holders.get(database.tables_lock) is not self._tx:
             await self._session.perform(LockTables(), database)
 
-    async def write_to(self, database: Database) -> Workspace:
+    async def write_to(self, database: Database) -> TableConnection:
         self.check_writable()
         session = self._session
-        workspace = await session.workspace()
+        connection = await session.connect()
         if self.file is not None:
             if self.file.database_id != database.id:
                 raise unsupported("changing the tables of two databases in one transaction")
-            return workspace
+            return connection
         await self.lock(database)
-        files = session.host.files
+        files = session.service.files
         file = files.by_database.get(database.id) or await files.create(database.id)
-        await file.turn.acquire()  # a session that was killed may still be leaving
+        await file.write_lock.acquire()  # a session that was killed may still be leaving
         try:
-            await self._begin(workspace, database, file)
+            await self._begin(connection, database, file)
         except BaseException:
-            file.turn.release()
+            file.write_lock.release()
             raise
         finally:
             file.lock_wait.end()
-        session.room.reset()
+        session.disk.reset()
         self.file = file
-        return workspace
+        return connection
 
-    async def _begin(self, workspace: Workspace, database: Database, file: TableFile) -> None:
+    async def _begin(
+        self, connection: TableConnection, database: Database, file: TableFile
+    ) -> None:
         """Waits for another process here, as SQLite's own wait would stall the loop."""
         while True:
             self._session.check()
             if database.dropped:  # its file may be gone, and SQLite would make an empty one
                 raise errors.UnknownDatabase(f"The {database} was dropped.")
-            if workspace.begin(file, _START):
+            if connection.begin(file, _START):
                 return
             if file.lock_wait.seconds > _LOCK_PATIENCE:
                 raise errors.DaemonBusy(
@@ -110,41 +112,41 @@ class Work:
             self._session.check()
             await self._session.sleep(_PAUSE_AFTER_SHORTAGE)
 
-    def need_room(self, size: int) -> None:
+    def need_space(self, size: int) -> None:
         assert self.file is not None
-        self._session.room.need(size, self.file, self._session.open_workspace)
+        self._session.disk.need(size, self.file, self._session.connection)
 
     def define(self, database: Database, object_id: int, stored: Stored | None) -> None:
         """Store an object, or with None remove it."""
         assert self.file is not None
-        workspace, alias = self._session.open_workspace, self.file.alias
+        connection, alias = self._session.connection, self.file.alias
         if stored is None:
-            workspace.execute(f"DELETE FROM {alias}.objects WHERE id = ?", (object_id,))
+            connection.execute(f"DELETE FROM {alias}.objects WHERE id = ?", (object_id,))
         else:
             old = self._session.catalog(database).by_id.get(object_id)
             if old is None or old.text != stored.text:
-                self.need_room(len(stored.dump()))
-            workspace.execute(
+                self.need_space(len(stored.dump()))
+            connection.execute(
                 f"REPLACE INTO {alias}.objects VALUES (?, ?)", (object_id, stored.dump())
             )
         self.catalog = self._session.catalog(database).having(object_id, stored)
 
-    def mark(self) -> Mark:
+    def mark(self) -> RollbackPoint:
         savepoint = None
         if self.file is not None:
             self._marks += 1
             savepoint = f"s{self._marks}"
-            self._session.open_workspace.execute(f"SAVEPOINT {savepoint}")
-        return Mark(len(self._tx.intents), len(self.undo), self.catalog, savepoint)
+            self._session.connection.execute(f"SAVEPOINT {savepoint}")
+        return RollbackPoint(len(self._tx.intents), len(self.undo), self.catalog, savepoint)
 
-    def keep(self, mark: Mark) -> None:
+    def keep(self, mark: RollbackPoint) -> None:
         """Forget a statement's mark, unless a savepoint that was set since still needs it."""
         if mark.savepoint and not (
             self.savepoints and self._is_later(self.savepoints[-1][1], mark)
         ):
-            self._session.open_workspace.execute(f"RELEASE {mark.savepoint}")
+            self._session.connection.execute(f"RELEASE {mark.savepoint}")
 
-    def return_to(self, mark: Mark) -> None:
+    def return_to(self, mark: RollbackPoint) -> None:
         self.return_intents_to(mark.intents)
         self.return_tables_to(mark)
 
@@ -152,17 +154,17 @@ class Work:
         if len(self._tx.intents) > count:
             self._runtime.call(self._session.run_own, RollbackTo(count))
 
-    def return_tables_to(self, mark: Mark) -> None:
+    def return_tables_to(self, mark: RollbackPoint) -> None:
         while len(self.undo) > mark.undo:
             self.undo.pop()()
         self.catalog = mark.catalog
         if self.file is not None:
-            self._session.open_workspace.roll_back(mark.savepoint or _START)
+            self._session.connection.roll_back(mark.savepoint or _START)
         self.savepoints = [one for one in self.savepoints if not self._is_later(one[1], mark)]
 
     def roll_back(self, failure: str | None) -> None:
         """A guest's transaction is its client's, so the client's runner has to end that side."""
-        if self._session.is_guest:
+        if self._session.shares_client_tx:
             self._session.is_lost = True
         elif self._tx.locks or self._tx.intents:
             has_received = any(isinstance(intent, Take) for intent in self._tx.intents)
@@ -174,7 +176,7 @@ class Work:
     def abandon_tables(self) -> None:
         try:
             if self.file is not None:
-                self._session.open_workspace.roll_back()
+                self._session.connection.roll_back()
             while self.undo:
                 self.undo.pop()()
         finally:
@@ -206,7 +208,7 @@ class Work:
     async def _commit_both(self, file: TableFile, op: ops.Commit) -> None:
         """Prepare the broker's side; commit the tables, which decides; settle the broker's."""
         runtime, engine, tx = self._runtime, self._runtime.engine, self._tx
-        workspace, marker = self._session.open_workspace, engine.new_uuid()
+        connection, marker = self._session.connection, engine.new_uuid()
         run = self._session.run_own
         client = tx.client if op.number is not None else None
         is_prepared, has_begun, outcome = bool(tx.intents), False, []
@@ -215,7 +217,7 @@ class Work:
 
         def decide() -> None:
             self._decide = None
-            failure = workspace.finish_commit() if has_begun else None
+            failure = connection.finish_commit() if has_begun else None
             if failure is not None and not is_full(failure):
                 runtime.fail(failure)  # no one knows what the disk holds, until a restart
                 return
@@ -226,19 +228,19 @@ class Work:
                 run(_COMMIT)
             if outcome[0]:
                 file.last_commit = last
-                self._session.host.note_commits(file)
+                self._session.service.note_commits(file)
             if outcome[0] and client is not None:
                 run(NoteCommit(client, last.slot, last.number))
             if outcome[0] and self.catalog is not None:
-                self._session.host.publish(file.database_id, self.catalog)
+                self._session.service.publish(file.database_id, self.catalog)
 
-        if not workspace.in_transaction:
+        if not connection.in_transaction:
             raise errors.DiskFull("The tables' transaction was lost, as when the disk is full.")
-        workspace.execute(
+        connection.execute(
             f"UPDATE {file.alias}.commits SET marker=?, client=?, slot=?, number=?, shared=?", last
         )
         database = engine.catalog.get(Database, file.database_id)
-        home = self._session.home if self._session.is_guest else database
+        home = self._session.home if self._session.shares_client_tx else database
         if database is None or database.dropped or home is None or home.dropped:
             raise errors.UnknownDatabase("The transaction's database was dropped.")
         if is_prepared:
@@ -247,10 +249,10 @@ class Work:
         self._decide = decide
         if engine.changes.newest > engine.changes.durable:
             await runtime.gate.passed()
-        async with self._session.host.files.committing():
+        async with self._session.service.files.committing():
             if self._decide is not None:
                 has_begun = True
-                await workspace.commit(file)
+                await connection.commit(file)
                 runtime.step(self.decide_now)
         if outcome != [True]:
             if not has_begun:
@@ -261,20 +263,20 @@ class Work:
             )
         self._leave()
         if is_prepared:  # so that this settling shares a sync with the next preparing
-            self._session.begin_turn()
+            self._session.begin_time_slice()
 
     def _leave(self) -> None:
         if self.file is not None:
-            self.file.turn.release()
-            self._session.host.trim_log(self.file)
+            self.file.write_lock.release()
+            self._session.service.trim_log(self.file)
             if self.met_shortage:
-                self._session.room.after_shortage()
+                self._session.disk.after_shortage()
             self.file = None
         self._reset()
 
     @staticmethod
-    def _is_later(one: Mark, other: Mark) -> bool:
-        def place(mark: Mark) -> tuple[int, int, int]:
+    def _is_later(one: RollbackPoint, other: RollbackPoint) -> bool:
+        def place(mark: RollbackPoint) -> tuple[int, int, int]:
             return int((mark.savepoint or "s0")[1:]), mark.intents, mark.undo
 
         return place(one) > place(other)

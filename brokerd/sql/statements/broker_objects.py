@@ -11,9 +11,9 @@ from brokerd.engine.state.catalog import Database, EventNotification, Named, Que
 from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.interpreter.interpreter import compiles
-from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.statements import flow, principals
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
@@ -43,24 +43,24 @@ def broker_instance(database: Database, text: str) -> bytes:
 
 
 @compiles(st.Define)
-def _define(names: Names, statement: st.Define) -> Step:
+def _define(names: Resolver, statement: st.Define) -> Step:
     async def step(frame: Frame) -> None:
-        work = frame.session.work
-        work.check_writable()
+        tran = frame.session.tran
+        tran.check_writable()
         if notice := statement.options.get("notice"):
-            await frame.session.listener.say("notice", notice)
+            await frame.session.output.say("notice", notice)
         if statement.kind in ("USER", "LOGIN"):
             await principals.define(frame, statement)
         else:
             await _define_object(frame, statement)
-        work.has_defined, frame.session.row_count = work.count > 0, 0
+        tran.has_defined, frame.session.row_count = tran.count > 0, 0
 
     return step
 
 
 def _existing(frame: Frame, database: Database, kind: str, name: Name) -> Named | None:
     if kind == "DATABASE":
-        return frame.session.host.database_named(name.name or frame.session.database.name)
+        return frame.session.service.database_named(name.name or frame.session.database.name)
     if kind == "QUEUE":
         return queues.find(database, name)
     found: Named | None = getattr(database, _KINDS[kind][1]).find(name.name)
@@ -72,7 +72,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
     if kind == "DATABASE":
         if verb == "ALTER" and name.name:
             await flow.create_if_wanted(frame, name.name)
-        database = session.host.master
+        database = session.service.master
     else:
         database = session.find_database(name.database)
     old = _existing(frame, database, kind, name)
@@ -123,16 +123,16 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
         await session.perform(ops.AwaitSweep(), database)  # until then its broker is off
     session.tx.sweep = None
     if kind in ("QUEUE", "DATABASE"):
-        session.host.generation += 1
+        session.service.generation += 1
 
 
-def _refuse_if_in_use(session: Session, database: Database) -> None:
+def _refuse_if_in_use(session: SqlSession, database: Database) -> None:
     """The drop cannot be undone, so it must not leave its own transaction unable to commit."""
-    is_home = session.is_guest and database is session.home
+    is_home = session.shares_client_tx and database is session.home
     if is_home or database is session.database:
         said = f'Cannot drop database "{database.name}" because it is currently in use.'
         raise SqlError(3702, said)
-    if session.work.file is not None and session.work.file.database_id == database.id:
+    if session.tran.file is not None and session.tran.file.database_id == database.id:
         said = f"This transaction has changed the tables of {database}. End it before the DROP."
         raise SqlError(574, said)
 
@@ -186,7 +186,7 @@ def _activation(
         wanted = options["procedure"]
         stored = frame.session.catalog(database).find(wanted)
         is_elsewhere = wanted.database and (
-            frame.session.host.database_named(wanted.database, creates=False) is not database
+            frame.session.service.database_named(wanted.database, creates=False) is not database
         )
         if stored is None or stored.kind != "PROCEDURE" or is_elsewhere:
             raise SqlError(15151, f"Cannot find the procedure '{wanted}' in the queue's database.")

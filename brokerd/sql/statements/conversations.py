@@ -12,9 +12,9 @@ from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import SqlError, invalid
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.interpreter import compiles
-from brokerd.sql.interpreter.resolver import Names, Value
+from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.statements import broker_objects, inserts, results
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
@@ -51,14 +51,14 @@ def _required(value: Any, option: str) -> Any:
 
 def _verb(action: Callable[[Frame], Awaitable[None]], can_fail_late: bool = False) -> Step:
     async def step(frame: Frame) -> None:
-        frame.session.work.check_writable()
+        frame.session.tran.check_writable()
         await interpreter.atomically(frame, lambda: action(frame), can_fail_late)
 
     return step
 
 
 @compiles(st.BeginDialog)
-def _begin_dialog(names: Names, statement: st.BeginDialog) -> Step:
+def _begin_dialog(names: Resolver, statement: st.BeginDialog) -> Step:
     values = {
         option: names.value(node, _DIALOG_TYPES.get(option, NVARCHAR))
         for option, node in statement.values.items()
@@ -92,7 +92,7 @@ def _begin_dialog(names: Names, statement: st.BeginDialog) -> Step:
 
 
 @compiles(st.Send)
-def _send(names: Names, statement: st.Send) -> Step:
+def _send(names: Resolver, statement: st.Send) -> Step:
     handles = [names.value(node, GUID) for node in statement.handles]
     kind = names.optional(statement.type, NVARCHAR)
     body = names.optional(statement.body)
@@ -110,7 +110,7 @@ def _send(names: Names, statement: st.Send) -> Step:
         await session.perform(op)
         for handle in dialog_handles:
             if (endpoint := session.engine.cache.endpoints.get(handle)) is not None:
-                session.work.sent_to.add(endpoint.far_service)
+                session.tran.sent_to.add(endpoint.far_service)
         session.row_count = 0
 
     return _verb(send)
@@ -132,7 +132,7 @@ async def _seconds(frame: Frame, timeout: Value | None) -> float | None:
 
 
 @compiles(st.Receive)
-def _receive(names: Names, statement: st.Receive) -> Step:
+def _receive(names: Resolver, statement: st.Receive) -> Step:
     scope = row_scope(queues.COLUMNS, statement.queue.name)
     projection = results.Projection(names, statement.items, scope)
     into = statement.into and inserts.Inserter(names, statement.into, None)
@@ -144,7 +144,7 @@ def _receive(names: Names, statement: st.Receive) -> Step:
     wanted = statement.filter and names.value(statement.filter[1], GUID)
     by_handle = statement.filter is not None and statement.filter[0] == "conversation_handle"
 
-    def take_all(session: Session, database: Database, op: ops.Receive) -> list[Row]:
+    def take_all(session: SqlSession, database: Database, op: ops.Receive) -> list[Row]:
         """The engine stops at a size that suits one reply, but RECEIVE takes the whole group."""
         engine, tx, rows = session.engine, session.tx, list[Row]()
         while takes := session.caller.run(op, database, session.settings.user):
@@ -159,7 +159,7 @@ def _receive(names: Names, statement: st.Receive) -> Step:
 
     async def receive(frame: Frame) -> None:
         session = frame.session
-        await session.work.pause_after_shortage()
+        await session.tran.pause_after_shortage()
         database, queue = _queue(frame, statement.queue)
         op = ops.Receive(queue=queue.name, top=await top(frame) if top else _ALL)
         op.timeout = await _seconds(frame, timeout)
@@ -168,7 +168,7 @@ def _receive(names: Names, statement: st.Receive) -> Step:
             setattr(op, "dialog" if by_handle else "group", casts.guid_bytes(key))
         elif wanted:
             _required(key, "related_conversation" if by_handle else "related_conversation_group")
-        if session.work.sent_to and op.timeout != 0 and not queue.depth:
+        if session.tran.sent_to and op.timeout != 0 and not queue.depth:
             await queues.notice_unseen_sends(session, queue)
         rows = await session.atomically(lambda: take_all(session, database, op)) if op.top else []
         if not rows:
@@ -181,14 +181,14 @@ def _receive(names: Names, statement: st.Receive) -> Step:
         if into:
             await into.insert(frame, projection.columns, found)
         else:
-            await session.listener.rows(projection.columns, found)
+            await session.output.rows(projection.columns, found)
         await results.count(frame, len(rows))
 
     return _verb(receive, can_fail_late=True)
 
 
 @compiles(st.GetGroup)
-def _get_group(names: Names, statement: st.GetGroup) -> Step:
+def _get_group(names: Resolver, statement: st.GetGroup) -> Step:
     timeout, variable = (
         names.optional(statement.timeout, INT),
         statement.variable,
@@ -207,7 +207,7 @@ def _get_group(names: Names, statement: st.GetGroup) -> Step:
 
 
 @compiles(st.EndConversation)
-def _end(names: Names, statement: st.EndConversation) -> Step:
+def _end(names: Resolver, statement: st.EndConversation) -> Step:
     handle = names.value(statement.handle, GUID)
     error = list(map(names.value, statement.error or (), (INT, NVARCHAR)))
 
@@ -223,7 +223,7 @@ def _end(names: Names, statement: st.EndConversation) -> Step:
 
 
 @compiles(st.MoveConversation)
-def _move(names: Names, statement: st.MoveConversation) -> Step:
+def _move(names: Resolver, statement: st.MoveConversation) -> Step:
     handle, group = names.value(statement.handle, GUID), names.value(statement.group, GUID)
 
     async def move(frame: Frame) -> None:
@@ -234,7 +234,7 @@ def _move(names: Names, statement: st.MoveConversation) -> Step:
 
 
 @compiles(st.BeginTimer)
-def _begin_timer(names: Names, statement: st.BeginTimer) -> Step:
+def _begin_timer(names: Resolver, statement: st.BeginTimer) -> Step:
     handle, seconds = names.value(statement.handle, GUID), names.value(statement.seconds, INT)
 
     async def begin(frame: Frame) -> None:

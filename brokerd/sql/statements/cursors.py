@@ -7,7 +7,7 @@ from typing import Any
 
 from brokerd.sql.errors import SqlError
 from brokerd.sql.interpreter.interpreter import compiles
-from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.statements import results
 from brokerd.sql.syntax import statements as st
@@ -17,7 +17,7 @@ from brokerd.tables.connection import Row
 
 @dataclass
 class Cursor:
-    query: results.Query
+    query: results.CompiledQuery
     frame: Frame
     variables: dict[str, Any]  # as they were when it was declared
     scrolls: bool
@@ -35,9 +35,9 @@ def _holder(frame: Frame, name: str) -> dict[str, Cursor]:
 
 
 @compiles(st.DeclareCursor)
-def _declare(names: Names, statement: st.DeclareCursor) -> Step:
+def _declare(names: Resolver, statement: st.DeclareCursor) -> Step:
     query, name = (
-        results.Query(names, statement.query.query, statement.query.prefix),
+        results.CompiledQuery(names, statement.query.query, statement.query.prefix),
         statement.name,
     )
 
@@ -54,7 +54,7 @@ def _declare(names: Names, statement: st.DeclareCursor) -> Step:
 
 
 @compiles(st.AliasCursor)
-def _alias(names: Names, statement: st.AliasCursor) -> Step:
+def _alias(names: Resolver, statement: st.AliasCursor) -> Step:
     async def step(frame: Frame) -> None:
         frame.cursors[statement.variable] = _holder(frame, statement.name)[statement.name]
 
@@ -62,7 +62,7 @@ def _alias(names: Names, statement: st.AliasCursor) -> Step:
 
 
 @compiles(st.UseCursor)
-def _use(names: Names, statement: st.UseCursor) -> Step:
+def _use(names: Resolver, statement: st.UseCursor) -> Step:
     verb, name = statement.verb, statement.name
     distance = names.optional(statement.distance, INT)
 
@@ -130,7 +130,7 @@ async def _fetch(
     cursor.position = max(0, min(position, end))
     found = rows[cursor.position - 1 : cursor.position] if cursor.position else []
     if not fetch.into:
-        await session.listener.rows(columns, found)
+        await session.output.rows(columns, found)
     elif found:
         for variable, (_, kind), value in zip(fetch.into, columns, found[0], strict=True):
             frame.assign(variable, value, kind)

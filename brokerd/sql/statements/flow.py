@@ -7,7 +7,7 @@ import logging
 from brokerd.sql.errors import UNSUPPORTED, Ends, SqlError, invalid
 from brokerd.sql.interpreter import builtins, interpreter
 from brokerd.sql.interpreter.interpreter import compiles, run
-from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import RETURN, Frame, Step
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
@@ -22,7 +22,7 @@ _MOST_SAVEPOINTS = 10_000
 
 
 @compiles(st.Block)
-def _block(names: Names, block: st.Block) -> Step:
+def _block(names: Resolver, block: st.Block) -> Step:
     statements = block.statements
     labels = {s.name: n for n, s in enumerate(statements) if isinstance(s, st.Label)}
 
@@ -38,7 +38,7 @@ def _block(names: Names, block: st.Block) -> Step:
     return step
 
 
-def _jump(names: Names, statement: st.Statement) -> Step:
+def _jump(names: Resolver, statement: st.Statement) -> Step:
     async def step(frame: Frame) -> str | None:
         return statement.to if isinstance(statement, st.Jump) else None
 
@@ -57,7 +57,7 @@ class _Probe(st.Statement):
 
 
 @compiles(_Probe)
-def _probe(names: Names, probe: _Probe) -> Step:
+def _probe(names: Resolver, probe: _Probe) -> Step:
     test = names.value(probe.condition)
 
     async def step(frame: Frame) -> str | None:
@@ -69,7 +69,7 @@ def _probe(names: Names, probe: _Probe) -> Step:
 
 
 @compiles(st.If)
-def _if(names: Names, statement: st.If) -> Step:
+def _if(names: Resolver, statement: st.If) -> Step:
     test, rest = names.value(statement.branches[0][0]), statement.branches[1:]
     # A later test is compiled only if it is reached: it may name a table that is not there.
     others = [(_Probe(condition, body.line), body) for condition, body in rest]
@@ -88,7 +88,7 @@ def _if(names: Names, statement: st.If) -> Step:
 
 
 @compiles(st.While)
-def _while(names: Names, statement: st.While) -> Step:
+def _while(names: Resolver, statement: st.While) -> Step:
     probe = _Probe(statement.condition, statement.line)  # the body may alter a table
 
     async def step(frame: Frame) -> str | None:
@@ -102,7 +102,7 @@ def _while(names: Names, statement: st.While) -> Step:
 
 
 @compiles(st.Try)
-def _try(names: Names, statement: st.Try) -> Step:
+def _try(names: Resolver, statement: st.Try) -> Step:
     async def step(frame: Frame) -> str | None:
         session = frame.session
         session.tries += 1
@@ -125,7 +125,7 @@ def _try(names: Names, statement: st.Try) -> Step:
 
 
 @compiles(st.Return)
-def _return(names: Names, statement: st.Return) -> Step:
+def _return(names: Resolver, statement: st.Return) -> Step:
     module = names.frame.module
     kind = (module and module.module.returns) or INT
     value = names.optional(statement.value, kind)
@@ -141,7 +141,7 @@ def _return(names: Names, statement: st.Return) -> Step:
 
 
 @compiles(st.Assign)
-def _assign(names: Names, statement: st.Assign) -> Step:
+def _assign(names: Resolver, statement: st.Assign) -> Step:
     pairs = [(target.name, names.value(node, target.type)) for target, node in statement.pairs]
 
     async def step(frame: Frame) -> None:
@@ -153,7 +153,7 @@ def _assign(names: Names, statement: st.Assign) -> Step:
 
 
 @compiles(st.Print)
-def _print(names: Names, statement: st.Print) -> Step:
+def _print(names: Resolver, statement: st.Print) -> Step:
     value = names.value(statement.value)
     is_binary = value.type.family == "binary"
     write = casts.converter(value.type, NVARCHAR, is_binary, 1 if is_binary else None)
@@ -161,13 +161,13 @@ def _print(names: Names, statement: st.Print) -> Step:
     async def step(frame: Frame) -> None:
         found = await value(frame)
         frame.session.row_count = 0
-        await frame.session.listener.say("print", "" if found is None else write(found)[:8000])
+        await frame.session.output.say("print", "" if found is None else write(found)[:8000])
 
     return step
 
 
 @compiles(st.Raise)
-def _raise(names: Names, statement: st.Raise) -> Step:
+def _raise(names: Resolver, statement: st.Raise) -> Step:
     form, *rest = [names.value(node) for node in statement.arguments]
     levels = [names.value(node, INT) for node in statement.arguments[1:3]]
     functions.check_substitutes([value.type for value in rest[2:]])
@@ -186,13 +186,13 @@ def _raise(names: Names, statement: st.Raise) -> Step:
             ends = Ends.TRANSACTION if severity >= 20 else Ends.NOTHING
             raise SqlError(_USER_ERROR, text, ends, severity=min(severity, 25), state=state)
         session.error = _USER_ERROR if "SETERROR" in statement.options else 0
-        await session.listener.say("print", text)
+        await session.output.say("print", text)
 
     return step
 
 
 @compiles(st.Throw)
-def _throw(names: Names, statement: st.Throw) -> Step:
+def _throw(names: Resolver, statement: st.Throw) -> Step:
     values = list(map(names.value, statement.arguments, (INT, NVARCHAR, types.TINYINT)))
 
     async def step(frame: Frame) -> None:
@@ -217,7 +217,7 @@ def _throw(names: Names, statement: st.Throw) -> Step:
 
 
 @compiles(st.Sleep)
-def _sleep(names: Names, statement: st.Sleep) -> Step:
+def _sleep(names: Resolver, statement: st.Sleep) -> Step:
     time = names.value(statement.time, types.DATETIME2)
 
     async def step(frame: Frame) -> None:
@@ -231,31 +231,31 @@ def _sleep(names: Names, statement: st.Sleep) -> Step:
 
 
 @compiles(st.Transact)
-def _transact(names: Names, statement: st.Transact) -> Step:
+def _transact(names: Resolver, statement: st.Transact) -> Step:
     named = names.optional(statement.name, types.Type("nvarchar", 32))
     verb = statement.verb
 
     async def step(frame: Frame) -> None:
-        session, work = frame.session, frame.session.work
+        session, tran = frame.session, frame.session.tran
         name = await named(frame) if named else None
         session.row_count = 0
         if verb == "BEGIN":
-            work.count += 1
-            work.name = name if work.count == 1 else work.name
-        elif not work.count:
+            tran.count += 1
+            tran.name = name if tran.count == 1 else tran.name
+        elif not tran.count:
             number = {"COMMIT": 3902, "ROLLBACK": 3903}.get(verb, 628)
             said = f"The {verb} TRANSACTION request has no corresponding BEGIN TRANSACTION."
             raise SqlError(number, said)
         elif verb == "SAVE":
-            work.check_writable()
-            work.savepoints.append((name or "", work.mark()))
-            del work.savepoints[:-_MOST_SAVEPOINTS]
+            tran.check_writable()
+            tran.savepoints.append((name or "", tran.mark()))
+            del tran.savepoints[:-_MOST_SAVEPOINTS]
         elif verb == "ROLLBACK":
             await _roll_back(frame, name)
-        elif work.count > 1:
-            work.check_writable()
-            work.count -= 1
-        elif session.is_guest:
+        elif tran.count > 1:
+            tran.check_writable()
+            tran.count -= 1
+        elif session.shares_client_tx:
             raise invalid(UNSUPPORTED, "This transaction is the client's. Commit it from there.")
         else:
             await interpreter.commit(session)
@@ -264,28 +264,28 @@ def _transact(names: Names, statement: st.Transact) -> Step:
 
 
 async def _roll_back(frame: Frame, name: str | None) -> None:
-    session, work = frame.session, frame.session.work
-    mark = next((mark for known, mark in reversed(work.savepoints) if known == name), None)
-    if mark is None and name is not None and name != work.name:
+    session, tran = frame.session, frame.session.tran
+    mark = next((mark for known, mark in reversed(tran.savepoints) if known == name), None)
+    if mark is None and name is not None and name != tran.name:
         raise SqlError(6401, f"Cannot roll back {name}. No transaction or savepoint has that name.")
-    if work.has_defined:
-        await session.listener.say("notice", "ROLLBACK does not undo the broker's definitions.")
+    if tran.has_defined:
+        await session.output.say("notice", "ROLLBACK does not undo the broker's definitions.")
     if mark is not None:
-        if work.is_doomed:
+        if tran.is_doomed:
             raise SqlError(
                 3931, "The transaction cannot be rolled back to a savepoint, only whole."
             )
-        work.return_to(mark)
+        tran.return_to(mark)
         return
     cause = session.handled[-1] if session.handled else None
-    work.roll_back(f"Error {cause.number}: {cause.message}" if cause else "ROLLBACK was run.")
-    if session.is_guest:
+    tran.roll_back(f"Error {cause.number}: {cause.message}" if cause else "ROLLBACK was run.")
+    if session.shares_client_tx:
         said = "ROLLBACK ended the client's transaction."
-        await session.listener.say("error", cause or SqlError(3609, said, line=frame.line))
+        await session.output.say("error", cause or SqlError(3609, said, line=frame.line))
 
 
 @compiles(st.SetOption)
-def _set_option(names: Names, statement: st.SetOption) -> Step:
+def _set_option(names: Resolver, statement: st.SetOption) -> Step:
     table = None
     if statement.table is not None:
         table = names.memory(statement.table) or names.find(statement.table)[1]
@@ -305,7 +305,7 @@ def _set_option(names: Names, statement: st.SetOption) -> Step:
 
 
 @compiles(st.SetContext)
-def _set_context(names: Names, statement: st.SetContext) -> Step:
+def _set_context(names: Resolver, statement: st.SetContext) -> Step:
     value = names.value(statement.value, types.Type("binary", 128))
 
     async def step(frame: Frame) -> None:
@@ -317,7 +317,7 @@ def _set_context(names: Names, statement: st.SetContext) -> Step:
 
 
 @compiles(st.Use)
-def _use(names: Names, statement: st.Use) -> Step:
+def _use(names: Resolver, statement: st.Use) -> Step:
     if names.frame.module is not None:
         raise invalid(154, "USE is not allowed in a procedure, function or trigger.")
 
@@ -336,14 +336,14 @@ def _use(names: Names, statement: st.Use) -> Step:
 
 async def create_if_wanted(frame: Frame, name: str) -> None:
     session = frame.session
-    if session.creates_databases and session.host.database_named(name) is None:
-        await session.perform(ops.CreateDatabase(name=name), session.host.master)
+    if session.creates_databases and session.service.database_named(name) is None:
+        await session.perform(ops.CreateDatabase(name=name), session.service.master)
 
 
 @compiles(st.Notice)
-def _notice(names: Names, statement: st.Notice) -> Step:
+def _notice(names: Resolver, statement: st.Notice) -> Step:
     async def step(frame: Frame) -> None:
         if statement.text is not None:
-            await frame.session.listener.say("notice", statement.text)
+            await frame.session.output.say("notice", statement.text)
 
     return step

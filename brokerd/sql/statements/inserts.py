@@ -10,9 +10,9 @@ from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import SqlError, invalid, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.interpreter import compiles
-from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Columns, Listener
+from brokerd.sql.session.session import Columns, OutputSink
 from brokerd.sql.session.storage import Table
 from brokerd.sql.statements import results, target
 from brokerd.sql.syntax import statements as st
@@ -23,8 +23,8 @@ from brokerd.tables.connection import Row
 class Inserter:
     """Puts rows into some of a table's columns."""
 
-    def __init__(self, names: Names, table: tree.Name, columns: list[str] | None) -> None:
-        self.target = target.Target(names, table)
+    def __init__(self, names: Resolver, table: tree.Name, columns: list[str] | None) -> None:
+        self.target = target.TargetTable(names, table)
         layout = self.target.layout
         if columns is None:
             columns = [c.name for c in layout.columns if not (c.identity or c.formula)]
@@ -67,14 +67,14 @@ class Inserter:
 
 async def fill(frame: Frame, name: tree.Name, columns: Columns, rows: Sequence[Row]) -> None:
     """The new table of SELECT INTO, whose identities are given."""
-    inserter = Inserter(Names(frame), name, [column for column, _ in columns])
+    inserter = Inserter(Resolver(frame), name, [column for column, _ in columns])
     into, given = inserter.target, inserter.convert(columns, rows)
     table = await into.open(frame, "INSERT")
     await into.apply(frame, table, "INSERT", {}, await into.complete(frame, table, given))
 
 
 class Outputs:
-    def __init__(self, names: Names, outputs: list[st.Output], scope: Any) -> None:
+    def __init__(self, names: Resolver, outputs: list[st.Output], scope: Any) -> None:
         self._clauses = [
             (results.Projection(names, items, scope), into and Inserter(names, into, columns))
             for items, into, columns in outputs
@@ -86,13 +86,13 @@ class Outputs:
             if inserter:
                 await inserter.insert(frame, projection.columns, found)
             else:
-                await frame.session.listener.rows(projection.columns, found)
+                await frame.session.output.rows(projection.columns, found)
 
 
 class _Capture:
     """Takes the results of INSERT ... EXEC."""
 
-    def __init__(self, outer: Listener, inserter: Inserter) -> None:
+    def __init__(self, outer: OutputSink, inserter: Inserter) -> None:
         self._outer, self._inserter = outer, inserter
         self.given: list[dict[int, Any]] = []
 
@@ -106,28 +106,28 @@ class _Capture:
             await self._outer.say(kind, content)
 
 
-def _rows_to_insert(names: Names, statement: st.Insert, inserter: Inserter) -> Any:
+def _rows_to_insert(names: Resolver, statement: st.Insert, inserter: Inserter) -> Any:
     source = statement.rows
     if isinstance(source, st.Statement):
 
         async def executed(frame: Frame) -> list[dict[int, Any]]:
-            outer = frame.session.listener
-            capture = frame.session.listener = _Capture(outer, inserter)
+            outer = frame.session.output
+            capture = frame.session.output = _Capture(outer, inserter)
             try:
                 await interpreter.run(frame, source)
             finally:
-                frame.session.listener = outer
+                frame.session.output = outer
             return capture.given
 
         return executed
     if not isinstance(source.body, tree.Values):
-        query = results.Query(names, source, statement.prefix)
+        query = results.CompiledQuery(names, source, statement.prefix)
         inserter.convert(query.columns, [])
 
         async def selected(frame: Frame) -> list[dict[int, Any]]:
             rows, given = await query.rows(frame), []
             for start in range(0, len(rows), 1000):
-                await results.breathe(frame)
+                await results.yield_to_loop(frame)
                 given += inserter.convert(query.columns, rows[start : start + 1000])
             return given
 
@@ -160,7 +160,7 @@ def _rows_to_insert(names: Names, statement: st.Insert, inserter: Inserter) -> A
 
 
 @compiles(st.Insert)
-def _insert(names: Names, statement: st.Insert) -> Step:
+def _insert(names: Resolver, statement: st.Insert) -> Step:
     if any(one.name.lower() == str(statement.table).lower() for one in statement.prefix.tables):
         raise unsupported("INSERT through a common table expression")
     inserter = Inserter(names, statement.table, statement.columns)

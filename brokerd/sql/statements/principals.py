@@ -17,7 +17,7 @@ from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.statements import schema
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
@@ -26,7 +26,7 @@ from brokerd.sql.views import queues
 from brokerd_protocol import operations as ops
 
 if TYPE_CHECKING:
-    from brokerd.sql.interpreter.resolver import Names
+    from brokerd.sql.interpreter.resolver import Resolver
 
 _ON_OBJECTS = ("SELECT", "INSERT", "UPDATE", "DELETE", "EXECUTE")
 _SPELLINGS = {
@@ -52,7 +52,7 @@ _ON_DATABASES = {
 }
 
 
-def find(session: Session, database: Database, name: str) -> User | None:
+def find(session: SqlSession, database: Database, name: str) -> User | None:
     if name.lower() in (DBO, ADMIN, "sa"):
         return None
     alias = session.catalog(database).find(Name(name), "USER")
@@ -73,7 +73,7 @@ def to_run_as(frame: Frame, database: Database, who: str, owner: int) -> int:
     return chosen
 
 
-def _login(session: Session, name: str) -> User | None:
+def _login(session: SqlSession, name: str) -> User | None:
     return session.engine.users.find(name, any_case=True)
 
 
@@ -104,7 +104,7 @@ async def define(frame: Frame, statement: st.Define) -> None:
         await session.perform(ops.DropUser(name=login.name))
 
 
-async def _create_login(session: Session, statement: st.Define) -> User:
+async def _create_login(session: SqlSession, statement: st.Define) -> User:
     name, password = statement.name.name, statement.options.get("password")
     await session.perform(ops.CreateUser(name=name, password=password or secrets.token_urlsafe(32)))
     return session.engine.users.need(name)
@@ -116,10 +116,10 @@ async def _create_user(frame: Frame, statement: st.Define, login: User | None) -
     database, _ = await schema.open_catalog(frame, name)
     text = login.name if login else name.name
     alias = schema.new_object(frame, database, "USER", name, text=text)
-    session.work.define(database, alias.id, alias)
+    session.tran.define(database, alias.id, alias)
     if login is None:
         login = await _create_login(session, statement)
-        session.work.define(database, alias.id, replace(alias, runs_as=login.id))
+        session.tran.define(database, alias.id, replace(alias, runs_as=login.id))
     await session.perform(ops.Grant(permission="connect", to=login.name))
 
 
@@ -130,8 +130,8 @@ async def _drop_user(frame: Frame, name: str) -> None:
     if (alias := catalog.find(Name(name), "USER")) is None:  # dropped while this waited
         return
     login = session.engine.users.get(alias.text)
-    session.host.executor.authorize(session.viewer(database), RevokeAll(alias.text))
-    session.work.define(database, alias.id, None)
+    session.service.executor.authorize(session.viewer(database), RevokeAll(alias.text))
+    session.tran.define(database, alias.id, None)
     if login is None or any(
         u.text == login.name for u in catalog.of_kind("USER") if u is not alias
     ):
@@ -139,7 +139,7 @@ async def _drop_user(frame: Frame, name: str) -> None:
     for holder in catalog.by_id.values():
         kept = tuple(grant for grant in holder.grants if grant[1] != login.id)
         if kept != holder.grants:
-            session.work.define(database, holder.id, replace(holder, grants=kept))
+            session.tran.define(database, holder.id, replace(holder, grants=kept))
     is_used_elsewhere = any(where not in (0, database.id) for _, where, _ in login.grants)
     if alias.runs_as == login.id and not is_used_elsewhere:
         await session.perform(ops.DropUser(name=login.name))
@@ -148,7 +148,7 @@ async def _drop_user(frame: Frame, name: str) -> None:
 
 
 @compiles(st.Impersonate)
-def _impersonate(names: Names, statement: st.Impersonate) -> Step:
+def _impersonate(names: Resolver, statement: st.Impersonate) -> Step:
     named = names.optional(statement.user, NVARCHAR)
 
     async def step(frame: Frame) -> None:
@@ -165,7 +165,7 @@ def _impersonate(names: Names, statement: st.Impersonate) -> Step:
 
 
 @compiles(st.Grant)
-def _grant(names: Names, statement: st.Grant) -> Step:
+def _grant(names: Resolver, statement: st.Grant) -> Step:
     permissions = [one for given in statement.permissions for one in _SPELLINGS.get(given, [given])]
 
     async def step(frame: Frame) -> None:
@@ -184,14 +184,14 @@ async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str
     is_public = to.lower() == "public"
     if kind == "ENDPOINT" or (is_public and (queue or permission not in _ON_OBJECTS)):
         said = "This grant has no effect. Name a user, or let a link send with `brokerd link`."
-        await session.listener.say("notice", said)
+        await session.output.say("notice", said)
         return
     is_idle = permission.startswith(("AUTHENTICATE", "SUBSCRIBE QUERY NOTIFICATIONS")) or (
         on and not queue and on.name.lower() in _SYSTEM_QUEUES
     )
     if kind in _OPEN_KINDS or is_idle or to.lower() == "guest":
         what = "brokerd has no guest" if to.lower() == "guest" else "nothing in brokerd asks for it"
-        await session.listener.say("notice", f"This grant has no effect: {what}.")
+        await session.output.say("notice", f"This grant has no effect: {what}.")
         return
     is_link = to in session.engine.links.peers and kind == "SERVICE"
     user = None if is_public or is_link else find(session, database, to)
@@ -213,7 +213,7 @@ async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str
             await _grant_one(frame, statement, part, to)
         if permission == "CONTROL":
             said = "Here CONTROL covers tables' rows and EXECUTE, but not queues or definitions."
-            await session.listener.say("notice", said)
+            await session.output.say("notice", said)
     else:
         raise unsupported(
             f"the permission {permission}" + (f" on {kind.lower()} {on}" if on else "")
@@ -232,4 +232,4 @@ async def _store(
         name = Name("", on.name) if on else DATABASE_GRANTS
         holder = catalog.find(name, "GRANTS") or schema.new_object(frame, database, "GRANTS", name)
     grants = [one for one in holder.grants if one != grant] + [grant] * (not statement.is_revoke)
-    frame.session.work.define(database, holder.id, replace(holder, grants=tuple(grants)))
+    frame.session.tran.define(database, holder.id, replace(holder, grants=tuple(grants)))

@@ -10,7 +10,7 @@ from brokerd.sql.compile.expr import Expr, cell, convert
 from brokerd.sql.compile.scope import Scope
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.interpreter import compiles
-from brokerd.sql.interpreter.resolver import Names, Value
+from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.session import Columns
 from brokerd.sql.statements import inserts, schema
@@ -20,8 +20,8 @@ from brokerd.sql.values import types
 from brokerd.tables.connection import MAX_RESULT, ResultTooLarge, Row, weigh
 
 
-class Query:
-    def __init__(self, names: Names, query: tree.Query, prefix: tree.Prefix) -> None:
+class CompiledQuery:
+    def __init__(self, names: Resolver, query: tree.Query, prefix: tree.Prefix) -> None:
         binder = names.binder(prefix=prefix)
         self._unit, clause = binder.unit, queries.with_common_tables(binder)
         rows = queries.bind(binder, query, is_outermost=True)
@@ -42,7 +42,7 @@ class Query:
 class Projection:
     """A select list over rows that are in hand."""
 
-    def __init__(self, names: Names, items: list[tree.Item], scope: Scope) -> None:
+    def __init__(self, names: Resolver, items: list[tree.Item], scope: Scope) -> None:
         binder = names.binder(scope)
         rows = queries.select_list(binder, items)
         self.columns: Columns = list(zip(rows.names, rows.types, strict=True))
@@ -54,7 +54,7 @@ class Projection:
         found: list[Row] = []
         room = MAX_RESULT
         for row in rows:
-            await breathe(frame)
+            await yield_to_loop(frame)
             frame.row = row  # which is in memory already, so as much again may be made of it
             made, room = await _evaluate(frame, self._values, room + weigh(row))
             found.append(made)
@@ -62,7 +62,7 @@ class Projection:
 
     async def assign(self, frame: Frame, rows: Sequence[Row]) -> None:
         for row in rows:
-            await breathe(frame)
+            await yield_to_loop(frame)
             frame.row = row
             for variable, value in zip(self.variables, self._values, strict=True):
                 frame.variables[variable.name] = await value(frame)
@@ -78,37 +78,37 @@ async def _evaluate(frame: Frame, values: Sequence[Value], room: int) -> tuple[R
     return row, room
 
 
-async def breathe(frame: Frame) -> None:
+async def yield_to_loop(frame: Frame) -> None:
     if perf_counter() > frame.session.yield_at:
-        await frame.session.breathe()
+        await frame.session.yield_to_loop()
 
 
 async def count(frame: Frame, rows: int) -> None:
     session = frame.session
     session.row_count = rows
     if not session.settings.nocount and not session.in_function:
-        await session.listener.say("count", rows)
+        await session.output.say("count", rows)
 
 
 @compiles(st.Read)
-def _read(names: Names, statement: st.Read) -> Step:
+def _read(names: Resolver, statement: st.Read) -> Step:
     first = statement.query.first
     assert first is not None
     if first.items[0].variable is not None:
         return _assign(names, statement, first)
-    query = Query(names, statement.query, statement.prefix)
+    query = CompiledQuery(names, statement.query, statement.prefix)
     if first.into is not None:
         return _into(query, first.into)
 
     async def step(frame: Frame) -> None:
         rows = await query.rows(frame)
-        await frame.session.listener.rows(query.columns, rows)
+        await frame.session.output.rows(query.columns, rows)
         await count(frame, len(rows))
 
     return step
 
 
-def _assign(names: Names, statement: st.Read, select: tree.Select) -> Step:
+def _assign(names: Resolver, statement: st.Read, select: tree.Select) -> Step:
     """SQLite supplies only the columns, so that each row sees what the one before assigned."""
     binder = names.binder(prefix=statement.prefix)
     unit, clause = binder.unit, queries.with_common_tables(binder)
@@ -131,7 +131,7 @@ def _assign(names: Names, statement: st.Read, select: tree.Select) -> Step:
             await session.query(unit, clause + sql, frame, held) if leaves or rows.tail else [()]
         )
         for row in found:
-            await breathe(frame)
+            await yield_to_loop(frame)
             for name, value in pairs:
                 frame.row, frame.inputs, frame.held = (
                     row,
@@ -144,7 +144,7 @@ def _assign(names: Names, statement: st.Read, select: tree.Select) -> Step:
     return step
 
 
-def _into(query: Query, name: tree.Name) -> Step:
+def _into(query: CompiledQuery, name: tree.Name) -> Step:
     shape = queries.Rows([n for n, _ in query.columns], [cell(0, t) for _, t in query.columns])
     keeps_identity = sum(traits.identity is not None for traits in query.traits) == 1
     columns = [

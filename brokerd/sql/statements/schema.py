@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from brokerd.engine import permissions
 from brokerd.engine.internal import CheckSchema
 from brokerd.engine.state.catalog import Database
-from brokerd.sql.catalog import COLLECTION, DBO, Catalog, Stored
+from brokerd.sql.catalog import COLLECTION, DBO, SqlCatalog, Stored
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.interpreter import interpreter
-from brokerd.sql.interpreter.resolver import Names
+from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.storage import FileTable, MemoryTable
 from brokerd.sql.statements import principals, target
@@ -30,7 +30,7 @@ def defines(kind: type[S]) -> Callable[[_Action[S]], _Action[S]]:
     """A definition has no plan: it looks everything up as it runs."""
 
     def register(action: _Action[S]) -> _Action[S]:
-        def compiler(names: Names, statement: S) -> Step:
+        def compiler(names: Resolver, statement: S) -> Step:
             async def step(frame: Frame) -> None:
                 await interpreter.atomically(frame, lambda: action(frame, statement))
                 frame.session.row_count = 0
@@ -50,9 +50,9 @@ def _database_to_define(frame: Frame, name: Name) -> Database:
     return database
 
 
-async def open_catalog(frame: Frame, name: Name) -> tuple[Database, Catalog]:
+async def open_catalog(frame: Frame, name: Name) -> tuple[Database, SqlCatalog]:
     database = _database_to_define(frame, name)
-    await frame.session.work.write_to(database)
+    await frame.session.tran.write_to(database)
     return database, frame.session.catalog(database)
 
 
@@ -81,7 +81,7 @@ def _check_owner(frame: Frame, stored: Stored) -> None:
         raise SqlError(229, f"Only its creator or an admin may change '{stored}'.", severity=14)
 
 
-def _with_parents(catalog: Catalog, table: Stored) -> Stored:
+def _with_parents(catalog: SqlCatalog, table: Stored) -> Stored:
     """With each foreign key naming its parent and that one's columns in full."""
     rules, layout = [], table.layout
     for rule in layout.constraints:
@@ -112,14 +112,14 @@ def _with_parents(catalog: Catalog, table: Stored) -> Stored:
 
 
 def _restart_identity(frame: Frame, table: Stored) -> None:
-    work = frame.session.work
-    assert work.file is not None
-    counters, last = work.file.identities, work.file.identities.pop(table.id, None)
-    frame.session.open_workspace.execute(
-        f"DELETE FROM {work.file.alias}.identities WHERE id = ?", (table.id,)
+    tran = frame.session.tran
+    assert tran.file is not None
+    counters, last = tran.file.identities, tran.file.identities.pop(table.id, None)
+    frame.session.connection.execute(
+        f"DELETE FROM {tran.file.alias}.identities WHERE id = ?", (table.id,)
     )
     if last is not None:
-        work.undo.append(lambda: counters.update({table.id: last}))
+        tran.undo.append(lambda: counters.update({table.id: last}))
 
 
 def _set_temporary(frame: Frame, old: MemoryTable | None, new: MemoryTable | None) -> None:
@@ -134,7 +134,7 @@ def _set_temporary(frame: Frame, old: MemoryTable | None, new: MemoryTable | Non
     owner = next((f for f in session.frames if old in f.temporary), None) if old else frame
     if new is not None and owner is not None:
         owner.temporary.append(new)
-    session.work.undo.append(lambda: swap(new, old))
+    session.tran.undo.append(lambda: swap(new, old))
 
 
 def _note_padding(frame: Frame, columns: Iterable[st.ColumnDefinition]) -> None:
@@ -147,7 +147,7 @@ def _note_padding(frame: Frame, columns: Iterable[st.ColumnDefinition]) -> None:
 
 
 async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
-    session, layout = frame.session, settled(Names(frame).binder(), name.name, layout)
+    session, layout = frame.session, settled(Resolver(frame).binder(), name.name, layout)
     _note_padding(frame, layout.columns)
     if name.name.startswith("##"):
         raise unsupported("global temporary tables")
@@ -159,10 +159,10 @@ async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
         return
     database, catalog = await open_catalog(frame, name)
     stored = _with_parents(catalog, new_object(frame, database, "TABLE", name, layout=layout))
-    session.work.define(database, stored.id, stored)
+    session.tran.define(database, stored.id, stored)
     table = FileTable(database, stored)
-    target.Target(Names(frame), table)  # which compiles its defaults and checks
-    table.create(session.open_workspace)
+    target.TargetTable(Resolver(frame), table)  # which compiles its defaults and checks
+    table.create(session.connection)
     await table.index(session)
     _restart_identity(frame, stored)
 
@@ -207,7 +207,7 @@ def _altered(layout: st.Layout, change: st.AlterTable) -> st.Layout:
 @defines(st.AlterTable)
 async def _alter_table(frame: Frame, change: st.AlterTable) -> None:
     adds = change.added.columns or change.added.constraints or change.altered
-    with frame.session.room.removing(not adds):
+    with frame.session.disk.removing(not adds):
         await _change_table(frame, change)
 
 
@@ -219,11 +219,11 @@ async def _change_table(frame: Frame, change: st.AlterTable) -> None:
     if (temporary := session.temporary_table(name.name)) is not None:
         old, rows = temporary.layout, list(temporary.rows.values())
         table = MemoryTable(
-            temporary.name, settled(Names(frame).binder(), name.name, _altered(old, change))
+            temporary.name, settled(Resolver(frame).binder(), name.name, _altered(old, change))
         )
         table.counters = temporary.counters
         _set_temporary(frame, temporary, table)
-        filling = target.Target(Names(frame), name)
+        filling = target.TargetTable(Resolver(frame), name)
     else:
         database, catalog = await open_catalog(frame, name)
         stored = catalog.find(name)
@@ -231,10 +231,10 @@ async def _change_table(frame: Frame, change: st.AlterTable) -> None:
             return
         if stored is None or stored.kind != "TABLE":
             raise SqlError(4902, f'Cannot find the table "{name}".')
-        old, before, workspace = stored.layout, FileTable(database, stored), session.open_workspace
-        layout = settled(Names(frame).binder(), stored.name, _altered(old, change))
+        old, before, connection = stored.layout, FileTable(database, stored), session.connection
+        layout = settled(Resolver(frame).binder(), stored.name, _altered(old, change))
         stored = _with_parents(catalog, replace(stored, layout=layout))
-        session.work.define(database, stored.id, stored)
+        session.tran.define(database, stored.id, stored)
         for child, _ in session.catalog(database).references(stored):
             _with_parents(session.catalog(database), child)  # its key must still be there
         table, kept = FileTable(database, stored), len(old.constraints)
@@ -254,14 +254,14 @@ async def _change_table(frame: Frame, change: st.AlterTable) -> None:
         ):
             pairs = zip(old.constraints, layout.constraints, strict=False)
             first = next((n for n, (a, b) in enumerate(pairs) if a != b), len(layout.constraints))
-            before.drop_indexes(workspace, first)  # an index is named after its constraint's place
+            before.drop_indexes(connection, first)  # an index is named after its constraint's place
             await table.index(session, first)
             return
-        rows = [row[1:] for row in await workspace.query(f"SELECT * FROM {before.sql}", (), None)]
-        before.drop(workspace)
-        table.create(workspace)
+        rows = [row[1:] for row in await connection.query(f"SELECT * FROM {before.sql}", (), None)]
+        before.drop(connection)
+        table.create(connection)
         await table.index(session)
-        filling = target.Target(Names(frame), table)
+        filling = target.TargetTable(Resolver(frame), table)
     given: list[dict[int, Any]] = [{} for _ in rows]
     for place, column in enumerate(table.layout.columns):
         was = old.position(column.name)
@@ -293,7 +293,7 @@ async def _truncate(frame: Frame, statement: st.Truncate) -> None:
     _restart_identity(frame, stored)
 
 
-def _refuse_if_referenced(catalog: Catalog, table: Stored, number: int, verb: str) -> None:
+def _refuse_if_referenced(catalog: SqlCatalog, table: Stored, number: int, verb: str) -> None:
     for child, rule in catalog.references(table):
         if child is not table:
             raise SqlError(
@@ -323,7 +323,7 @@ async def _module(frame: Frame, module: st.Module) -> None:
         session.notice("WITH ENCRYPTION hides the text from the views, but does not encrypt it.")
     who = module.execute_as
     runs_as = principals.to_run_as(frame, database, who, stored.owner) if who else None
-    session.work.define(database, stored.id, replace(stored, runs_as=runs_as))
+    session.tran.define(database, stored.id, replace(stored, runs_as=runs_as))
 
 
 @defines(st.SwitchTrigger)
@@ -336,7 +336,7 @@ async def _switch_trigger(frame: Frame, statement: st.SwitchTrigger) -> None:
     for name in statement.names or list(triggers):
         if (trigger := triggers.get(name.lower())) is None:
             raise SqlError(4920, f"The trigger '{name}' on table '{table}' does not exist.")
-        frame.session.work.define(
+        frame.session.tran.define(
             database, trigger.id, replace(trigger, is_enabled=statement.is_on)
         )
 
@@ -350,18 +350,18 @@ async def _create_schema(frame: Frame, statement: st.CreateSchema) -> None:
         )
     _drop_grants_on_schema(frame, database, statement.name)  # an older file may have a namesake's
     stored = new_object(frame, database, "SCHEMA", Name(statement.name))
-    frame.session.work.define(database, stored.id, stored)
+    frame.session.tran.define(database, stored.id, stored)
 
 
 def _drop_grants_on_schema(frame: Frame, database: Database, schema: str) -> None:
     """Every other object holds its own grants."""
     if holder := frame.session.catalog(database).find(Name("", schema), "GRANTS"):
-        frame.session.work.define(database, holder.id, None)
+        frame.session.tran.define(database, holder.id, None)
 
 
 @defines(st.CreateSchemaCollection)
 async def _create_collection(frame: Frame, statement: st.CreateSchemaCollection) -> None:
-    value = Names(frame).value(statement.text)
+    value = Resolver(frame).value(statement.text)
     text = casts.as_text(await value(frame) or "", value.type)
     if sum(isinstance(root.tag, str) for root in xml.document(text)) > 1:
         raise unsupported("several schemas in one collection", instead="Give each its own.")
@@ -370,7 +370,7 @@ async def _create_collection(frame: Frame, statement: st.CreateSchemaCollection)
     await session.perform(CheckSchema(text), _database_to_define(frame, statement.name))
     database, _ = await open_catalog(frame, statement.name)
     stored = new_object(frame, database, COLLECTION, statement.name, text=text)
-    frame.session.work.define(database, stored.id, stored)
+    frame.session.tran.define(database, stored.id, stored)
 
 
 @defines(st.Drop)
@@ -390,9 +390,9 @@ async def _drop(frame: Frame, statement: st.Drop) -> None:
             raise _missing("drop", kind, name)
         if kind == "TABLE":
             _refuse_if_referenced(catalog, stored, 3726, "drop")
-            FileTable(database, stored).drop(session.open_workspace)
+            FileTable(database, stored).drop(session.connection)
             for trigger in catalog.triggers(stored):
-                session.work.define(database, trigger.id, None)
+                session.tran.define(database, trigger.id, None)
         elif kind == "SCHEMA":
             for member in inventory.objects(session, database):
                 if member.schema.lower() == stored.name.lower():
@@ -400,4 +400,4 @@ async def _drop(frame: Frame, statement: st.Drop) -> None:
             _drop_grants_on_schema(frame, database, stored.name)
         else:
             _check_owner(frame, stored)
-        session.work.define(database, stored.id, None)
+        session.tran.define(database, stored.id, None)

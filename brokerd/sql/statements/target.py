@@ -10,13 +10,13 @@ from brokerd.sql.compile.layouts import columns_of, positions
 from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import Ends, SqlError, invalid
 from brokerd.sql.interpreter import calls, resolver
-from brokerd.sql.interpreter.resolver import Names, Value
+from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame
-from brokerd.sql.session.storage import FileTable, MemoryTable, Rows, Table
+from brokerd.sql.session.storage import FileTable, MemoryTable, RowsById, Table
 from brokerd.sql.statements import results
 from brokerd.sql.syntax import expressions, tree
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values import bodies, casts, types, units
 from brokerd.sql.values.types import MAX, Type
 from brokerd.sql.views import queues
@@ -42,8 +42,8 @@ def storer(source: Type, table: str, column: st.ColumnDefinition) -> casts.Conve
     return store
 
 
-class Target:
-    def __init__(self, names: Names, name: tree.Name | FileTable) -> None:
+class TargetTable:
+    def __init__(self, names: Resolver, name: tree.Name | FileTable) -> None:
         self.file: FileTable | None = None
         if isinstance(name, FileTable):
             self.file = name
@@ -64,20 +64,20 @@ class Target:
         self.identity = next((n for n, c in enumerate(self.layout.columns) if c.identity), None)
         self._compile_rules(names)
 
-    def _compile_rules(self, names: Names) -> None:
+    def _compile_rules(self, names: Resolver) -> None:
         layout, scope = self.layout, row_scope(self.columns, self.name.rpartition(".")[2])
         self._defaults: dict[int, Value] = {}
         self._checks: list[tuple[st.Constraint, Value]] = []
         for rule in layout.constraints:
             if rule.kind == st.DEFAULT:
                 (place,) = positions(layout, rule.columns)
-                node = expressions.value(Reader(rule.text))
+                node = expressions.value(TokenReader(rule.text))
                 self._defaults[place] = names.value(node, layout.columns[place].type)
             elif rule.kind == st.CHECK and rule.is_enabled:
-                test = expressions.condition(Reader(rule.text))
+                test = expressions.condition(TokenReader(rule.text))
                 self._checks.append((rule, names.value(test, scope=scope)))
         self._formulas = [
-            (place, names.value(expressions.value(Reader(column.formula)), column.type, scope))
+            (place, names.value(expressions.value(TokenReader(column.formula)), column.type, scope))
             for place, column in enumerate(layout.columns)
             if column.formula
         ]
@@ -112,7 +112,7 @@ class Target:
             assert table is not None
             return table
         resolver.permit(frame, self.file.database, self.file.stored, permission)
-        await frame.session.work.write_to(self.file.database)
+        await frame.session.tran.write_to(self.file.database)
         if (
             frame.session.catalog(self.file.database).by_id.get(self.file.stored.id)
             is not self.file.stored
@@ -130,7 +130,7 @@ class Target:
         added: Added = []
         width = range(len(self.columns))
         for values in given:
-            await results.breathe(frame)
+            await results.yield_to_loop(frame)
             row = [values.get(place) for place in width]
             for place, default in self._defaults.items():
                 if place not in values:
@@ -143,7 +143,7 @@ class Target:
     def number(self, frame: Frame, table: Table, rows: list[list[Any]]) -> None:
         place, session = self.identity, frame.session
         assert place is not None
-        column, file = self.layout.columns[place], session.work.file
+        column, file = self.layout.columns[place], session.tran.file
         seed, increment = column.identity or (1, 1)
         counters = (
             table.counters if isinstance(table, MemoryTable) else file.identities if file else {}
@@ -160,7 +160,7 @@ class Target:
         counters[key] = last
         frame.identity = session.identity = int(rows[-1][place])
         if file is not None and key:
-            session.open_workspace.execute(
+            session.connection.execute(
                 f"REPLACE INTO {file.alias}.identities VALUES (?, ?)", (key, last)
             )
 
@@ -169,12 +169,12 @@ class Target:
         frame: Frame,
         table: Table,
         verb: str,
-        removed: Rows,
+        removed: RowsById,
         added: Added,
         updated: Collection[str] = (),
     ) -> None:
         for _, row in added:
-            await results.breathe(frame)
+            await results.yield_to_loop(frame)
             frame.row = row
             for place, formula in self._formulas:
                 row[place] = await formula(frame)
@@ -200,16 +200,21 @@ class Target:
                 continue
             sql = parent.lookup(rule.parent_columns) + " LIMIT 1"
             for key in self._keys(rule.columns, [row for _, row in added]):
-                await results.breathe(frame)
-                if not frame.session.open_workspace.execute(sql, key):
+                await results.yield_to_loop(frame)
+                if not frame.session.connection.execute(sql, key):
                     raise _conflict(verb, st.FOREIGN_KEY, rule, parent.name)
         for rule, child in self._children if removed else ():
             await self._follow(frame, verb, rule, child, removed, added)
 
     async def fire(
-        self, frame: Frame, verb: str, removed: Rows, added: Added, updated: Collection[str] = ()
+        self,
+        frame: Frame,
+        verb: str,
+        removed: RowsById,
+        added: Added,
+        updated: Collection[str] = (),
     ) -> None:
-        session, work = frame.session, frame.session.work
+        session, tran = frame.session, frame.session.tran
         for trigger in self._triggers:
             assert self.file is not None
             if verb not in trigger.module.events or session.frames[-1].module is trigger:
@@ -220,16 +225,16 @@ class Target:
             callee.tables["deleted"] = MemoryTable("deleted", plain, list(removed.values()))
             callee.all_columns = [name.lower() for name, _ in self.columns]
             callee.updated_columns = callee.all_columns if verb == "INSERT" else updated
-            epoch, session.row_count = work.epoch, max(len(removed), len(added))
+            epoch, session.row_count = tran.epoch, max(len(removed), len(added))
             session.triggers += 1
             try:
                 await calls.enter(callee)
             finally:
                 session.triggers -= 1
-            if work.epoch != epoch:
+            if tran.epoch != epoch:
                 said = "The transaction ended in the trigger. The batch has been aborted."
                 raise SqlError(3609, said, Ends.BATCH)
-            if work.is_doomed:
+            if tran.is_doomed:
                 said = "An error was raised during trigger execution. The transaction is lost."
                 raise SqlError(3616, said, Ends.TRANSACTION)
 
@@ -250,31 +255,31 @@ class Target:
         verb: str,
         rule: st.Constraint,
         child: FileTable,
-        removed: Rows,
+        removed: RowsById,
         added: Added,
     ) -> None:
         """Deal with the rows of another table whose parents have gone."""
         assert self.file is not None
-        workspace, places = (
-            frame.session.open_workspace,
+        connection, places = (
+            frame.session.connection,
             positions(self.layout, rule.parent_columns),
         )
         action = rule.on_delete if verb == "DELETE" else rule.on_update
         own, theirs = self.file.lookup(rule.parent_columns), child.lookup(rule.columns)
-        fresh, orphans, new_keys = dict(added), Rows(), dict[int, Row]()
+        fresh, orphans, new_keys = dict(added), RowsById(), dict[int, Row]()
         for parent_id, parent in removed.items():
-            await results.breathe(frame)
+            await results.yield_to_loop(frame)
             key = [parent[n] for n in places]
             new_key = [fresh[parent_id][n] for n in places] if added else []
-            if key == new_key or (action == "NO ACTION" and added and workspace.execute(own, key)):
+            if key == new_key or (action == "NO ACTION" and added and connection.execute(own, key)):
                 continue
-            for row in workspace.execute(theirs + " LIMIT 1" * (action == "NO ACTION"), key):
+            for row in connection.execute(theirs + " LIMIT 1" * (action == "NO ACTION"), key):
                 orphans[row[0]], new_keys[row[0]] = row[1:], new_key
         if not orphans:
             return
         if action == "NO ACTION":
             raise _conflict(verb, "REFERENCE", rule, child.name)
-        target, changed = Target(Names(frame), child), Added()
+        target, changed = TargetTable(Resolver(frame), child), Added()
         for row_id, orphan in orphans.items() if added or action != "CASCADE" else ():
             row = list(orphan)
             for n, place in enumerate(positions(child.layout, rule.columns)):

@@ -11,9 +11,9 @@ from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import invalid, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.interpreter import compiles
-from brokerd.sql.interpreter.resolver import Names, Value
+from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.storage import MemoryTable, Rows
+from brokerd.sql.session.storage import MemoryTable, RowsById
 from brokerd.sql.statements import inserts, results, target
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
@@ -24,22 +24,22 @@ from brokerd.tables.connection import Row
 class _Change:
     """A row of its query has the id, the table's columns, and then whatever else is needed."""
 
-    def __init__(self, names: Names, statement: st.Change) -> None:
+    def __init__(self, names: Resolver, statement: st.Change) -> None:
         self._verb = "UPDATE" if statement.settings else "DELETE"
-        aim = dml_target.find(
-            statement, lambda name: [c for c, _ in target.Target(names, name).columns]
+        dml = dml_target.find(
+            statement, lambda name: [c for c, _ in target.TargetTable(names, name).columns]
         )
-        into = self._target = target.Target(names, aim.table)
+        into = self._target = target.TargetTable(names, dml.table)
         binder = self._binder = names.binder(prefix=statement.prefix)
         unit, clause = binder.unit, queries.with_common_tables(binder)
-        tail = sources.clauses(binder, aim.source, statement.where)
-        own = self._own = next(r for r in binder.scope.ranges if r.source is aim.own)
+        tail = sources.clauses(binder, dml.source, statement.where)
+        own = self._own = next(r for r in binder.scope.ranges if r.source is dml.own)
         self._exprs = [expr for _, expr in own.columns]
-        if aim.behind is None:
+        if dml.behind is None:
             self._exprs.insert(0, leaf(f"{own.alias}.id", types.BIGINT))
         else:
-            del self._exprs[: len(aim.behind)], own.columns[len(aim.behind) :]
-        self._behind = aim.behind or [name for name, _ in into.columns]
+            del self._exprs[: len(dml.behind)], own.columns[len(dml.behind) :]
+        self._behind = dml.behind or [name for name, _ in into.columns]
         self._updated: list[str] = []
         self._leaves: dict[str, int] = {}  # of what is worked out row by row, with their places
         self._compile_settings(statement.settings)
@@ -51,10 +51,10 @@ class _Change:
             ]
             terms = [unit.collated(expr, ordering=True) for expr in order or self._exprs[:1]]
             tail += f" ORDER BY {', '.join(terms)}"
-        is_plain = isinstance(aim.source, tree.Table) and not (statement.where or statement.top)
+        is_plain = isinstance(dml.source, tree.Table) and not (statement.where or statement.top)
         self._clears = is_plain and self._verb == "DELETE" and not statement.outputs
         self._top = statement.top and queries.count_of(binder, statement.top)
-        if statement.top and not isinstance(aim.source, tree.Join):
+        if statement.top and not isinstance(dml.source, tree.Join):
             tail += f" LIMIT {queries.limit(binder, statement.top)}"
         self._sql = (
             f"{clause}SELECT {', '.join(map(unit.sql, queries.measured(self._exprs)))}{tail}"
@@ -105,7 +105,7 @@ class _Change:
             value = Value(self._binder.unit, Expr(expr.type, expr.run, (), expr.flags))
             self._assignments.append((variable, place, value, store))
 
-    def _compile_outputs(self, names: Names, outputs: list[st.Output]) -> inserts.Outputs | None:
+    def _compile_outputs(self, names: Resolver, outputs: list[st.Output]) -> inserts.Outputs | None:
         """Over the query's row with the new row after it."""
         if not outputs:
             return None
@@ -160,10 +160,10 @@ class _Change:
             if row[0] is not None:  # a join may repeat a row, or miss it
                 found.setdefault(row[0], row)
         rows = list(found.values())[: self._top.run(frame) if self._top else None]
-        removed: Rows = {row[0]: row[1 : len(into.columns) + 1] for row in rows}
+        removed: RowsById = {row[0]: row[1 : len(into.columns) + 1] for row in rows}
         added: target.Added = []
         for row in rows if self._verb == "UPDATE" else ():
-            await results.breathe(frame)
+            await results.yield_to_loop(frame)
             added.append((row[0], await self._new_row(frame, row, held)))
         await into.apply(frame, table, self._verb, removed, added, self._updated)
         if self._outputs:
@@ -178,7 +178,7 @@ def _derived(frame: Frame) -> None:
 
 
 @compiles(st.Change)
-def _change(names: Names, statement: st.Change) -> Step:
+def _change(names: Resolver, statement: st.Change) -> Step:
     change = _Change(names, statement)
 
     async def step(frame: Frame) -> None:

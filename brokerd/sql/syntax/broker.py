@@ -6,7 +6,7 @@ from typing import Any
 from brokerd.sql.errors import bad_syntax, unsupported
 from brokerd.sql.syntax import databases, expressions, lexer, queries, tree
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values.types import INT
 
 Options = dict[str, Any]
@@ -28,18 +28,18 @@ _WITHIN_REPLACED = frozenset("ALL AS AUTHORIZATION BY FOR FROM KEY OFF ON TO USE
 # Verbs
 
 
-def _object(r: Reader) -> tree.Node:
+def _object(r: TokenReader) -> tree.Node:
     """The name of a service, contract or type, which may be in a variable."""
     if r.sees_variable:
         return r.variable()
     return expressions.text_literal(r.string() if r.sees_string else _name(r))
 
 
-def _name(r: Reader) -> str:
+def _name(r: TokenReader) -> str:
     return "DEFAULT" if r.take("DEFAULT") else r.identifier()
 
 
-def begin_dialog(r: Reader) -> st.Statement:
+def begin_dialog(r: TokenReader) -> st.Statement:
     r.take("CONVERSATION")
     handle = r.variable()
     r.expect("FROM SERVICE")
@@ -64,13 +64,13 @@ def begin_dialog(r: Reader) -> st.Statement:
     return st.BeginDialog(handle, values)
 
 
-def send(r: Reader) -> st.Statement:
+def send(r: TokenReader) -> st.Statement:
     handles = r.parenthesized(expressions.value) if r.sees("(") else [expressions.simple_value(r)]
     kind = _object(r) if r.take("MESSAGE TYPE") else None
     return st.Send(handles, kind, expressions.simple_value(r) if r.sees("(") else None)
 
 
-def receive(r: Reader) -> st.Receive:
+def receive(r: TokenReader) -> st.Receive:
     line, top = r.line, queries.top(r)
     items = queries.items(r)
     r.expect("FROM")
@@ -96,13 +96,13 @@ def receive(r: Reader) -> st.Receive:
     return statement
 
 
-def get_group(r: Reader) -> st.GetGroup:
+def get_group(r: TokenReader) -> st.GetGroup:
     variable = r.variable()
     r.expect("FROM")
     return st.GetGroup(variable, r.name())
 
 
-def wait_for(r: Reader) -> st.Statement:
+def wait_for(r: TokenReader) -> st.Statement:
     if word := r.take("DELAY", "TIME"):
         return st.Sleep(expressions.simple_value(r), word == "DELAY")
     r.expect("(")
@@ -114,7 +114,7 @@ def wait_for(r: Reader) -> st.Statement:
     return statement
 
 
-def end_conversation(r: Reader) -> st.Statement:
+def end_conversation(r: TokenReader) -> st.Statement:
     statement = st.EndConversation(expressions.simple_value(r))
     if r.take("WITH ERROR ="):
         code = expressions.simple_value(r)
@@ -124,13 +124,13 @@ def end_conversation(r: Reader) -> st.Statement:
     return statement
 
 
-def move_conversation(r: Reader) -> st.Statement:
+def move_conversation(r: TokenReader) -> st.Statement:
     handle = expressions.simple_value(r)
     r.expect("TO")
     return st.MoveConversation(handle, expressions.simple_value(r))
 
 
-def begin_timer(r: Reader) -> st.Statement:
+def begin_timer(r: TokenReader) -> st.Statement:
     handle = expressions.simple_value(r)
     r.expect("TIMEOUT =")
     return st.BeginTimer(handle, expressions.value(r))
@@ -139,7 +139,7 @@ def begin_timer(r: Reader) -> st.Statement:
 # Definitions
 
 
-def define(r: Reader, verb: str, kind: str) -> st.Statement:
+def define(r: TokenReader, verb: str, kind: str) -> st.Statement:
     if kind == "DATABASE" and r.take("CURRENT"):
         name = tree.Name("")
     else:
@@ -151,9 +151,9 @@ def define(r: Reader, verb: str, kind: str) -> st.Statement:
     return statement
 
 
-def drop(r: Reader, kind: str) -> st.Statement:
+def drop(r: TokenReader, kind: str) -> st.Statement:
     line, if_exists = r.line, bool(r.take("IF EXISTS"))
-    names = r.list_of(Reader.name)
+    names = r.list_of(TokenReader.name)
     scope = {"queue": _notification_scope(r)} if kind == "EVENT NOTIFICATION" else {}
     drops: list[st.Statement] = [st.Define("DROP", kind, name, scope, if_exists) for name in names]
     for statement in drops:
@@ -161,7 +161,7 @@ def drop(r: Reader, kind: str) -> st.Statement:
     return st.Block(drops)
 
 
-def replaced(r: Reader, verb: str, kind: str) -> st.Statement:
+def replaced(r: TokenReader, verb: str, kind: str) -> st.Statement:
     while not r.is_done:
         is_option = r.peek().key in ("ENCRYPTION", "PRIVATE")  # as in DROP ENCRYPTION BY
         is_foreign = r.token.key in lexer.RESERVED and r.token.key not in _WITHIN_REPLACED
@@ -173,8 +173,8 @@ def replaced(r: Reader, verb: str, kind: str) -> st.Statement:
     return st.Notice(f"{verb} {kind} has no effect. {REPLACED[kind]}")
 
 
-def grant(r: Reader, is_revoke: bool) -> st.Statement:
-    def permission(r: Reader) -> str:
+def grant(r: TokenReader, is_revoke: bool) -> st.Statement:
+    def permission(r: TokenReader) -> str:
         words = [r.word()]
         while r.token.kind == lexer.WORD and r.token.key not in ("ON", "TO", "FROM"):
             words.append(r.word())
@@ -197,7 +197,7 @@ def grant(r: Reader, is_revoke: bool) -> st.Statement:
     return st.Grant(is_revoke, permissions, kind, on, users)
 
 
-def _message_type(r: Reader, verb: str, options: Options) -> None:
+def _message_type(r: TokenReader, verb: str, options: Options) -> None:
     options["validation"] = "none"
     if r.take("VALIDATION ="):
         options["validation"] = r.expect("NONE", "EMPTY", "WELL_FORMED_XML", "VALID_XML").lower()
@@ -206,8 +206,8 @@ def _message_type(r: Reader, verb: str, options: Options) -> None:
         options["collection"] = r.name()
 
 
-def _contract(r: Reader, verb: str, options: Options) -> None:
-    def usage(r: Reader) -> tuple[str, str]:
+def _contract(r: TokenReader, verb: str, options: Options) -> None:
+    def usage(r: TokenReader) -> tuple[str, str]:
         name = _name(r)
         r.expect("SENT BY")
         return name, r.expect("INITIATOR", "TARGET", "ANY").lower()
@@ -217,7 +217,7 @@ def _contract(r: Reader, verb: str, options: Options) -> None:
     options["types"] = r.parenthesized(usage)
 
 
-def _activation(r: Reader) -> tuple[str, Any]:
+def _activation(r: TokenReader) -> tuple[str, Any]:
     option = r.expect("STATUS =", "PROCEDURE_NAME =", "MAX_QUEUE_READERS =", "EXECUTE AS", "DROP")
     if option == "STATUS =":
         return "enabled", r.switch()
@@ -228,11 +228,11 @@ def _activation(r: Reader) -> tuple[str, Any]:
     return ("drop", True) if option == "DROP" else ("execute_as", principal(r))
 
 
-def principal(r: Reader) -> str:
+def principal(r: TokenReader) -> str:
     return r.take("SELF", "OWNER", "CALLER") or "'" + r.string()
 
 
-def _queue(r: Reader, verb: str, options: Options) -> None:
+def _queue(r: TokenReader, verb: str, options: Options) -> None:
     if verb == "ALTER" and r.take("REBUILD", "REORGANIZE", "MOVE TO"):  # upkeep of storage
         if r.peek(-1).key == "TO":
             r.advance()
@@ -255,7 +255,7 @@ def _queue(r: Reader, verb: str, options: Options) -> None:
         r.advance()
 
 
-def _service(r: Reader, verb: str, options: Options) -> None:
+def _service(r: TokenReader, verb: str, options: Options) -> None:
     if r.expect("ON QUEUE") if verb == "CREATE" else r.take("ON QUEUE"):
         options["queue"] = r.name()
     if verb == "CREATE":
@@ -266,7 +266,7 @@ def _service(r: Reader, verb: str, options: Options) -> None:
         options["drop_contracts"] = [name for what, name in changes if what == "DROP CONTRACT"]
 
 
-def _route(r: Reader, verb: str, options: Options) -> None:
+def _route(r: TokenReader, verb: str, options: Options) -> None:
     r.expect("WITH")
     while True:
         r.refuse("MIRROR_ADDRESS", context="routes with a {}")
@@ -280,8 +280,8 @@ def _route(r: Reader, verb: str, options: Options) -> None:
             return
 
 
-def _priority(r: Reader, verb: str, options: Options) -> None:
-    def criterion(r: Reader) -> tuple[str, Any]:
+def _priority(r: TokenReader, verb: str, options: Options) -> None:
+    def criterion(r: TokenReader) -> tuple[str, Any]:
         option = r.expect(
             "CONTRACT_NAME", "LOCAL_SERVICE_NAME", "REMOTE_SERVICE_NAME", "PRIORITY_LEVEL"
         )
@@ -297,13 +297,13 @@ def _priority(r: Reader, verb: str, options: Options) -> None:
         options.update(r.parenthesized(criterion))
 
 
-def _notification_scope(r: Reader) -> tree.Name:
+def _notification_scope(r: TokenReader) -> tree.Name:
     r.refuse("ON SERVER", "ON DATABASE", context="event notifications {}")
     r.expect("ON QUEUE")
     return r.name()
 
 
-def _notification(r: Reader, verb: str, options: Options) -> None:
+def _notification(r: TokenReader, verb: str, options: Options) -> None:
     if verb == "ALTER":
         raise r.unexpected()
     options["queue"] = _notification_scope(r)
@@ -317,7 +317,7 @@ def _notification(r: Reader, verb: str, options: Options) -> None:
     options["broker_instance"] = r.string()
 
 
-def _user(r: Reader, verb: str, options: Options) -> None:
+def _user(r: TokenReader, verb: str, options: Options) -> None:
     r.refuse("FROM WINDOWS", "FROM EXTERNAL", "ENABLE", "DISABLE", context="{} for a user")
     if r.take("FOR LOGIN", "FROM LOGIN"):
         options["login"] = r.identifier()
@@ -346,7 +346,7 @@ def _user(r: Reader, verb: str, options: Options) -> None:
         more = r.take(",")
 
 
-OBJECTS: dict[str, Callable[[Reader, str, Options], None]] = {
+OBJECTS: dict[str, Callable[[TokenReader, str, Options], None]] = {
     "MESSAGE TYPE": _message_type,
     "CONTRACT": _contract,
     "QUEUE": _queue,

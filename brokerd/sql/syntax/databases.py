@@ -3,7 +3,7 @@
 from typing import Any
 
 from brokerd.sql.errors import unsupported
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 
 _BROKER_SWITCHES: dict[str, dict[str, bool]] = {
     "ENABLE_BROKER": {"enabled": True},
@@ -26,14 +26,14 @@ _IDLE_SETTINGS = """ACCELERATED_DATABASE_RECOVERY ALLOW_SNAPSHOT_ISOLATION ANSI_
 _TRUST = "has no effect: the permissions of a user or a link decide what crosses databases."
 
 
-def _file(r: Reader) -> None:
+def _file(r: TokenReader) -> None:
     if r.take("FILEGROUP"):
         r.identifier()
         r.take("DEFAULT")
     r.skip_parentheses()
 
 
-def options(r: Reader, verb: str, found: dict[str, Any]) -> None:
+def options(r: TokenReader, verb: str, found: dict[str, Any]) -> None:
     if verb == "CREATE":
         if r.take("CONTAINMENT ="):
             found["notice"] = f"CONTAINMENT = {r.word()} has no effect: users are the daemon's."

@@ -3,14 +3,14 @@
 from brokerd.sql.errors import bad_syntax, unsupported
 from brokerd.sql.syntax import broker, expressions, tables
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 
 MODULES = ("PROCEDURE", "PROC", "FUNCTION", "TRIGGER", "VIEW")
 NO_OWNERS = "has no effect: objects have no owners. Use GRANT."
 _DROPPED = (*MODULES, "TABLE", "SCHEMA", "XML SCHEMA COLLECTION")
 
 
-def define(r: Reader, verb: str) -> st.Statement:
+def define(r: TokenReader, verb: str) -> st.Statement:
     line = r.line
     if r.token.key in MODULES or r.sees("OR ALTER"):
         said = f"'{verb} {r.token.key}' must be the first statement in a query batch."
@@ -52,7 +52,7 @@ def define(r: Reader, verb: str) -> st.Statement:
     raise unsupported(f"{verb} {r.word()}", line)
 
 
-def drop(r: Reader) -> st.Statement:
+def drop(r: TokenReader) -> st.Statement:
     if kind := r.take(*broker.REPLACED):
         return broker.replaced(r, "DROP", kind)
     if kind := r.take(*broker.OBJECTS):
@@ -63,12 +63,12 @@ def drop(r: Reader) -> st.Statement:
     if kind is None:
         raise unsupported(f"DROP {r.word()}", line)
     if_exists = bool(r.take("IF EXISTS"))
-    names = r.list_of(Reader.name)
+    names = r.list_of(TokenReader.name)
     r.refuse("ON DATABASE", "ON ALL SERVER", context="triggers {}")
     return st.Drop("PROCEDURE" if kind == "PROC" else kind, names, if_exists)
 
 
-def switch_trigger(r: Reader, is_on: bool) -> st.Statement:
-    names = [] if r.take("ALL") else [name.name for name in r.list_of(Reader.name)]
+def switch_trigger(r: TokenReader, is_on: bool) -> st.Statement:
+    names = [] if r.take("ALL") else [name.name for name in r.list_of(TokenReader.name)]
     r.expect("ON")
     return st.SwitchTrigger(r.name(), names, is_on)

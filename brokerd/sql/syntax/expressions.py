@@ -4,7 +4,7 @@ import math
 
 from brokerd.sql.errors import bad_syntax, unsupported
 from brokerd.sql.syntax import lexer, queries, tree
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.syntax.tree import Literal, Node
 from brokerd.sql.values import casts, dates, types, units
 from brokerd.sql.values.date_functions import TAKE_DATE_PART
@@ -22,20 +22,20 @@ def text_literal(text: str, kind: str = "nvarchar") -> Literal:
     return Literal(text, types.sized(kind, units.length(text)))
 
 
-def condition(r: Reader) -> Node:
+def condition(r: TokenReader) -> Node:
     return _as_condition(r, _either(r))
 
 
-def value(r: Reader) -> Node:
+def value(r: TokenReader) -> Node:
     with r.nested():
         return _as_value(r, _sum(r))
 
 
-def value_or_default(r: Reader) -> Node:
+def value_or_default(r: TokenReader) -> Node:
     return tree.Default() if r.take("DEFAULT") else value(r)
 
 
-def simple_value(r: Reader) -> Node:
+def simple_value(r: TokenReader) -> Node:
     """A literal or a variable: for places where what follows could pass for an operator."""
     if r.sees_variable or r.sees("("):
         return _as_value(r, _primary(r))
@@ -46,26 +46,26 @@ def simple_value(r: Reader) -> Node:
     return tree.Operator(sign, [literal]) if sign else literal
 
 
-def assigned(r: Reader, target: Node) -> Node:
+def assigned(r: TokenReader, target: Node) -> Node:
     """What follows the target of an assignment."""
     symbol = r.expect("=", *COMPOUND_ASSIGNMENTS)
     return value_or_default(r) if symbol == "=" else tree.Operator(symbol[0], [target, value(r)])
 
 
-def _as_condition(r: Reader, node: Node) -> Node:
+def _as_condition(r: TokenReader, node: Node) -> Node:
     if not isinstance(node, tree.Condition):
         said = f"A value stands where a condition is expected, near '{r.token.text[:80]}'."
         raise bad_syntax(4145, said, r.line)
     return node
 
 
-def _as_value(r: Reader, node: Node) -> Node:
+def _as_value(r: TokenReader, node: Node) -> Node:
     if isinstance(node, tree.Condition | tree.Star):
         raise r.unexpected()
     return node
 
 
-def _either(r: Reader) -> Node:
+def _either(r: TokenReader) -> Node:
     with r.nested():
         operands = [_both(r)]
         while r.take("OR"):
@@ -73,20 +73,20 @@ def _either(r: Reader) -> Node:
         return _logic(r, "OR", operands)
 
 
-def _both(r: Reader) -> Node:
+def _both(r: TokenReader) -> Node:
     operands = [_predicate(r)]
     while r.take("AND"):
         operands.append(_predicate(r))
     return _logic(r, "AND", operands)
 
 
-def _logic(r: Reader, word: str, operands: list[Node]) -> Node:
+def _logic(r: TokenReader, word: str, operands: list[Node]) -> Node:
     if len(operands) == 1:
         return operands[0]
     return tree.Logic(word, [_as_condition(r, operand) for operand in operands])
 
 
-def _predicate(r: Reader) -> Node:
+def _predicate(r: TokenReader) -> Node:
     if r.take("NOT"):
         with r.nested():
             return tree.Not(_as_condition(r, _predicate(r)))
@@ -94,7 +94,7 @@ def _predicate(r: Reader) -> Node:
         return tree.Exists(queries.subquery(r))
     if r.sees("UPDATE ("):
         r.advance()
-        return tree.Updated(r.parenthesized(Reader.identifier)[0])
+        return tree.Updated(r.parenthesized(TokenReader.identifier)[0])
     left = _sum(r)
     if isinstance(left, tree.Condition):
         return left
@@ -128,28 +128,28 @@ def _predicate(r: Reader) -> Node:
     return tree.Not(test) if taken.startswith("NOT") else test
 
 
-def value_or_star(r: Reader) -> Node:
+def value_or_star(r: TokenReader) -> Node:
     if r.take("*"):
         return tree.Star([])
     node = _sum(r)
     return node if isinstance(node, tree.Star) else _as_value(r, node)
 
 
-def _sum(r: Reader) -> Node:
+def _sum(r: TokenReader) -> Node:
     left = _product(r)
     while r.token.key in ("+", "-", "&", "|", "^"):
         left = tree.Operator(r.advance().key, [_as_value(r, left), _as_value(r, _product(r))])
     return left
 
 
-def _product(r: Reader) -> Node:
+def _product(r: TokenReader) -> Node:
     left = _signed(r)
     while r.token.key in ("*", "/", "%"):
         left = tree.Operator(r.advance().key, [_as_value(r, left), _as_value(r, _signed(r))])
     return left
 
 
-def _signed(r: Reader) -> Node:
+def _signed(r: TokenReader) -> Node:
     if r.token.key in ("-", "+", "~"):
         with r.nested():
             symbol = r.advance().key  # a sign binds as loosely as a sum: 100/-10*2 is -5
@@ -164,7 +164,7 @@ def _signed(r: Reader) -> Node:
     return tree.Collate(node, r.collation()) if r.take("COLLATE") else node
 
 
-def _literal(r: Reader) -> Literal | None:
+def _literal(r: TokenReader) -> Literal | None:
     kind, text = r.token.kind, r.token.text
     if r.take("NULL"):
         return Literal(None, types.NULL)
@@ -194,7 +194,7 @@ def _literal(r: Reader) -> Literal | None:
     raise bad_syntax(1007, f"The number '{text}' is out of range.", line)
 
 
-def _primary(r: Reader) -> Node:
+def _primary(r: TokenReader) -> Node:
     token = r.token
     if (literal := _literal(r)) is not None:
         return literal
@@ -233,7 +233,7 @@ def _primary(r: Reader) -> Node:
     return tree.Column(parts)
 
 
-def _method(r: Reader, target: Node, name: str) -> tree.Method:
+def _method(r: TokenReader, target: Node, name: str) -> tree.Method:
     if name == "modify":
         raise unsupported("the xml method modify()", r.line)
     r.expect("(")
@@ -243,7 +243,7 @@ def _method(r: Reader, target: Node, name: str) -> tree.Method:
     if name == "value":
         r.expect(",")
         line = r.line
-        inner = Reader("\n" * (line - 1) + r.string())
+        inner = TokenReader("\n" * (line - 1) + r.string())
         method.type = inner.type()
         if not inner.is_done or method.type.family == "xml":
             raise bad_syntax(9500, "The data type used in the value method is not valid.", line)
@@ -251,7 +251,7 @@ def _method(r: Reader, target: Node, name: str) -> tree.Method:
     return method
 
 
-def _case(r: Reader) -> Node:
+def _case(r: TokenReader) -> Node:
     subject = None if r.sees("WHEN") else value(r)
     branches = []
     r.expect("WHEN")
@@ -266,7 +266,7 @@ def _case(r: Reader) -> Node:
     return tree.Case(branches, otherwise, subject)
 
 
-def _call(r: Reader) -> Node:
+def _call(r: TokenReader) -> Node:
     line, name = r.line, r.advance(2).key
     node: Node
     if name in ("CAST", "TRY_CAST"):
@@ -293,7 +293,7 @@ def _call(r: Reader) -> Node:
     return node
 
 
-def _plain_call(r: Reader, name: str) -> Node:
+def _plain_call(r: TokenReader, name: str) -> Node:
     if name in ("JSON_OBJECT", "JSON_ARRAY"):  # their arguments have a grammar of their own
         raise unsupported(f"the function {name}", r.line, "Use FOR JSON.")
     call = tree.Call(name, [], r.take("DISTINCT", "ALL") == "DISTINCT")

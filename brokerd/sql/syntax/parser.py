@@ -14,7 +14,7 @@ from brokerd.sql.syntax import (
     tree,
 )
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values.types import Type
 
 _CURSOR_OPTIONS = (
@@ -27,7 +27,7 @@ _IN_FUNCTIONS_TOO = (st.DeclareCursor, st.UseCursor, st.AliasCursor, st.Insert, 
 
 
 def parse(text: str, variables: Mapping[str, Type] | None = None) -> st.Program:
-    r = Reader(text, variables)
+    r = TokenReader(text, variables)
     try:
         while r.take(";"):
             pass
@@ -47,14 +47,14 @@ def parse(text: str, variables: Mapping[str, Type] | None = None) -> st.Program:
 
 
 def parse_parameters(text: str) -> list[st.Parameter]:
-    r = Reader(text)
+    r = TokenReader(text)
     found = r.list_of(_parameter) if not r.is_done else []
     if not r.is_done:
         raise r.unexpected()
     return found
 
 
-def _program(r: Reader, first: list[st.Statement]) -> st.Program:
+def _program(r: TokenReader, first: list[st.Statement]) -> st.Program:
     body = st.Block(first + _statements(r))
     if not r.is_done:
         raise r.unexpected()
@@ -64,7 +64,7 @@ def _program(r: Reader, first: list[st.Statement]) -> st.Program:
     return st.Program(body, r.tables, r.calls, r.cursors)
 
 
-def _statements(r: Reader) -> list[st.Statement]:
+def _statements(r: TokenReader) -> list[st.Statement]:
     found = []
     while not r.is_done and (r.token.key != "END" or r.peek().key == "CONVERSATION"):
         if not r.take(";"):
@@ -72,7 +72,7 @@ def _statements(r: Reader) -> list[st.Statement]:
     return found
 
 
-def _statement(r: Reader) -> st.Statement:
+def _statement(r: TokenReader) -> st.Statement:
     while r.take(";"):
         pass
     line = r.line
@@ -106,7 +106,7 @@ def _check_in_function(statement: st.Statement) -> None:
         raise bad_syntax(443, said, statement.line)
 
 
-def _about_rows(r: Reader) -> st.Statement:
+def _about_rows(r: TokenReader) -> st.Statement:
     prefix = queries.prefix(r)
     r.refuse("MERGE", "UPDATE STATISTICS")
     if r.take("INSERT"):
@@ -119,20 +119,20 @@ def _about_rows(r: Reader) -> st.Statement:
     return _read(r, prefix)
 
 
-def _read(r: Reader, prefix: tree.Prefix) -> st.Read:
+def _read(r: TokenReader, prefix: tree.Prefix) -> st.Read:
     line, read = r.line, st.Read(queries.query(r), prefix)
     read.line = line
     queries.hints(r, prefix)
     return read
 
 
-def _block(r: Reader, end: str = "END") -> st.Block:
+def _block(r: TokenReader, end: str = "END") -> st.Block:
     block = st.Block(_statements(r))
     r.expect(end)
     return block
 
 
-def _if(r: Reader) -> st.Statement:
+def _if(r: TokenReader) -> st.Statement:
     statement = st.If([], None)
     while True:
         statement.branches.append((expressions.condition(r), _statement(r)))
@@ -143,7 +143,7 @@ def _if(r: Reader) -> st.Statement:
             return statement
 
 
-def _while(r: Reader) -> st.Statement:
+def _while(r: TokenReader) -> st.Statement:
     test = expressions.condition(r)
     r.loops += 1
     body = _statement(r)
@@ -151,7 +151,7 @@ def _while(r: Reader) -> st.Statement:
     return st.While(test, body)
 
 
-def _try(r: Reader) -> st.Statement:
+def _try(r: TokenReader) -> st.Statement:
     body = _block(r, "END TRY")
     r.take(";")
     r.expect("BEGIN CATCH")
@@ -161,18 +161,18 @@ def _try(r: Reader) -> st.Statement:
     return st.Try(body, handler)
 
 
-def _leave_loop(r: Reader, word: str) -> st.Statement:
+def _leave_loop(r: TokenReader, word: str) -> st.Statement:
     if not r.loops:
         raise bad_syntax(135, f"Cannot use {word} outside a WHILE statement.", r.peek(-1).line)
     return st.Jump(word)
 
 
-def _goto(r: Reader) -> st.Statement:
+def _goto(r: TokenReader) -> st.Statement:
     r.jumps.append((r.token.text.lower(), r.line))
     return st.Jump(r.identifier().lower())
 
 
-def _sees_value(r: Reader) -> bool:
+def _sees_value(r: TokenReader) -> bool:
     if r.token.kind == lexer.WORD:
         is_call = r.sees_identifier and r.peek().key in ("(", ".")
         return is_call or r.token.key in (
@@ -187,14 +187,14 @@ def _sees_value(r: Reader) -> bool:
     return not r.is_done and r.token.key not in (";", ")")
 
 
-def _return(r: Reader) -> st.Statement:
+def _return(r: TokenReader) -> st.Statement:
     line, result = r.line, expressions.value(r) if _sees_value(r) else None
     if result is not None and r.module not in ("PROCEDURE", "FUNCTION"):
         raise bad_syntax(178, "RETURN cannot have a value here.", line)
     return st.Return(result)
 
 
-def _declare(r: Reader) -> st.Statement:
+def _declare(r: TokenReader) -> st.Statement:
     if not r.sees_variable:
         return _cursor(r, r.identifier().lower())
     pairs = []
@@ -213,7 +213,7 @@ def _declare(r: Reader) -> st.Statement:
             return st.Assign(pairs) if pairs else st.Block([])
 
 
-def _cursor(r: Reader, name: str) -> st.Statement:
+def _cursor(r: TokenReader, name: str) -> st.Statement:
     options = []
     while option := r.take("CURSOR", *_CURSOR_OPTIONS):
         options.append(option)
@@ -230,7 +230,7 @@ def _cursor(r: Reader, name: str) -> st.Statement:
     )
 
 
-def _cursor_name(r: Reader) -> str:
+def _cursor_name(r: TokenReader) -> str:
     r.take("GLOBAL")
     if not r.sees_variable:
         return r.identifier().lower()
@@ -239,15 +239,17 @@ def _cursor_name(r: Reader) -> str:
     return r.advance().text.lower()
 
 
-def _fetch(r: Reader) -> st.Statement:
+def _fetch(r: TokenReader) -> st.Statement:
     way = r.take("NEXT", "PRIOR", "FIRST", "LAST", "ABSOLUTE", "RELATIVE") or "NEXT"
     distance = expressions.simple_value(r) if way in ("ABSOLUTE", "RELATIVE") else None
     r.take("FROM")
     name = _cursor_name(r)
-    return st.UseCursor(way, name, r.list_of(Reader.variable) if r.take("INTO") else [], distance)
+    return st.UseCursor(
+        way, name, r.list_of(TokenReader.variable) if r.take("INTO") else [], distance
+    )
 
 
-def _set(r: Reader) -> st.Statement:
+def _set(r: TokenReader) -> st.Statement:
     if r.token.text.lower() in r.cursors:
         name = _cursor_name(r)
         r.expect("=")
@@ -259,7 +261,7 @@ def _set(r: Reader) -> st.Statement:
     return settings.option(r)
 
 
-def _transact(r: Reader, verb: str) -> st.Statement:
+def _transact(r: TokenReader, verb: str) -> st.Statement:
     name: tree.Node | None = None
     if verb in ("BEGIN", "SAVE") or r.take("TRANSACTION", "TRAN"):
         if r.sees_variable:
@@ -274,18 +276,18 @@ def _transact(r: Reader, verb: str) -> st.Statement:
     return st.Transact(verb, name)
 
 
-def _raise(r: Reader) -> st.Statement:
+def _raise(r: TokenReader) -> st.Statement:
     if r.token.kind == lexer.NUMBER:
         raise unsupported("RAISERROR without parentheses", r.line)
     line, arguments = r.line, r.parenthesized(expressions.value)
     if len(arguments) < 3:
         raise bad_syntax(102, "RAISERROR needs a message, a severity and a state.", line)
     has_options = r.sees("WITH") and r.peek().key in ("LOG", "NOWAIT", "SETERROR")
-    options = r.list_of(Reader.word) if has_options and r.advance() else []
+    options = r.list_of(TokenReader.word) if has_options and r.advance() else []
     return st.Raise(arguments, options)
 
 
-def _throw(r: Reader) -> st.Statement:
+def _throw(r: TokenReader) -> st.Statement:
     line = r.peek(-1).line
     arguments = r.list_of(expressions.value) if _sees_value(r) else []
     if not arguments and not r.handlers:
@@ -295,7 +297,7 @@ def _throw(r: Reader) -> st.Statement:
     return st.Throw(arguments)
 
 
-def _execute(r: Reader) -> st.Statement:
+def _execute(r: TokenReader) -> st.Statement:
     if r.take("AS USER =", "AS LOGIN ="):
         return st.Impersonate(expressions.simple_value(r))
     r.refuse("AS CALLER", context="the statement EXECUTE {}")
@@ -309,7 +311,7 @@ def _execute(r: Reader) -> st.Statement:
     return st.ExecuteText(parts)
 
 
-def _call(r: Reader) -> st.Statement:
+def _call(r: TokenReader) -> st.Statement:
     status = None
     if r.sees_variable and r.peek().key == "=":
         status = r.variable()
@@ -326,7 +328,7 @@ def _call(r: Reader) -> st.Statement:
     return call
 
 
-def _constant(r: Reader) -> tree.Node:
+def _constant(r: TokenReader) -> tree.Node:
     """A bare word is a string here."""
     return (
         expressions.text_literal(r.identifier())
@@ -335,7 +337,7 @@ def _constant(r: Reader) -> tree.Node:
     )
 
 
-def _argument(r: Reader) -> st.Argument:
+def _argument(r: TokenReader) -> st.Argument:
     name = r.advance(2).text.lower() if r.sees_variable and r.peek().key == "=" else None
     given = tree.Default() if r.take("DEFAULT") else _constant(r)
     is_output = bool(r.take("OUTPUT", "OUT"))
@@ -344,7 +346,7 @@ def _argument(r: Reader) -> st.Argument:
     return st.Argument(name, given, is_output)
 
 
-def _parameter(r: Reader) -> st.Parameter:
+def _parameter(r: TokenReader) -> st.Parameter:
     name = r.new_variable()
     r.take("AS")
     r.refuse("CURSOR", context="{} parameters")
@@ -354,7 +356,7 @@ def _parameter(r: Reader) -> st.Parameter:
     return st.Parameter(name, kind, default, bool(r.take("OUTPUT", "OUT")))
 
 
-def _module(r: Reader, verb: str) -> st.Module:
+def _module(r: TokenReader, verb: str) -> st.Module:
     kind = r.expect(*definitions.MODULES)
     kind = r.module = "PROCEDURE" if kind == "PROC" else kind
     module = st.Module(kind, verb, r.name(), r.text)
@@ -366,7 +368,7 @@ def _module(r: Reader, verb: str) -> st.Module:
         r.expect("ON")
         module.table = r.name()
     elif kind == "VIEW":
-        module.columns = r.parenthesized(Reader.identifier) if r.sees("(") else None
+        module.columns = r.parenthesized(TokenReader.identifier) if r.sees("(") else None
     elif r.sees_variable:
         module.parameters = r.list_of(_parameter)
     elif r.sees("(") and not r.take("( )"):
@@ -400,12 +402,12 @@ def _module(r: Reader, verb: str) -> st.Module:
     return module
 
 
-def _about_keys(verb: str) -> Callable[[Reader], st.Statement]:
+def _about_keys(verb: str) -> Callable[[TokenReader], st.Statement]:
     return lambda r: broker.replaced(r, verb, "MASTER KEY")
 
 
 # Where one phrase starts another, the longer comes first.
-_STATEMENTS: dict[str, Callable[[Reader], st.Statement]] = {
+_STATEMENTS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "BEGIN TRY": _try,
     "BEGIN TRANSACTION": lambda r: _transact(r, "BEGIN"),
     "BEGIN TRAN": lambda r: _transact(r, "BEGIN"),

@@ -2,7 +2,7 @@
 
 from brokerd.sql.errors import bad_syntax, unsupported
 from brokerd.sql.syntax import expressions, lexer, tree
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values import for_json, json_paths
 from brokerd.sql.values.for_xml import Shape
 
@@ -34,13 +34,13 @@ _NOT_ALIASES = (
 )
 
 
-def starts_statement(r: Reader) -> bool:
+def starts_statement(r: TokenReader) -> bool:
     """Whether the word that comes next only looks like a name."""
     is_receive = r.token.key == "RECEIVE" and r.peek().kind == lexer.VARIABLE
     return is_receive or r.peek().key == ":" or any(map(r.sees, _NOT_ALIASES))
 
 
-def prefix(r: Reader) -> tree.Prefix:
+def prefix(r: TokenReader) -> tree.Prefix:
     found = tree.Prefix()
     if not r.take("WITH"):
         return found
@@ -52,7 +52,7 @@ def prefix(r: Reader) -> tree.Prefix:
     return found
 
 
-def hints(r: Reader, found: tree.Prefix) -> None:
+def hints(r: TokenReader, found: tree.Prefix) -> None:
     """Of the hints for a query, only this one changes its result."""
     if r.take("OPTION"):
         start = r.at
@@ -64,7 +64,7 @@ def hints(r: Reader, found: tree.Prefix) -> None:
             found.max_recursion = int(limit)
 
 
-def subquery(r: Reader) -> tree.Query:
+def subquery(r: TokenReader) -> tree.Query:
     line = r.line
     r.expect("(")
     found = query(r)
@@ -75,7 +75,7 @@ def subquery(r: Reader) -> tree.Query:
     return found
 
 
-def query(r: Reader) -> tree.Query:
+def query(r: TokenReader) -> tree.Query:
     with r.nested():
         body = _intersection(r)
         while operator := r.take("UNION ALL", "UNION", "EXCEPT"):
@@ -98,13 +98,13 @@ def query(r: Reader) -> tree.Query:
         return found
 
 
-def order_by(r: Reader) -> list[tree.Order]:
+def order_by(r: TokenReader) -> list[tree.Order]:
     if not r.take("ORDER BY"):
         return []
     return r.list_of(lambda r: tree.Order(expressions.value(r), r.take("ASC", "DESC") == "DESC"))
 
 
-def top(r: Reader) -> tree.Node | None:
+def top(r: TokenReader) -> tree.Node | None:
     """Of a statement other than SELECT."""
     count, is_percent = _top(r)
     if is_percent:
@@ -112,7 +112,7 @@ def top(r: Reader) -> tree.Node | None:
     return count
 
 
-def _top(r: Reader) -> tuple[tree.Node | None, bool]:
+def _top(r: TokenReader) -> tuple[tree.Node | None, bool]:
     if not r.take("TOP"):
         return None, False
     count, is_percent = expressions.simple_value(r), bool(r.take("PERCENT"))
@@ -120,25 +120,25 @@ def _top(r: Reader) -> tuple[tree.Node | None, bool]:
     return (None, False) if is_all else (count, is_percent)
 
 
-def items(r: Reader) -> list[tree.Item]:
+def items(r: TokenReader) -> list[tree.Item]:
     return r.list_of(_item)
 
 
-def values(r: Reader) -> tree.Query:
+def values(r: TokenReader) -> tree.Query:
     line, rows = r.line, r.list_of(lambda r: r.parenthesized(expressions.value_or_default))
     if any(len(row) != len(rows[0]) for row in rows):
         raise bad_syntax(10709, "Each row of VALUES must have the same number of columns.", line)
     return tree.Query(tree.Values(rows))
 
 
-def sources(r: Reader) -> tree.Source:
+def sources(r: TokenReader) -> tree.Source:
     source = _joined(r)
     while r.take(","):
         source = tree.Join("CROSS", source, _joined(r))
     return source
 
 
-def table_hints(r: Reader) -> bool:
+def table_hints(r: TokenReader) -> bool:
     """Whether they ask to keep writers out."""
     if r.sees("WITH (") or (r.sees("(") and r.peek().key in _BARE_HINTS):
         r.take("WITH")
@@ -146,7 +146,7 @@ def table_hints(r: Reader) -> bool:
     return False
 
 
-def _namespace(r: Reader) -> tuple[str, str]:
+def _namespace(r: TokenReader) -> tuple[str, str]:
     if r.take("DEFAULT"):
         return "", r.string()
     uri = r.string()
@@ -154,21 +154,21 @@ def _namespace(r: Reader) -> tuple[str, str]:
     return r.identifier(), uri
 
 
-def _common_table(r: Reader) -> tree.CommonTable:
+def _common_table(r: TokenReader) -> tree.CommonTable:
     name = r.identifier()
-    columns = r.parenthesized(Reader.identifier) if r.sees("(") else None
+    columns = r.parenthesized(TokenReader.identifier) if r.sees("(") else None
     r.expect("AS")
     return tree.CommonTable(name, columns, subquery(r))
 
 
-def _intersection(r: Reader) -> tree.Select | tree.Combined | tree.Query:
+def _intersection(r: TokenReader) -> tree.Select | tree.Combined | tree.Query:
     parts = [_select(r)]
     while r.take("INTERSECT"):
         parts.append(_select(r))
     return parts[0] if len(parts) == 1 else tree.Combined("INTERSECT", parts)
 
 
-def _select(r: Reader) -> tree.Select | tree.Combined | tree.Query:
+def _select(r: TokenReader) -> tree.Select | tree.Combined | tree.Query:
     if r.sees("("):
         return subquery(r)
     line = r.line
@@ -190,7 +190,7 @@ def _select(r: Reader) -> tree.Select | tree.Combined | tree.Query:
     return select
 
 
-def _item(r: Reader) -> tree.Item:
+def _item(r: TokenReader) -> tree.Item:
     if r.sees_variable and r.peek().key in ("=", *expressions.COMPOUND_ASSIGNMENTS):
         variable = r.variable()
         return tree.Item(expressions.assigned(r, variable), variable=variable)
@@ -201,14 +201,14 @@ def _item(r: Reader) -> tree.Item:
     return tree.Item(node, None if isinstance(node, tree.Star) else _alias(r, strings=True))
 
 
-def _alias(r: Reader, strings: bool = False) -> str | None:
+def _alias(r: TokenReader, strings: bool = False) -> str | None:
     has_as = r.take("AS")
     if strings and r.sees_string:
         return r.string()
     return r.identifier() if has_as or (r.sees_identifier and not starts_statement(r)) else None
 
 
-def _joined(r: Reader, first: tree.Source | None = None) -> tree.Source:
+def _joined(r: TokenReader, first: tree.Source | None = None) -> tree.Source:
     source = first or _source(r)
     while phrase := r.take(*_JOINS):
         join = source = tree.Join(_JOINS[phrase], source, _source(r))
@@ -221,7 +221,7 @@ def _joined(r: Reader, first: tree.Source | None = None) -> tree.Source:
     return source
 
 
-def _source(r: Reader) -> tree.Source:
+def _source(r: TokenReader) -> tree.Source:
     line = r.line
     source: tree.Source
     ahead = 0
@@ -270,23 +270,23 @@ def _source(r: Reader) -> tree.Source:
     if source.alias is None and not isinstance(source, tree.Split | tree.OpenJson):
         raise r.unexpected("an alias")
     if r.sees("(") and not r.sees("( SELECT"):
-        source.columns = r.parenthesized(Reader.identifier)
+        source.columns = r.parenthesized(TokenReader.identifier)
     r.refuse("PIVOT", "UNPIVOT")
     return source
 
 
-def _json_column(r: Reader) -> json_paths.Column:
+def _json_column(r: TokenReader) -> json_paths.Column:
     name, kind = r.identifier(), r.type()
     return json_paths.Column(
         name, kind, r.string() if r.sees_string else None, bool(r.take("AS JSON"))
     )
 
 
-def _root(r: Reader) -> str:
-    return r.parenthesized(Reader.string)[0] if r.sees("(") else "root"
+def _root(r: TokenReader) -> str:
+    return r.parenthesized(TokenReader.string)[0] if r.sees("(") else "root"
 
 
-def _for_json(r: Reader) -> for_json.Shape:
+def _for_json(r: TokenReader) -> for_json.Shape:
     line, shape = r.line, for_json.Shape(r.expect("AUTO", "PATH"))
     while r.take(","):
         match r.expect("ROOT", "INCLUDE_NULL_VALUES", "WITHOUT_ARRAY_WRAPPER"):
@@ -301,10 +301,10 @@ def _for_json(r: Reader) -> for_json.Shape:
     return shape
 
 
-def _for_xml(r: Reader) -> Shape:
+def _for_xml(r: TokenReader) -> Shape:
     shape = Shape(r.expect("AUTO", "RAW", "PATH"))
     if shape.mode != "AUTO" and r.sees("("):
-        shape = shape._replace(element=r.parenthesized(Reader.string)[0])
+        shape = shape._replace(element=r.parenthesized(TokenReader.string)[0])
     while r.take(","):
         r.refuse("XMLSCHEMA", "XMLDATA", context="FOR XML with {}")
         match r.expect("TYPE", "ROOT", "ELEMENTS", "BINARY BASE64"):

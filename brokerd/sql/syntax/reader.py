@@ -17,7 +17,7 @@ T = TypeVar("T")
 _MAX_DEPTH = 64
 
 
-class Reader:
+class TokenReader:
     def __init__(self, text: str, variables: Mapping[str, Type] | None = None) -> None:
         self.text = text
         self._tokens = lexer.tokenize(text)
@@ -94,13 +94,13 @@ class Reader:
     def source_since(self, start: Token) -> str:
         return self.text[start.start : self._tokens[self.at - 1].stop]
 
-    def list_of(self, read: Callable[["Reader"], T]) -> list[T]:
+    def list_of(self, read: Callable[["TokenReader"], T]) -> list[T]:
         found = [read(self)]
         while self.take(","):
             found.append(read(self))
         return found
 
-    def parenthesized(self, read: Callable[["Reader"], T]) -> list[T]:
+    def parenthesized(self, read: Callable[["TokenReader"], T]) -> list[T]:
         self.expect("(")
         found = self.list_of(read)
         self.expect(")")

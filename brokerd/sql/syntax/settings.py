@@ -3,7 +3,7 @@
 from brokerd.sql.errors import unsupported
 from brokerd.sql.syntax import expressions
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 
 _KEPT = ("NOCOUNT", "XACT_ABORT", "ANSI_PADDING")
 _EITHER_WAY = ("ARITHABORT",)  # which ANSI_WARNINGS overrides
@@ -24,7 +24,7 @@ _AT_THEIR_DEFAULTS = {
 }
 
 
-def option(r: Reader) -> st.Statement:
+def option(r: TokenReader) -> st.Statement:
     line = r.line
     if r.take("IDENTITY_INSERT"):
         table = r.name()
@@ -47,7 +47,7 @@ def option(r: Reader) -> st.Statement:
         if given.upper() not in _AT_THEIR_DEFAULTS[option]:
             raise unsupported(f"SET {option} {given[:128]}", line)
         return st.SetOption([], True)
-    names = r.list_of(Reader.word)
+    names = r.list_of(TokenReader.word)
     if r.token.key not in ("ON", "OFF"):
         raise unsupported(f"SET {names[0]}", line)
     is_on = r.switch()

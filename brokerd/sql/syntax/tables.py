@@ -5,27 +5,27 @@ from dataclasses import replace
 from brokerd.sql.errors import unsupported
 from brokerd.sql.syntax import expressions, queries, tree
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import Reader
+from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.syntax.statements import ColumnDefinition, Constraint, Layout
 from brokerd.sql.values import types
 
 _TABLE_CONSTRAINTS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "DEFAULT", "INDEX")
 
 
-def layout(r: Reader) -> Layout:
+def layout(r: TokenReader) -> Layout:
     r.expect("(")
     found = _elements(r, [])
     r.expect(")")
     return found
 
 
-def create_table(r: Reader) -> st.Statement:
+def create_table(r: TokenReader) -> st.Statement:
     statement = st.CreateTable(r.name(), layout(r))
     _storage(r)
     return statement
 
 
-def alter_table(r: Reader) -> st.Statement:
+def alter_table(r: TokenReader) -> st.Statement:
     statement = st.AlterTable(r.name())
     if r.take("SET ( LOCK_ESCALATION ="):
         r.expect("AUTO )", "TABLE )", "DISABLE )")
@@ -51,18 +51,18 @@ def alter_table(r: Reader) -> st.Statement:
             names.append(r.identifier())
             more = bool(r.take(","))
     elif verb.endswith("CONSTRAINT"):
-        statement.switched = [] if r.take("ALL") else r.list_of(Reader.identifier)
+        statement.switched = [] if r.take("ALL") else r.list_of(TokenReader.identifier)
         statement.enables, statement.validates = (
             verb == "CHECK CONSTRAINT",
             checking == "WITH CHECK",
         )
     else:
-        triggers = [] if r.take("ALL") else r.list_of(Reader.identifier)
+        triggers = [] if r.take("ALL") else r.list_of(TokenReader.identifier)
         return st.SwitchTrigger(statement.name, triggers, verb == "ENABLE TRIGGER")
     return statement
 
 
-def create_index(r: Reader) -> st.Statement:
+def create_index(r: TokenReader) -> st.Statement:
     kind = st.UNIQUE if r.take("UNIQUE") else st.INDEX
     r.take("CLUSTERED", "NONCLUSTERED")
     r.refuse("COLUMNSTORE", context="{} indexes")
@@ -82,7 +82,7 @@ def create_index(r: Reader) -> st.Statement:
     return st.AlterTable(table, Layout((), (index,)))
 
 
-def _filter(r: Reader) -> list[tuple[str, str, int | None]]:
+def _filter(r: TokenReader) -> list[tuple[str, str, int | None]]:
     terms = []
     while True:
         if r.take("("):
@@ -95,7 +95,7 @@ def _filter(r: Reader) -> list[tuple[str, str, int | None]]:
             return terms
 
 
-def _filter_term(r: Reader) -> tuple[str, str, int | None]:
+def _filter_term(r: TokenReader) -> tuple[str, str, int | None]:
     line, column = r.line, r.identifier()
     if test := r.take("IS NULL", "IS NOT NULL"):
         return column, test, None
@@ -107,7 +107,7 @@ def _filter_term(r: Reader) -> tuple[str, str, int | None]:
     return column, test, number
 
 
-def drop_index(r: Reader) -> st.Statement:
+def drop_index(r: TokenReader) -> st.Statement:
     if_exists, name = bool(r.take("IF EXISTS")), r.name()
     table = r.name() if r.take("ON") else tree.Name(name.schema or "", name.database)
     _storage(r)
@@ -116,7 +116,7 @@ def drop_index(r: Reader) -> st.Statement:
     )
 
 
-def insert(r: Reader, prefix: tree.Prefix) -> st.Insert:
+def insert(r: TokenReader, prefix: tree.Prefix) -> st.Insert:
     """Up to EXEC, if that is where its rows come from."""
     top = queries.top(r)
     r.take("INTO")
@@ -134,7 +134,7 @@ def insert(r: Reader, prefix: tree.Prefix) -> st.Insert:
     return st.Insert(table, columns, rows if is_default else st.Block([]), top, outputs, prefix)
 
 
-def change(r: Reader, prefix: tree.Prefix, is_update: bool) -> st.Change:
+def change(r: TokenReader, prefix: tree.Prefix, is_update: bool) -> st.Change:
     top = queries.top(r)
     if not is_update:
         r.take("FROM")
@@ -149,11 +149,11 @@ def change(r: Reader, prefix: tree.Prefix, is_update: bool) -> st.Change:
     return st.Change(table, settings, source, where, top, outputs, prefix)
 
 
-def _target_column(r: Reader) -> str:
+def _target_column(r: TokenReader) -> str:
     return r.name().name
 
 
-def _setting(r: Reader) -> st.Setting:
+def _setting(r: TokenReader) -> st.Setting:
     variable = None
     if r.sees_variable:
         variable = r.variable()
@@ -167,7 +167,7 @@ def _setting(r: Reader) -> st.Setting:
     return st.Setting(name.name, variable, expressions.assigned(r, column))
 
 
-def _outputs(r: Reader) -> list[st.Output]:
+def _outputs(r: TokenReader) -> list[st.Output]:
     found = []
     while r.take("OUTPUT"):
         items = queries.items(r)
@@ -179,7 +179,7 @@ def _outputs(r: Reader) -> list[st.Output]:
     return found
 
 
-def _elements(r: Reader, filled: list[str]) -> Layout:
+def _elements(r: TokenReader, filled: list[str]) -> Layout:
     columns: list[ColumnDefinition] = []
     constraints: list[Constraint] = []
     while True:
@@ -193,7 +193,7 @@ def _elements(r: Reader, filled: list[str]) -> Layout:
             return Layout(tuple(columns), tuple(constraints))
 
 
-def _column(r: Reader, constraints: list[Constraint]) -> ColumnDefinition:
+def _column(r: TokenReader, constraints: list[Constraint]) -> ColumnDefinition:
     name = r.identifier()
     if r.take("AS"):
         start = r.token
@@ -207,7 +207,7 @@ def _column(r: Reader, constraints: list[Constraint]) -> ColumnDefinition:
         if taken := r.take("NULL", "NOT NULL"):
             column = column._replace(nullable=taken == "NULL")
         elif r.take("IDENTITY"):
-            steps = r.parenthesized(Reader.integer) if r.sees("(") else [1, 1]
+            steps = r.parenthesized(TokenReader.integer) if r.sees("(") else [1, 1]
             if len(steps) != 2:
                 raise r.unexpected("a seed and an increment")
             column = column._replace(identity=(steps[0], steps[1]), nullable=False)
@@ -219,8 +219,8 @@ def _column(r: Reader, constraints: list[Constraint]) -> ColumnDefinition:
             return column
 
 
-def _key_columns(r: Reader) -> tuple[str, ...]:
-    def column(r: Reader) -> str:
+def _key_columns(r: TokenReader) -> tuple[str, ...]:
+    def column(r: TokenReader) -> str:
         name = r.identifier()
         r.take("ASC", "DESC")
         return name
@@ -228,7 +228,7 @@ def _key_columns(r: Reader) -> tuple[str, ...]:
     return tuple(r.parenthesized(column))
 
 
-def _constraint(r: Reader, column: str | None) -> Constraint:
+def _constraint(r: TokenReader, column: str | None) -> Constraint:
     name = r.identifier() if r.take("CONSTRAINT") else None
     own: tuple[str, ...] = () if column is None else (column,)
     word = r.expect(
@@ -269,7 +269,7 @@ def _constraint(r: Reader, column: str | None) -> Constraint:
     return Constraint(st.FOREIGN_KEY, name, own, "", parent, parent_columns, on_delete, on_update)
 
 
-def _storage(r: Reader) -> None:
+def _storage(r: TokenReader) -> None:
     """Filegroups and index options, which have no meaning here unless they change results."""
     while True:
         line = r.line

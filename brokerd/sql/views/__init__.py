@@ -3,13 +3,13 @@
 from brokerd.sql.catalog import DBO
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.views import broker, listings
-from brokerd.sql.views.sources import Source
+from brokerd.sql.views.sources import ViewSource
 
 _OLD_VIEWS = ("sysobjects", "sysdatabases", "syslogins", "sysusers")
 _SOURCES = listings.sources() | broker.sources()
 
 
-def named(name: Name) -> Source | None:
+def named(name: Name) -> ViewSource | None:
     schema, view = (name.schema or DBO).lower(), name.name.lower()
     if schema == "sys" or (schema == DBO and view in _OLD_VIEWS):
         return _SOURCES.get(view)

@@ -11,12 +11,12 @@ from brokerd.admin import views as broker_views
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.errors import too_large
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.values import bodies, casts, dates
 from brokerd.sql.values.types import DATETIME, GUID, INT, SYSNAME, Type
 from brokerd.sql.views import sizes, uncommitted
 from brokerd.sql.views.inventory import principal_id, schemas, split_queue_name
-from brokerd.sql.views.sources import TYPES, Source, Wanted, type_of
+from brokerd.sql.views.sources import TYPES, ViewSource, Wanted, type_of
 from brokerd.tables.connection import MAX_RESULT, Row, weigh
 from brokerd_protocol import operations as ops
 
@@ -50,7 +50,7 @@ _DEFAULT_LIFETIME = timedelta(seconds=2**31 - 1)
 _NEVER = datetime(1900, 1, 1)
 
 
-async def transmission_status(session: Session, handle: str) -> str:
+async def transmission_status(session: SqlSession, handle: str) -> str:
     where = {"conversation_handle": casts.guid_bytes(handle)}
     found = await _pages(session, session.database, "transmission_queue", where)
     return next((row["transmission_status"] for row in found), "")
@@ -69,7 +69,7 @@ def _as_value(value: Any, kind: Type) -> Any:
 
 
 async def _pages(
-    session: Session, database: Database, view: str, where: dict[str, Any]
+    session: SqlSession, database: Database, view: str, where: dict[str, Any]
 ) -> list[dict[str, Any]]:
     rows, after, size = [], None, 0
     while True:
@@ -83,7 +83,7 @@ async def _pages(
             return rows
 
 
-def _adapt(session: Session, database: Database, view: str, row: dict[str, Any]) -> None:
+def _adapt(session: SqlSession, database: Database, view: str, row: dict[str, Any]) -> None:
     """From the broker's way of saying a thing to SQL Server's."""
     if "message_body" in row:
         row["message_body"] = bodies.received(row["message_body"], row.get("encoding"))
@@ -107,12 +107,12 @@ def _adapt(session: Session, database: Database, view: str, row: dict[str, Any])
         )
 
 
-def _broker_view(view: str) -> Source:
+def _broker_view(view: str) -> ViewSource:
     own = broker_views.VIEWS[view].columns
     added = {column: value for column, value in _ADDED.get(view, {}).items() if column not in own}
     columns = [(column, type_of(view, column)) for column in (*own, *added)]
 
-    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+    async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         where = {
             column: casts.guid_bytes(value)
             for column, (value, kind) in wanted.items()
@@ -122,7 +122,7 @@ def _broker_view(view: str) -> Source:
             where["database"] = database.name  # type: ignore[assignment]
         rows = [added | row for row in await _pages(session, database, view, where)]
         is_search = view == "conversation_endpoints" and "conversation_handle" not in where
-        if is_search and uncommitted.has_unborn_targets(session.tx, rows):
+        if is_search and uncommitted.has_pending_targets(session.tx, rows):
             session.notice(
                 "The target's side of a new dialog appears when this transaction commits."
             )
@@ -131,10 +131,10 @@ def _broker_view(view: str) -> Source:
             _adapt(session, database, view, row)
         return [[_as_value(row[column], kind) for column, kind in columns] for row in rows]
 
-    return Source(columns, fetch)
+    return ViewSource(columns, fetch)
 
 
-def _connections() -> Source:
+def _connections() -> ViewSource:
     """A row for each link that is up. What brokerd does not count is NULL."""
     known = {"state": 4, "state_desc": "LOGGED_IN", "login_state": 12, "login_state_desc": "ONLINE"}
     unknown = (
@@ -147,32 +147,32 @@ def _connections() -> Source:
     columns = [(name, INT if isinstance(value, int) else SYSNAME) for name, value in known.items()]
     columns += [(n, type_of("", n)) for n in ("principal_name", "remote_user_name", *unknown)]
 
-    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+    async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         links = await _pages(session, database, "links", {"state": "up"})
         return [(*known.values(), *[link["name"]] * 2, *[None] * len(unknown)) for link in links]
 
-    return Source(columns, fetch)
+    return ViewSource(columns, fetch)
 
 
-def _collection_usages() -> Source:
-    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+def _collection_usages() -> ViewSource:
+    async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         rows = await _pages(session, database, "service_message_types", {})
         for row in rows:
             _adapt(session, database, "service_message_types", row)
         return [(r["message_type_id"], n) for r in rows if (n := r["xml_collection_id"])]
 
-    return Source([("message_type_id", INT), ("xml_collection_id", INT)], fetch)
+    return ViewSource([("message_type_id", INT), ("xml_collection_id", INT)], fetch)
 
 
-def _partitions(view: str) -> Source:
-    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+def _partitions(view: str) -> ViewSource:
+    async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         queues = await _pages(session, database, "service_queues", {})
         return await sizes.partitions(session, database, queues)
 
-    return Source(sizes.COLUMNS[view], fetch)
+    return ViewSource(sizes.COLUMNS[view], fetch)
 
 
-def sources() -> dict[str, Source]:
+def sources() -> dict[str, ViewSource]:
     return {
         **{view: _broker_view(view) for view in broker_views.VIEWS},
         **{view: _partitions(view) for view in sizes.COLUMNS},

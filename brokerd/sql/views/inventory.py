@@ -8,7 +8,7 @@ from typing import NamedTuple
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.users import User
 from brokerd.sql.catalog import DBO, Stored
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.views import sizes
@@ -40,19 +40,19 @@ _KINDS = {
 TYPE_DESCRIPTIONS = dict(_KINDS.values()) | {"IT": "INTERNAL_TABLE"}
 
 
-def split_queue_name(session: Session, database: Database, name: str) -> tuple[str, str]:
+def split_queue_name(session: SqlSession, database: Database, name: str) -> tuple[str, str]:
     """The broker knows a queue outside `dbo` as schema.name."""
     schema, dot, rest = name.partition(".")
     is_qualified = dot and session.catalog(database).find(Name(schema), "SCHEMA")
     return (schema, rest) if is_qualified else (DBO, name)
 
 
-def schemas(session: Session, database: Database) -> dict[str, int]:
+def schemas(session: SqlSession, database: Database) -> dict[str, int]:
     own = {one.name: one.id for one in session.catalog(database).of_kind("SCHEMA")}
     return {DBO: 1, "guest": 2, "INFORMATION_SCHEMA": 3, "sys": 4} | own
 
 
-def objects(session: Session, database: Database) -> Iterable[Object]:
+def objects(session: SqlSession, database: Database) -> Iterable[Object]:
     queues = [queue for queue in list(database.queues.values()) if not queue.built_in]
     for queue in queues:
         yield Object(queue.id, *split_queue_name(session, database, queue.name), "SQ")
@@ -72,7 +72,7 @@ def objects(session: Session, database: Database) -> Iterable[Object]:
         yield from (Object(-n, DBO, t.name, "U") for n, t in enumerate(session.temporary, 1))
 
 
-def described(session: Session, database: Database, *kinds: str) -> list[Stored]:
+def described(session: SqlSession, database: Database, *kinds: str) -> list[Stored]:
     """The catalog's objects, and in tempdb the session's temporary tables too."""
     found = list(session.catalog(database).of_kind(*kinds))
     if database.name.lower() == "tempdb" and "TABLE" in kinds:
@@ -81,17 +81,17 @@ def described(session: Session, database: Database, *kinds: str) -> list[Stored]
     return found
 
 
-def definitions(session: Session, database: Database) -> list[tuple[int, str | None]]:
+def definitions(session: SqlSession, database: Database) -> list[tuple[int, str | None]]:
     modules = session.catalog(database).of_kind("PROCEDURE", "FUNCTION", "TRIGGER", "VIEW")
     may_see = session.may_define(database)
     return [(m.id, m.text if may_see and not m.module.is_hidden else None) for m in modules]
 
 
-def principals(session: Session, database: Database) -> dict[str, int]:
+def principals(session: SqlSession, database: Database) -> dict[str, int]:
     return {DBO: 1} | {one.name: one.id for one in session.catalog(database).of_kind("USER")}
 
 
-def principal_id(session: Session, database: Database, user_id: int | None) -> int | None:
+def principal_id(session: SqlSession, database: Database, user_id: int | None) -> int | None:
     """From the daemon's id for a user to the database's, if it has one."""
     user = session.engine.catalog.by_id.get(user_id or 0)
     if not isinstance(user, User):

@@ -9,7 +9,7 @@ from typing import Any
 from brokerd.engine import permissions
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.catalog import COLLECTION, Stored
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.views import descriptions, sizes
 from brokerd.sql.views.inventory import (
@@ -20,7 +20,7 @@ from brokerd.sql.views.inventory import (
     principals,
     schemas,
 )
-from brokerd.sql.views.sources import Source, Wanted, moment, type_of
+from brokerd.sql.views.sources import ViewSource, Wanted, moment, type_of
 from brokerd.tables.connection import Row
 
 _ENDPOINT = (
@@ -47,11 +47,11 @@ _ALWAYS_EMPTY = {
 }
 
 
-_Lister = Callable[[Session, Database], Iterable[Row]]
+_Lister = Callable[[SqlSession, Database], Iterable[Row]]
 
 
 def _objects_view(*kinds: str) -> tuple[str, _Lister]:
-    def rows(session: Session, database: Database) -> Iterable[Row]:
+    def rows(session: SqlSession, database: Database) -> Iterable[Row]:
         known = {name.lower(): number for name, number in schemas(session, database).items()}
         for one in objects(session, database):
             if not kinds or one.type in kinds:
@@ -80,7 +80,7 @@ def _listing(
     """INFORMATION_SCHEMA names the database before each schema."""
     names = columns.split()
 
-    def everything(session: Session, database: Database) -> Iterable[Row]:
+    def everything(session: SqlSession, database: Database) -> Iterable[Row]:
         for stored in described(session, database, *kinds.split(",")):
             for row in rows(stored):
                 cells: list[Any] = []
@@ -94,7 +94,7 @@ def _listing(
 def _indexes() -> tuple[str, _Lister]:
     columns, of_tables = _listing(*descriptions.VIEWS["indexes"])
 
-    def rows(session: Session, database: Database) -> Iterable[Row]:
+    def rows(session: SqlSession, database: Database) -> Iterable[Row]:
         yield from of_tables(session, database)
         for one in objects(session, database):
             for number, name in sizes.QUEUE_INDEXES.items() if one.type == "IT" else ():
@@ -103,7 +103,7 @@ def _indexes() -> tuple[str, _Lister]:
     return columns, rows
 
 
-def _old_objects(session: Session, database: Database) -> Iterable[Row]:
+def _old_objects(session: SqlSession, database: Database) -> Iterable[Row]:
     known = {name.lower(): number for name, number in schemas(session, database).items()}
     for one in objects(session, database):
         at = one.stored and moment(one.stored.created_at)
@@ -111,7 +111,7 @@ def _old_objects(session: Session, database: Database) -> Iterable[Row]:
         yield one.name, one.id, one.type, known.get(one.schema.lower()), one.parent, at, old_type
 
 
-def _logins(session: Session, database: Database) -> Iterable[Row]:
+def _logins(session: SqlSession, database: Database) -> Iterable[Row]:
     users = filter(session.may_see_user, session.engine.users.values())
     return [(user.name, user.id, "S", "SQL_LOGIN") for user in users]
 
@@ -174,15 +174,15 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
 }
 
 
-def _source(view: str, columns: str, rows: _Lister) -> Source:
-    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+def _source(view: str, columns: str, rows: _Lister) -> ViewSource:
+    async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         lists_columns = view in ("columns", "information_schema.columns")
         if lists_columns and any(session.catalog(database).of_kind("VIEW")):
             session.notice("Only the columns of tables are listed, and not those of views.")
         return list(rows(session, database))
 
-    return Source([(column, type_of(view, column)) for column in columns.split()], fetch)
+    return ViewSource([(column, type_of(view, column)) for column in columns.split()], fetch)
 
 
-def sources() -> dict[str, Source]:
+def sources() -> dict[str, ViewSource]:
     return {view: _source(view, *parts) for view, parts in _CATALOG_VIEWS.items()}

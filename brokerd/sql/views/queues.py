@@ -9,11 +9,11 @@ from brokerd.engine.state.catalog import Database, Queue
 from brokerd.engine.state.entities import RETAINED, Endpoint, Group, Run
 from brokerd.sql.catalog import DBO, Stored
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import bodies, casts, types
 from brokerd.sql.values.types import BIGINT, BROKER_NAME, GUID, INT, TINYINT, Type
-from brokerd.sql.views.sources import Source, Wanted, moment
+from brokerd.sql.views.sources import ViewSource, Wanted, moment
 from brokerd.tables.connection import Row
 from brokerd_protocol import operations as ops
 
@@ -89,12 +89,12 @@ def rows_of(endpoint: Endpoint, group: Group, run: Run, first: int, last: int) -
         )
 
 
-def source(database: Database, name: Name) -> Source | None:
-    async def fetch(session: Session, database: Database, wanted: Wanted) -> list[Row]:
+def source(database: Database, name: Name) -> ViewSource | None:
+    async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         queue = find(database, name)
         if queue is None:
             raise invalid(208, f"Invalid object name '{name}'.")
-        session.host.executor.authorize(session.viewer(database), ops.Peek(queue=queue.name))
+        session.service.executor.authorize(session.viewer(database), ops.Peek(queue=queue.name))
         await notice_unseen_sends(session, queue)
         services = {service.id: service for service in queue.services}
         found, is_cut = await session.runtime.scan(
@@ -115,13 +115,13 @@ def source(database: Database, name: Name) -> Source | None:
                 rows += rows_of(endpoint, group, run, first, run.last)
         return rows
 
-    return Source(COLUMNS, fetch) if find(database, name) else None
+    return ViewSource(COLUMNS, fetch) if find(database, name) else None
 
 
-async def notice_unseen_sends(session: Session, queue: Queue) -> None:
-    targets = session.work.sent_to
+async def notice_unseen_sends(session: SqlSession, queue: Queue) -> None:
+    targets = session.tran.sent_to
     if targets and any(service.name in targets for service in queue.services):
         targets.difference_update(service.name for service in queue.services)
-        await session.listener.say(
+        await session.output.say(
             "notice", f"What this transaction sent reaches {queue} when it commits, not before."
         )

@@ -4,7 +4,7 @@ from typing import Any
 
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.errors import unsupported
-from brokerd.sql.session.session import Session
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.session.storage import FileTable
 from brokerd.sql.values.types import BIGINT, INT
 from brokerd.sql.views import descriptions
@@ -25,21 +25,21 @@ def internal_id(queue_id: int) -> int:
 
 
 async def partitions(
-    session: Session, database: Database, queues: list[dict[str, Any]]
+    session: SqlSession, database: Database, queues: list[dict[str, Any]]
 ) -> list[Row]:
     rows: list[Row] = [
         (internal_id(q["object_id"]), n, 1, q["depth"]) for q in queues for n in QUEUE_INDEXES
     ]
-    file = session.host.files.by_database.get(database.id)
+    file = session.service.files.by_database.get(database.id)
     if file is None or not session.may_define(database):
         return rows
     if session.in_function:
         raise unsupported("the views of partitions within a function")
-    workspace = session.open_workspace
-    workspace.attach(file.alias, file.path)
+    connection = session.connection
+    connection.attach(file.alias, file.path)
     for table in session.catalog(database).of_kind("TABLE"):
         sql = f"SELECT count(*) FROM {FileTable(database, table).sql}"
-        ((count,),) = await workspace.query(sql, (), None)
+        ((count,),) = await connection.query(sql, (), None)
         ids = [number for number, _ in descriptions.indexes(table)]
         rows += [(table.id, number, 1, count) for number in (ids if 1 in ids else [0, *ids])]
     return rows

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from brokerd.engine.state.catalog import Database
-from brokerd.sql.session.session import Columns, Session
+from brokerd.sql.session.session import Columns, SqlSession
 from brokerd.sql.values import dates, types
 from brokerd.sql.values.types import BIGINT, BIT, BROKER_NAME, DATETIME, GUID, INT, SYSNAME, Type
 from brokerd.tables.connection import Row
@@ -15,9 +15,9 @@ from brokerd.tables.connection import Row
 Wanted = dict[str, tuple[Any, Type]]
 
 
-class Source(NamedTuple):
+class ViewSource(NamedTuple):
     columns: Columns
-    fetch: Callable[[Session, Database, Wanted], Awaitable[Sequence[Row]]]
+    fetch: Callable[[SqlSession, Database, Wanted], Awaitable[Sequence[Row]]]
 
 
 _NAMED_EXACTLY = ("services", "service_contracts", "service_message_types")

@@ -9,7 +9,7 @@ from brokerd.engine.state.transaction import Send, Transaction
 _Row = dict[str, Any]
 
 
-def has_unborn_targets(tx: Transaction, rows: list[_Row]) -> bool:
+def has_pending_targets(tx: Transaction, rows: list[_Row]) -> bool:
     """Whether it has sent the first message of a dialog, whose other side starts at commit."""
     if not tx.intents:
         return False
