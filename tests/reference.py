@@ -134,7 +134,8 @@ TABLES = {
 
 
 def pages():
-    return [ROOT / "README.md", ROOT / "protocol" / "SPEC.md", *sorted(ROOT.glob("docs/*.md"))]
+    outside = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "protocol/SPEC.md")]
+    return [*outside, *sorted(ROOT.glob("docs/*.md"))]
 
 
 def tables_in(text):

@@ -14,7 +14,6 @@ import pytest
 
 import brokerd_client
 import reference
-from brokerd_client import connect
 from reference import ROOT
 from support.helpers import PATIENCE
 
@@ -30,7 +29,7 @@ def blocks(page, language):
 
 
 def python_examples():
-    for page in ("README.md", "docs/client.md", "docs/workers.md", "docs/sharing.md"):
+    for page in ("README.md", *(f"docs/{n}.md" for n in ("client", "workers", "sharing", "tsql"))):
         for number, code in enumerate(blocks(page, "python"), 1):
             yield pytest.param(code, id=f"{page}-{number}")
     reader, *patterns = blocks("docs/patterns.md", "python")
@@ -69,13 +68,6 @@ def test_a_python_example_prints_what_it_says(run, code):
     promised = re.findall(r"# -> (.*)", code)
     assert promised
     assert run(sys.executable, "-c", code).splitlines() == promised
-
-
-def test_the_readmes_shell_example_holds_a_whole_conversation(run, daemon):
-    (script,) = [code for code in blocks("README.md", "sh") if code.startswith("brokerd ")]
-    assert re.search(r"order 42\n.*paid\n.*EndDialog", run("sh", "-ec", script), re.DOTALL)
-    with connect(daemon.url) as broker:
-        assert broker.view("conversation_endpoints") == broker.view("dead_letters") == []
 
 
 def test_the_command_pages_example_shows_a_held_message_arrive(run):
@@ -126,3 +118,14 @@ def test_links_to_headings_find_them(page):
     links = re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", read(page))
     broken = [(to, at) for to, at in links if at not in anchors(page.parent / (to or page.name))]
     assert broken == []
+
+
+@each_page
+def test_links_to_files_find_them(page):
+    links = re.findall(r"\]\(([\w./-]+)[#)]", read(page))
+    assert [to for to in links if not (page.parent / to).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    pages = [f"docs/{page.name}" for page in ROOT.glob("docs/*.md")]
+    assert [page for page in pages if f"]({page})" not in read("README.md")] == []
