@@ -1,6 +1,5 @@
 """The engine's types as rows, and back."""
 
-import sqlite3
 from typing import Any
 from zlib import crc32
 
@@ -23,6 +22,7 @@ from brokerd.engine.state.entities import (
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.rows import Member
 from brokerd.engine.stored import ENTRY_FORMATS
+from brokerd.store.errors import Damaged
 
 Row = tuple[Any, ...]
 
@@ -52,14 +52,6 @@ _CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own CRC-3
 _REUSED_BUFFER_LIMIT = 256 * 1024
 
 _pack = msgpack.Packer().pack  # only the event loop writes
-
-
-#: Reading or writing failed. `is_fatal` says whether the daemon must stop.
-StoreFault = sqlite3.DatabaseError
-
-
-class Damaged(StoreFault):
-    pass
 
 
 def seal(value: object, size: int = 0) -> bytes:

@@ -43,5 +43,5 @@ def latest_entries(db: sqlite3.Connection) -> list[Entry]:
 
 
 def _batches(db: sqlite3.Connection) -> Iterator[Statements]:
-    rows = db.execute("SELECT content FROM journal ORDER BY number").fetchall()
-    return (codec.unseal(content) for (content,) in rows)
+    for (content,) in db.execute("SELECT content FROM journal ORDER BY number").fetchall():
+        yield {name: list(rows) for name, rows in codec.unseal(content, use_list=False).items()}

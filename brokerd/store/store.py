@@ -18,6 +18,7 @@ from brokerd.engine.state.changes import Batch
 from brokerd.sqlite import faults, pages, syncs, version
 from brokerd.sqlite.lock_wait import LockWait
 from brokerd.store import check, codec, files, journal
+from brokerd.store.errors import Damaged
 from brokerd.store.files import StoreError
 from brokerd.store.reader import RowReader
 from brokerd.store.scanner import Scanner
@@ -49,7 +50,7 @@ _LOCK_WAIT_AT_STOP = 5.0
 
 
 def is_damage(error: BaseException) -> bool:
-    return isinstance(error, codec.Damaged) or faults.is_corrupt(error)
+    return isinstance(error, Damaged) or faults.is_corrupt(error)
 
 
 def is_fatal(error: BaseException) -> bool:
