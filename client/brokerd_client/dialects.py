@@ -6,6 +6,7 @@ library's style of parameter.
 
 import os
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from brokerd_client.sql import Sql
 from brokerd_client.sql.base import sqlstate
@@ -15,6 +16,12 @@ from brokerd_protocol.errors import SharingError
 TABLE = "brokerd_commits"
 COMMITTED, ROLLED_BACK = "committed", "rolled back"
 NO_PRIVILEGE = "42501"
+#: The daemon puts this before the place of a transaction that came back with a restored backup.
+RESTORED = "restored:"
+GRANTS = (
+    f"If that names a function, GRANT EXECUTE on it to this SQL user; if the table, GRANT SELECT, "
+    f"INSERT, DELETE ON {TABLE}."
+)
 
 _IN_FAILED_TRANSACTION, _NULL_REFUSED, _NO_TABLE = "25P02", "23502", "42P01"
 _LONGEST_PATH = 900  # the daemon takes a place of 1,024 characters
@@ -26,13 +33,21 @@ class Location:
 
     name: str = TABLE
     place: str | None = None
-    #: The server's start time, timeline, address and port.
+    #: The server's start time; then, unless it is restricted, its timeline, address and port.
     server: tuple[str, ...] = ()
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether PostgreSQL kept its system identifier, timeline and address from this user."""
+        return len(self.server) == 1
 
     def is_same_as(self, place: str, server: tuple[str, ...]) -> bool:
         """Whether this is the table that was there, on the same server or on it restarted."""
-        here = self.server
-        return self.place == place and (here[:1] == server[:1] or here[1:] == server[1:])
+        if place.startswith(RESTORED):
+            return False
+        if server and self.server[:1] == server[:1]:  # the same run of one server: compare OIDs
+            return (self.place or "").partition("/")[2] == place.partition("/")[2]
+        return self.place == place and self.server[1:] == server[1:] and not self.is_restricted
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,34 +140,37 @@ class _Postgres(Dialect):
     # These settings are local, so they are empty once the transaction has ended.
     _CALLS = "coalesce(nullif(current_setting('brokerd.calls', true), '')::int, 0)"
     _MARKER = "nullif(current_setting('brokerd.marker', true), '')"
-    _PLACE = (
-        "concat('postgresql:', (pg_control_system()).system_identifier, '/', "
-        "(SELECT oid FROM pg_database WHERE datname = current_database()), '/', tableoid)"
-    )
     _STARTED = "extract(epoch FROM pg_postmaster_start_time())::text"
     # The control file has a promoted replica's new timeline only after its next checkpoint.
     _TIMELINE = "left(pg_walfile_name(pg_current_wal_lsn()), 8)"
-    _LOCATION = (
-        f"(pg_identify_object('pg_class'::regclass, tableoid, 0)).identity, {_PLACE}, "
-        f"{_STARTED}, {_TIMELINE}, host(inet_server_addr()), current_setting('port')"
-    )
-
-    # Its text never changes, so it can be prepared. It reads no table, so it adds no conflict at
-    # SERIALIZABLE.
-    _MARK = (
-        f"INSERT INTO {TABLE} VALUES (left({_MARKER}, 32), substr({_MARKER}, 33), '{COMMITTED}') "
-        f"RETURNING {_CALLS}, current_setting('synchronous_commit'), pg_backend_pid(), {_LOCATION}"
-    )
 
     count = f"SELECT set_config('brokerd.calls', ({_CALLS} + 1)::text, true)"
     before_housekeeping = ("SET LOCAL lock_timeout = '1s'", "SET LOCAL synchronous_commit = off")
+
+    def __init__(self, is_restricted: bool) -> None:
+        system = "''" if is_restricted else "(pg_control_system()).system_identifier"
+        database = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+        self._place = f"concat('postgresql:', {system}, '/', {database}, '/', tableoid)"
+        name = "(pg_identify_object('pg_class'::regclass, tableoid, 0)).identity"
+        self._location = f"{name}, {self._place}, {self._STARTED}"
+        if not is_restricted:
+            self._location += (
+                f", {self._TIMELINE}, host(inet_server_addr()), current_setting('port')"
+            )
+        # The INSERT's text never changes, so it can be prepared. It reads no table, so it adds no
+        # conflict at SERIALIZABLE.
+        self._mark = (
+            f"INSERT INTO {TABLE} VALUES (left({self._MARKER}, 32), substr({self._MARKER}, 33), "
+            f"'{COMMITTED}') RETURNING {self._CALLS}, current_setting('synchronous_commit'), "
+            f"pg_backend_pid(), {self._location}"
+        )
 
     def open(self, sql: Sql, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
         yield from sql.run(f"SET LOCAL brokerd.marker = '{marker.hex()}{daemon.hex()}'")
 
     def mark(self, sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
         try:
-            (row,) = yield from sql.run_constant(self._MARK)
+            (row,) = yield from sql.run_constant(self._mark)
         except Exception as error:
             if (code := sqlstate(error)) in (None, _IN_FAILED_TRANSACTION):
                 raise _broken(error) from error
@@ -165,8 +183,7 @@ class _Postgres(Dialect):
                 ) from error
             if code == NO_PRIVILEGE:
                 raise SharingError(
-                    f"The marker was refused, so nothing was committed. GRANT SELECT, INSERT, "
-                    f"DELETE ON {TABLE} to this SQL user. ({error})"
+                    f"The marker was refused, so nothing was committed: {error}. {GRANTS}"
                 ) from error
             raise
         calls, synchronous, backend, *location = row
@@ -174,14 +191,14 @@ class _Postgres(Dialect):
         return Marked(int(calls), self.read_location(location), unsafe, sql.is_pooled(int(backend)))
 
     def locate(self, name: str) -> str:
-        return f"SELECT outcome, {self._LOCATION} FROM {name} WHERE id = 'table'"
+        return f"SELECT outcome, {self._location} FROM {name} WHERE id = 'table'"
 
     def read_location(self, columns: list[str]) -> Location:
         name, place, *server = columns
         return Location(name, place, tuple(server))
 
     def is_at(self, location: Location) -> str:
-        return f"{self._PLACE} = '{location.place}' AND {self._STARTED} = '{location.server[0]}'"
+        return f"{self._place} = '{location.place}' AND {self._STARTED} = '{location.server[0]}'"
 
     def list_tables(self, sql: Sql) -> Steps[list[str]]:
         rows = yield from sql.alone(
@@ -193,11 +210,14 @@ class _Postgres(Dialect):
 
 
 _STANDARD = Dialect()
-_DIALECTS = {"sqlite": _Sqlite(), "postgresql": _Postgres()}
+_DIALECTS = {"sqlite": _Sqlite(), "postgresql": _Postgres(is_restricted=False)}
+RESTRICTED_POSTGRES = _Postgres(is_restricted=True)
+#: The keys of the connections whose user may not call PostgreSQL's monitoring functions.
+restricted: WeakSet[object] = WeakSet()
 
 
 def dialect_of(sql: Sql) -> Dialect:
-    return _DIALECTS.get(sql.dialect, _STANDARD)
+    return RESTRICTED_POSTGRES if sql.key in restricted else _DIALECTS.get(sql.dialect, _STANDARD)
 
 
 def _broken(error: Exception | None) -> SharingError:

@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from brokerd_client import dialects
 from brokerd_client.dialects import COMMITTED, ROLLED_BACK, TABLE, Location, Marked, dialect_of
 from brokerd_client.sql import Sql
-from brokerd_client.sql.base import Rows
+from brokerd_client.sql.base import Rows, sqlstate
 from brokerd_client.steps import Steps
 from brokerd_protocol.errors import SharingError
 
@@ -29,9 +30,16 @@ class Table:
     location: Location
 
 
-def find(sql: Sql, name: str) -> Steps[Table | None]:
-    """None if the table has no identity yet."""
-    return read_table(sql, (yield from sql.alone(dialect_of(sql).locate(name))))
+def find(sql: Sql, name: str, *first: str) -> Steps[Table | None]:
+    """Run the statements `first`, and read the table's identity. None if it has none yet."""
+    try:
+        rows = yield from sql.alone(*first, dialect_of(sql).locate(name))
+    except Exception as error:
+        if sqlstate(error) != dialects.NO_PRIVILEGE or sql.key in dialects.restricted:
+            raise
+        rows = yield from sql.alone(*first, dialects.RESTRICTED_POSTGRES.locate(name))
+        dialects.restricted.add(sql.key)
+    return read_table(sql, rows)
 
 
 def read_table(sql: Sql, rows: Rows) -> Table | None:
@@ -48,14 +56,14 @@ def find_or_create(sql: Sql, name: str = TABLE) -> Steps[Table]:
     # CREATE needs a grant even if the table exists. Another client may be doing the same.
     for statements in ([], create, [identify], []):
         try:
-            rows = yield from sql.alone(*statements, dialect_of(sql).locate(name))
-            if table := read_table(sql, rows):
+            if table := (yield from find(sql, name, *statements)):
                 return table
         except Exception as error:
-            fault = error if statements is create or fault is None else fault
+            if fault is None or (statements is create and sqlstate(fault) != dialects.NO_PRIVILEGE):
+                fault = error
     raise SharingError(
-        f"The table {TABLE} cannot be read or created. If this SQL user may not create it, create "
-        f"it as docs/sharing.md shows, and GRANT SELECT, INSERT, DELETE on it. ({fault})"
+        f"The table {TABLE} cannot be read or created: {fault}. {dialects.GRANTS} If this SQL user "
+        "may not create the table, create it as docs/sharing.md shows."
     ) from fault
 
 

@@ -108,6 +108,12 @@ class SharedCommit:
                 f"The SQL database runs with {marked.unsafe_setting}, so a crash can lose rows "
                 "whose messages have been delivered. Turn it on for shared commits."
             )
+        if self._table.location.is_restricted:
+            self._upkeep.warn_once(
+                "This SQL user may not identify the server, so a transaction that is in doubt "
+                "across a restart of PostgreSQL may need `brokerd resolve --moved`. GRANT EXECUTE "
+                "on pg_control_system, pg_current_wal_lsn, pg_walfile_name and inet_server_addr."
+            )
         self._is_pooled = marked.is_pooled
         self._upkeep.commits += 1
         prepare, location = self._op("prepare"), self._table.location
@@ -127,7 +133,7 @@ class SharedCommit:
             if not isinstance(error, Exception):  # such as Ctrl-C, at any step
                 self._upkeep.make_due()
                 self._broker._owed.append(self._abandon())
-                yield from self.roll_back()
+            yield from self.roll_back()
             raise
         try:
             yield from self.sql.after_commit()
@@ -142,7 +148,6 @@ class SharedCommit:
                 return
         except Exception as error:
             failure = error
-            yield from self.roll_back()
         if failure is None:
             yield from self._settle_without_marker()
         else:
@@ -156,7 +161,6 @@ class SharedCommit:
         is_spent = doubt is not None and self._marker not in doubt["prepared"]
         if is_spent and (yield from self._tell(self._settle(True), owe=False)):
             return
-        yield from self.roll_back()
         yield from self._settle_after(
             errors.SharingError(
                 "The SQL library reported a commit that did not happen, so the messages were "
@@ -165,9 +169,11 @@ class SharedCommit:
         )
 
     def _settle_after(self, failure: Exception) -> Steps[None]:
-        outcome = yield from housekeeping.decide(
-            self.sql, self._table, self._marker, self._upkeep.daemon
-        )
+        """The commit or its proof has failed, so only the marker can say what happened."""
+        with suppress(Exception):  # a connection that has gone has nothing open
+            yield from self.sql.recover()
+        daemon = self._upkeep.daemon
+        outcome = yield from housekeeping.decide(self.sql, self._table, self._marker, daemon)
         if outcome is None:
             self._upkeep.make_due()
             yield from self._tell(self._abandon())

@@ -4,11 +4,12 @@ import shutil
 import sqlite3
 import sys
 import threading
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 
 import psycopg
 import pytest
 import sqlalchemy
+import sqlalchemy.orm
 
 import brokerd_client as client
 from brokerd_client import SharingError, dialects, markers
@@ -34,6 +35,21 @@ def fault(*needs, but=()):
         return check
 
     return add
+
+
+class Order:
+    def __init__(self, item):
+        self.item = item
+
+
+sqlalchemy.orm.registry().map_imperatively(
+    Order,
+    sqlalchemy.Table(
+        "orders",
+        sqlalchemy.MetaData(),
+        sqlalchemy.Column("item", sqlalchemy.Text, primary_key=True),
+    ),
+)
 
 
 class Undone(Exception):
@@ -316,6 +332,97 @@ def commit_hooks(shop, patch, caplog):
     shop.check("first", "next")
 
 
+@fault("django|alchemy", but=["pgbouncer"])
+def commit_hooks_and_savepoints(shop, patch, caplog):
+    seen = []
+    with client.connect(shop.daemon.url) as other, shop.transaction() as tx:
+        with tx.savepoint():
+            shop.on_commit(lambda: seen.append(texts(other.peek("billing"))))
+            shop.order(tx, "ours")
+        with shop.native_savepoint():
+            shop.order(tx, "native")
+        with tx.savepoint():
+            assert seen == []
+            tx.commit()
+    assert seen == [["ours", "native"]]
+    shop.check("ours", "native")
+
+
+@fault("postgres", but=["pgbouncer"])
+def connection_lost_before_the_proof(shop, patch, caplog):
+    shop.commit_order("first")
+    proofs, query = ["SELECT pg_terminate_backend(pg_backend_pid())"], markers.outcome_query
+    patch.setattr(markers, "outcome_query", lambda *of: proofs.pop() if proofs else query(*of))
+    hooks, order = [], Order("cut")
+    if "psycopg" in shop.traits:  # which cannot connect again
+        with pytest.raises(client.CommitUnknown):
+            shop.commit_order("cut")
+        shop.connect()
+    else:
+        with shop.transaction() as tx:
+            shop.on_commit(lambda: hooks.append("ran"))
+            if "alchemy" in shop.traits:
+                shop.connection.add(order)
+                tx.post("shop", "billing", "cut")
+            else:
+                shop.order(tx, "cut")
+        assert hooks == ["ran"]
+        assert sqlalchemy.inspect(order).persistent == ("alchemy" in shop.traits)
+    shop.commit_order("next")
+    shop.check("first", "cut", "next")
+
+
+@fault("sqlite")
+def commit_that_fails_and_stays_open(shop, patch, caplog):
+    """A reader keeps SQLite from committing. The open transaction still shows its own marker."""
+    shop.connect(timeout=0)
+    shop.commit_order("first")
+    with closing(sqlite3.connect(shop.file, check_same_thread=False)) as reader:
+        once(patch, "finish", lambda: reader.executescript("BEGIN; SELECT * FROM orders") and None)
+        with pytest.raises(Exception, match="locked"):
+            shop.commit_order("lost")
+    shop.commit_order("next")
+    shop.check("first", "next")
+
+
+@fault("psycopg|alchemy|django", but=["pgbouncer"])
+def library_without_a_member_that_we_use(shop, patch, caplog):
+    with pytest.MonkeyPatch.context() as removal:
+        if "alchemy" in shop.traits:
+            removal.delattr(sqlalchemy.orm.SessionTransaction, "_prepare_impl")
+        else:
+            member = "_num_transactions" if "psycopg" in shop.traits else "run_on_commit"
+            removal.delattr(shop.connection, member)
+        with pytest.raises(SharingError, match="This version of"), shop.transaction():
+            pytest.fail("the block began")
+    shop.commit_order("next")
+    shop.check("next")
+
+
+@fault("postgres", but=["pgbouncer"])
+def monitoring_functions_revoked(shop, patch, caplog):
+    @contextmanager
+    def revoked(function):
+        shop.select(f"REVOKE EXECUTE ON FUNCTION {function} FROM PUBLIC")
+        try:
+            shop.connect(user="clerk")
+            yield
+        finally:
+            shop.select(f"GRANT EXECUTE ON FUNCTION {function} TO PUBLIC")
+
+    shop.select(f"{markers.DDL}; GRANT ALL ON orders, brokerd_commits TO clerk")
+    functions = ["pg_control_system", "pg_current_wal_lsn", "inet_server_addr"]
+    shop.die("lost by a user who may call them", False)
+    for function in functions:
+        with revoked(function):
+            shop.commit_order(function)
+    assert said(caplog, "GRANT EXECUTE") == 1
+    refusal = pytest.raises(SharingError, match=r"(?s)pg_postmaster_start_time.*GRANT EXECUTE")
+    with revoked("pg_postmaster_start_time"), refusal:
+        shop.commit_order("refused")
+    shop.check(*functions)
+
+
 @fault(but=["pgbouncer"])
 def daemon_away_at_the_settle(shop, patch, caplog):
     once(patch, "_tell", shop.daemon.stop)
@@ -486,6 +593,13 @@ def database_of_another_dialect(shop, patch, caplog):
         with pytest.raises(SharingError, match=r"tx\.savepoint"), shop.native_savepoint():
             shop.order(tx, "refused")
     shop.check("kept")
+
+
+def test_a_restricted_user_takes_a_restarted_server_for_a_copy():
+    here = dialects.Location(place="postgresql:/5/9", server=("1.5",))
+    assert here.is_same_as("postgresql:77/5/9", ("1.5", "00000001", "::1", "5432"))
+    assert not here.is_same_as("postgresql:/6/9", ("1.5",))
+    assert not here.is_same_as("postgresql:/5/9", ("0.5",))
 
 
 @pytest.mark.parametrize(("library", "check"), FAULTS)

@@ -1,8 +1,9 @@
 """A SQLAlchemy Session or AsyncSession.
 
 `Session.commit()` is taken apart. Its first half (`before_commit` hooks, flush) runs before the
-marker, and the driver's commit decides. The rest (`after_commit` hooks, expiry, giving the
-connection back) runs once the daemon has been told.
+marker. Then the connection is taken from the session, and its commit decides. The rest
+(`after_commit` hooks, expiry) runs once the daemon has been told, and needs no connection.
+SQLAlchemy has no public way to do that, so `begin` checks for each private member.
 """
 
 import inspect
@@ -17,6 +18,7 @@ from brokerd_client.sql.base import (
     as_text,
     closed,
     refuse_autocommit,
+    require,
     sqlstate,
 )
 from brokerd_client.sql.psycopg import Psycopg
@@ -26,6 +28,20 @@ from brokerd_protocol.errors import SharingError
 R = TypeVar("R")
 
 _TOO_LATE_FOR_ISOLATION = "25001"  # an `after_begin` hook has run a query
+
+
+class _OuterCommitHooks:
+    """Stands in for a session's `after_commit` listeners, which a savepoint's release would run."""
+
+    def __init__(self, listeners: Any) -> None:
+        self.listeners = listeners
+
+    def __call__(self, session: Any) -> None:
+        if not session.in_nested_transaction():
+            self.listeners(session)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.listeners, name)  # for event.listen() inside the block
 
 
 class Alchemy(Sql):
@@ -49,6 +65,7 @@ class Alchemy(Sql):
         self._driver: Any = None
         self._psycopg: Psycopg | None = None
         self._savepoints: list[Any] = []
+        self._has_taken_connection = False
 
     def is_busy(self) -> bool:
         is_outer_open = self._is_bound_to_connection and self._bind.in_transaction()
@@ -93,13 +110,18 @@ class Alchemy(Sql):
             raise SharingError("A session with twophase=True cannot share a commit. Turn it off.")
         self._connection = yield from self._call(self._session.connection)
         self._transaction = self._session.get_transaction()
+        require("SQLAlchemy", self._transaction, "_prepare_impl", "_connections")
+        events = self._session.dispatch
+        require("SQLAlchemy", events.after_commit, "for_modify")
+        events.after_commit = _OuterCommitHooks(events.after_commit.for_modify(events))
         pooled = self._connection.connection
         refuse_autocommit(pooled.dbapi_connection)
         self._driver = pooled.driver_connection
         self._psycopg = Psycopg.of(self._driver)
         if self.dialect == "sqlite":
-            self._driver = getattr(self._driver, "_conn", self._driver)  # inside aiosqlite's
-            yield from self._refuse_sqlite_autocommit()
+            if self.is_async:  # aiosqlite hides `autocommit`, which only its own thread may read
+                require("aiosqlite", self._driver, "_execute", "_conn")
+                yield Await(self._driver._execute(refuse_autocommit, self._driver._conn))
             if not self._driver.in_transaction:  # sqlite3 begins only before a write
                 yield from self.run("BEGIN")
 
@@ -129,31 +151,42 @@ class Alchemy(Sql):
     def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
         if self._connection.closed:
             raise closed()
+        self._transaction._connections.clear()
+        self._has_taken_connection = True
         if is_pooled:
             yield from self.run(COMMIT_AND_CHAIN)
         else:
-            yield from self._call(self._connection._commit_impl)
+            yield from self._call(self._connection.commit)
             if self._psycopg is not None:
                 return (yield from self._psycopg.alone(query))
             if self.dialect == "sqlite" and not self.is_async:
                 sqlite.check_ended(self._driver)
         rows = yield from self._run_all(*self._isolation(), query)
-        if self.dialect == "sqlite":  # with autocommit=False, the read's lock would stop writers
-            yield from self._call(self._connection.connection.commit)
+        yield from self._call(self._connection.commit)
         return rows
 
+    def recover(self) -> Steps[None]:
+        return self._call(self._reset) if self._has_taken_connection else self.rollback()
+
     def after_commit(self) -> Steps[None]:
-        if self._session.get_transaction() is self._transaction:  # unless the commit raised
-            try:
-                yield from self._call(self._session.commit)
-            except Exception:  # a hook that raises leaves the session unusable
-                yield from self._call(self._transaction.close)
-                raise
+        yield from self._call(self._release)
+        try:
+            yield from self._call(self._session.commit)
+        except Exception:  # a hook that raises leaves the session unusable
+            yield from self._call(self._transaction.close)
+            raise
 
     def rollback(self) -> Steps[None]:
-        return self._call(self._session.rollback)
+        yield from self._call(self._release)
+        yield from self._call(self._session.rollback)
 
     def _alone(self, *statements: str) -> Rows:
+        if self._has_taken_connection:
+            with self._connection.begin():
+                self._session.dispatch.after_begin(
+                    self._session, self._transaction, self._connection
+                )
+                return [_execute(self._connection, statement) for statement in statements][-1]
         try:
             connection = self._session.connection()
             rows = [_execute(connection, statement) for statement in statements]
@@ -163,10 +196,24 @@ class Alchemy(Sql):
             if (transaction := self._session.get_transaction()) is not None:
                 transaction.close()
 
-    def _refuse_sqlite_autocommit(self) -> Steps[None]:
-        if self.is_async:  # aiosqlite's connection may be asked only on its own thread
-            wrapper = self._connection.connection.driver_connection
-            yield Await(wrapper._execute(refuse_autocommit, self._driver))
+    def _reset(self) -> None:
+        try:
+            self._connection.rollback()
+            self._connection.connection.rollback()  # which SQLAlchemy skips after a failed commit
+        except Exception:
+            self._connection.invalidate()  # so that its next use connects again
+
+    def _release(self) -> None:
+        """Give the session its listeners back, and the pool its connection."""
+        events = self._session.dispatch
+        if isinstance(events.after_commit, _OuterCommitHooks):
+            events.after_commit = events.after_commit.listeners
+        if self._has_taken_connection:
+            self._has_taken_connection = False
+            if self._is_bound_to_connection:
+                self._reset()
+            else:
+                self._connection.close()
 
     def _call(self, work: Callable[[], R]) -> Steps[R]:
         if not self.is_async:

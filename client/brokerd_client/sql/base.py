@@ -89,6 +89,13 @@ class Sql(ABC):
         The query must not wait for a pool: transactions that wait for our groups may fill it.
         """
 
+    def recover(self) -> Steps[None]:
+        """After `commit` raised or proved nothing: end what it left open, so that `alone` works.
+
+        The commit may have happened, so an ORM keeps its objects for `after_commit` or `rollback`.
+        """
+        return self.rollback()
+
     def after_commit(self) -> Steps[None]:
         """Run the hooks that were held back."""
         yield from ()
@@ -137,6 +144,16 @@ def sqlstate(error: BaseException) -> str | None:
         if code := getattr(one, "sqlstate", None) or getattr(one, "pgcode", None):
             return str(code)
     return None
+
+
+def require(library: str, owner: object, *members: str) -> None:
+    """Check, before the block begins, for the undocumented members that an adapter will use."""
+    for member in members:
+        if not hasattr(owner, member):
+            raise SharingError(
+                f"This version of {library} cannot share a commit: it lacks {member}. Upgrade "
+                f"brokerd, or use the {library} that docs/sharing.md names."
+            )
 
 
 def refuse_autocommit(driver: object) -> None:

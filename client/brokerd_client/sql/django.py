@@ -12,9 +12,18 @@ from brokerd_client.sql.base import (
     as_text,
     closed,
     refuse_autocommit,
+    require,
 )
 from brokerd_client.sql.psycopg import Psycopg
 from brokerd_client.steps import Steps
+
+_UNDOCUMENTED = (
+    "closed_in_transaction",
+    "run_and_clear_commit_hooks",
+    "run_on_commit",
+    "savepoint_ids",
+    "wrap_database_errors",
+)
 
 
 class Django(Sql):
@@ -22,6 +31,7 @@ class Django(Sql):
         from django.db import connections
 
         self.key = self._connection = connections[connection.alias]
+        require("Django", self._connection, *_UNDOCUMENTED)
         self.dialect = connection.vendor
         self._blocks: list[Any] = []  # our atomic blocks: the transaction, then its savepoints
         self._hooks: list[object] = []

@@ -14,6 +14,7 @@ from brokerd_client.sql.base import (
     closed,
     done,
     libraries_of,
+    require,
 )
 from brokerd_client.steps import Steps
 from brokerd_protocol.errors import SharingError
@@ -25,6 +26,7 @@ class Psycopg(Sql):
     dialect = "postgresql"
 
     def __init__(self, connection: Any) -> None:
+        require("psycopg", connection, "lock", "_num_transactions")
         self.key = self._connection = connection
         self.is_async = inspect.iscoroutinefunction(connection.commit)
         self._block: Any = None
@@ -45,7 +47,8 @@ class Psycopg(Sql):
         )
 
     def is_in_native_savepoint(self) -> bool:
-        return bool(self._connection._num_transactions > (self._block is not None))
+        depth: int = self._connection._num_transactions  # psycopg has no getter for it
+        return depth > (self._block is not None)
 
     def can_end(self) -> bool:
         return not (self.is_in_native_savepoint() or self.is_streaming())
