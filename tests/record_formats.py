@@ -19,8 +19,8 @@ import msgpack
 
 from brokerd.testing import ThreadDaemon
 from brokerd_client import NOTIFICATION_CONTRACT, BrokerError, connect
+from brokerd_client._transport.blocking import _drive
 from brokerd_client.address import format_url, parse
-from brokerd_client.blocking import _drive
 from brokerd_protocol.framing import Splitter
 from support.helpers import begin, do, fail, take
 from support.rogue import Rogue, parcel

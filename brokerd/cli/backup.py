@@ -13,7 +13,7 @@ import click
 from brokerd.cli.common import broker
 from brokerd.cli.output import say
 from brokerd.cli.storage import data_option, locked, storage_errors
-from brokerd_client.blocking import _drive
+from brokerd_client._transport.blocking import _drive
 
 
 @click.command("backup")

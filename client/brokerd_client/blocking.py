@@ -1,24 +1,18 @@
 """The blocking client. A transaction borrows a connection, and its thread does the reading."""
 
 import os
-import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from brokerd_client.arguments import Time
-from brokerd_client.broker import BrokerCalls
-from brokerd_client.line import Line
-from brokerd_client.sharing import Sharing
-from brokerd_client.steps import Blocking, Dial, Exchange, Interrupted, Pause, Steps, Uninterrupted
-from brokerd_protocol import errors
-from brokerd_protocol.framing import Frame
-
-R = TypeVar("R")
-
-_JUST_NOW = 0.001
+from brokerd_client._api.broker import BrokerCalls
+from brokerd_client._api.calls import Blocking
+from brokerd_client._core.arguments import Time
+from brokerd_client._shared_commit.transaction import Sharing
+from brokerd_client._transport.blocking import _BlockingLine, _drive
+from brokerd_client._transport.connection import Line
 
 
 def connect(
@@ -26,78 +20,6 @@ def connect(
 ) -> "Broker":
     """Connect to `url`, else to BROKERD_URL, else to the daemon of the user's data directory."""
     return Broker(url, database, reconnect_timeout)
-
-
-class _BlockingLine(Line):
-    _heard_at = 0.0
-
-    def is_up(self) -> bool:
-        """Looks for a close that came while idle, lest a commit be sent into doubt."""
-        if time.monotonic() - self._heard_at < _JUST_NOW:
-            return self.channel is not None
-        try:
-            while self.channel is not None and self.channel.read_available():
-                pass
-        except OSError:
-            self.hang_up()
-        return self.channel is not None
-
-    def connect(self) -> None:
-        self.adopt(*self.dial())
-        if self.is_closed:
-            self.close()
-
-    def cancel(self, tx_id: int, reason: str | None) -> None:
-        if self.channel is not None:
-            with suppress(OSError):
-                self.channel.write(
-                    self.encoder.encode({"t": "cancel", "tx": tx_id, "reason": reason})
-                )
-
-    def exchange(self, exchange: Exchange) -> Frame:
-        channel, refusal = self.channel, None
-        try:
-            if channel is not None and not channel.write(exchange.data):
-                channel.drain(also_read=True)
-            while channel is not None:
-                frame = channel.read_frame()
-                if self.note(frame, exchange if frame.get("id") == exchange.id else None):
-                    self._heard_at = time.monotonic()
-                    return frame
-        except OSError:
-            pass
-        except errors.BrokerError as error:
-            refusal = error
-        except BaseException:  # Ctrl-C may have left half a frame either way
-            self.hang_up()
-            raise
-        self.hang_up()
-        raise Interrupted(refusal)
-
-
-def _drive(steps: Steps[R]) -> R:
-    resume = steps.send
-    outcome: Any = None
-    while True:
-        try:
-            effect: Any = resume(outcome)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        resume, outcome = steps.send, None
-        try:
-            if type(effect) is Exchange:
-                outcome = effect.line.exchange(effect)  # type: ignore[attr-defined]
-            elif type(effect) is Dial:
-                time.sleep(effect.pause)
-                effect.line.connect()  # type: ignore[attr-defined]
-            elif type(effect) is Pause:
-                time.sleep(effect.seconds)
-            elif type(effect) is Uninterrupted:
-                _drive(effect.steps)
-            else:
-                raise errors.InvalidArgument("Something async was used with the blocking client.")
-        except BaseException as error:
-            resume, outcome = steps.throw, error
 
 
 class Transaction(Sharing, Blocking):

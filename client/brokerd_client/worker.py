@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from brokerd_client import awaiting, blocking
-from brokerd_client.arguments import Time, seconds
-from brokerd_client.crews import Crew, Tasks, Threads
-from brokerd_client.handlers import Handler, is_async
+from brokerd_client._core.arguments import Time, seconds
+from brokerd_client._worker.handlers import Handler, is_async
+from brokerd_client._worker.pools import Crew, Tasks, Threads
 from brokerd_protocol import errors
 
 H = TypeVar("H", bound=Callable[..., Any])

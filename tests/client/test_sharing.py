@@ -17,9 +17,11 @@ from psycopg.rows import dict_row
 from sqlalchemy.orm import Session
 
 import brokerd_client as client
-from brokerd_client import line, markers
-from brokerd_client.shared_commit import SharedCommit
-from brokerd_client.verbs import Verbs
+from brokerd_client._api.transaction import Verbs
+from brokerd_client._shared_commit import markers, reconciliation
+from brokerd_client._shared_commit.commit import SharedCommit
+from brokerd_client._transport import connection
+from brokerd_client._worker.consumer import Lane
 from support import shops
 from support.helpers import PATIENCE, begin, column, do, drain, eventually, in_thread, take, texts
 from support.shops import Shop, run
@@ -135,7 +137,7 @@ def test_a_driver_whose_commit_does_nothing_commits_no_message(open_shop):
 
 def test_a_table_that_was_emptied_or_dropped_is_made_again(open_shop, monkeypatch):
     shop = open_shop("psycopg postgres")
-    monkeypatch.setattr(client.housekeeping, "_TIDY_AFTER_SECONDS", 3600)
+    monkeypatch.setattr(reconciliation, "_TIDY_AFTER_SECONDS", 3600)
     shop.commit_order("a")
     shop.select("TRUNCATE brokerd_commits")
     shop.commit_order("b")
@@ -161,7 +163,7 @@ def test_a_promoted_replica_commits_what_it_has_and_waits_for_the_rest(
     shop.connect()
     assert list(shop.broker.settle(shop.connection).values()) == [False]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(client.housekeeping, "_settle_orphans", lambda *_, **__: settles_none())
+        patch.setattr(reconciliation, "_settle_orphans", lambda *_, **__: settles_none())
         shop.die("missing", False)
         shop.die("committed", True)
     (data,) = shop.select("SHOW data_directory")
@@ -197,7 +199,7 @@ def test_a_restored_sqlite_file_waits_to_be_called_moved(daemon, open_shop, comm
 
 
 def test_no_place_is_sent_unless_the_daemon_grants_the_feature(open_shop, monkeypatch):
-    monkeypatch.setattr(line, "FEATURES", ())
+    monkeypatch.setattr(connection, "FEATURES", ())
     shop = open_shop("psycopg postgres")
     shop.die("lost", False)
     assert [row["place"] for row in shop.in_doubt] == [None]
@@ -221,7 +223,7 @@ def test_ctrl_c_in_the_commit_leaves_it_to_the_marker(open_shop, monkeypatch):
 def test_a_workers_time_out_leaves_a_commit_alone(broker, dsn, monkeypatch):
     """The time runs out, and the supervisor acts only when the handler has ended after all."""
     late, committing, judged = threading.Event(), threading.Event(), threading.Event()
-    abandon, verdicts = client.lane.Lane.abandon_if_late, []
+    abandon, verdicts = Lane.abandon_if_late, []
 
     def slowly(lane, reason):
         late.set()
@@ -230,7 +232,7 @@ def test_a_workers_time_out_leaves_a_commit_alone(broker, dsn, monkeypatch):
         judged.set()
         return verdicts[-1]
 
-    monkeypatch.setattr(client.lane.Lane, "abandon_if_late", slowly)
+    monkeypatch.setattr(Lane, "abandon_if_late", slowly)
     before(STEPS[2], lambda: (committing.set(), judged.wait(PATIENCE)), monkeypatch.setattr)
     worker = client.Worker("billing", timeout=0.01, share_with=lambda: psycopg.connect(dsn))
 

@@ -12,9 +12,10 @@ import sqlalchemy
 import sqlalchemy.orm
 
 import brokerd_client as client
-from brokerd_client import SharingError, dialects, markers
-from brokerd_client.shared_commit import SharedCommit
-from brokerd_client.steps import Await
+from brokerd_client import SharingError
+from brokerd_client._shared_commit import dialects, markers, reconciliation
+from brokerd_client._shared_commit.commit import SharedCommit
+from brokerd_client._transport.steps import Await
 from support import shops
 from support.helpers import PATIENCE, begin, dead, do, drain, eventually, in_thread, texts
 from support.shops import LIBRARIES, Shop, run
@@ -481,7 +482,7 @@ def pool_taken_by_a_waiter(shop, patch, caplog):
         eventually(shop.is_waiting_for_pool)
 
     ready, go = threading.Event(), threading.Event()
-    patch.setattr(client.housekeeping, "_TIDY_AFTER_SECONDS", 3600)
+    patch.setattr(reconciliation, "_TIDY_AFTER_SECONDS", 3600)
     waiter = in_thread(wait_in_line)
     assert ready.wait(PATIENCE)
     shop.connect(dbname="narrow")
@@ -520,7 +521,7 @@ def commits_that_are_not_durable(shop, patch, caplog):
 
 @fault("postgres", but=["pgbouncer"])
 def missing_grants(shop, patch, caplog):
-    patch.setattr(client.housekeeping, "_TIDY_AFTER_COMMITS", 1)
+    patch.setattr(reconciliation, "_TIDY_AFTER_COMMITS", 1)
     shop.connect(user="clerk")
     shop.select("REVOKE CREATE ON SCHEMA public FROM PUBLIC; GRANT INSERT ON orders TO clerk")
     with pytest.raises(SharingError, match="GRANT SELECT, INSERT, DELETE"):

@@ -22,7 +22,8 @@ from brokerd.engine.rules.delivery import arrival
 from brokerd.runtime.poison import POISON_FILE
 from brokerd.security import identity
 from brokerd.store import StoreFault, files, store
-from brokerd_client import AsyncBroker, ConnectionLost, address, awaiting
+from brokerd_client import AsyncBroker, ConnectionLost, address
+from brokerd_client._transport import awaiting
 from brokerd_protocol import framing
 from simulation.disk import Disk
 from simulation.history import Broken, number_of
@@ -302,9 +303,9 @@ def replacements(loop):
         "brokerd.store.space.shutil": SimpleNamespace(disk_usage=_disk_usage),
         "brokerd.sync_time._QUICK": chance.choice([0, 0, 1000]),
         "brokerd.store.store._Connection": _WatchedConnection,
-        "brokerd_client.arguments.os": SimpleNamespace(urandom=noise.randbytes),
-        "brokerd_client.arguments.time": clock,
-        "brokerd_client.courier.time": clock,
+        "brokerd_client._core.arguments.os": SimpleNamespace(urandom=noise.randbytes),
+        "brokerd_client._core.arguments.time": clock,
+        "brokerd_client._transport.requester.time": clock,
         **_clocks_of_tsql(loop, stopwatch),
     }.items():
         stack.enter_context(patch(target, value))

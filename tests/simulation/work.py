@@ -6,7 +6,7 @@ import math
 from contextlib import suppress
 
 import brokerd_client as client
-from brokerd_client.awaiting import _drive
+from brokerd_client._transport.awaiting import _drive
 from brokerd_protocol.system import SYSTEM_TYPES
 from simulation.history import Broken, Sent, number_of
 

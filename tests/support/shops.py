@@ -23,7 +23,7 @@ from sqlalchemy.orm import Session
 
 import brokerd_client as client
 from brokerd.bench.postgres import find_programs, throwaway_postgres
-from brokerd_client.shared_commit import SharedCommit
+from brokerd_client._shared_commit.commit import SharedCommit
 from support.facade import Facade, connect_through_async
 from support.helpers import drain, eventually, texts
 

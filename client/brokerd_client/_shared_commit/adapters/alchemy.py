@@ -10,8 +10,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from brokerd_client.sql import sqlite
-from brokerd_client.sql.base import (
+from brokerd_client._shared_commit.adapters import sqlite
+from brokerd_client._shared_commit.adapters.base import (
     COMMIT_AND_CHAIN,
     Rows,
     Sql,
@@ -21,8 +21,8 @@ from brokerd_client.sql.base import (
     require,
     sqlstate,
 )
-from brokerd_client.sql.psycopg import Psycopg
-from brokerd_client.steps import Await, Steps
+from brokerd_client._shared_commit.adapters.psycopg import Psycopg
+from brokerd_client._transport.steps import Await, Steps
 from brokerd_protocol.errors import SharingError
 
 R = TypeVar("R")

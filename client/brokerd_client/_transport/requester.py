@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from brokerd_client.line import Line
-from brokerd_client.steps import Dial, Exchange, Interrupted, Steps
+from brokerd_client._transport.connection import Line
+from brokerd_client._transport.steps import Dial, Exchange, Interrupted, Steps
 from brokerd_protocol import errors, frames
 from brokerd_protocol.framing import Frame, encode
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
-from brokerd_client.arguments import Time, optional_uuid, seconds, without_none
-from brokerd_client.errands import DROP_PATIENCE, Errands
-from brokerd_client.steps import Steps, call
+from brokerd_client._api.calls import call
+from brokerd_client._core.arguments import Time, optional_uuid, seconds, without_none
+from brokerd_client._core.client import DROP_PATIENCE, Errands
+from brokerd_client._transport.steps import Steps
 
 
 class LinkCalls(Errands):

@@ -4,7 +4,7 @@ import inspect
 from contextlib import suppress
 from typing import Any
 
-from brokerd_client.sql.base import (
+from brokerd_client._shared_commit.adapters.base import (
     COMMIT_AND_CHAIN,
     READ_COMMITTED,
     Rows,
@@ -16,7 +16,7 @@ from brokerd_client.sql.base import (
     libraries_of,
     require,
 )
-from brokerd_client.steps import Steps
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 
 _ACTIVE, _IN_TRANSACTION, _IN_ERROR = 1, 2, 3  # libpq's PGTransactionStatusType

@@ -9,11 +9,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from brokerd_client import dialects
-from brokerd_client.dialects import COMMITTED, ROLLED_BACK, TABLE, Location, Marked, dialect_of
-from brokerd_client.sql import Sql
-from brokerd_client.sql.base import Rows, sqlstate
-from brokerd_client.steps import Steps
+from brokerd_client._shared_commit import dialects
+from brokerd_client._shared_commit.adapters import Sql
+from brokerd_client._shared_commit.adapters.base import Rows, sqlstate
+from brokerd_client._shared_commit.dialects import (
+    COMMITTED,
+    ROLLED_BACK,
+    TABLE,
+    Location,
+    Marked,
+    dialect_of,
+)
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 
 DDL = (

@@ -8,9 +8,9 @@ from asyncio import CancelledError
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from brokerd_client import handlers
+from brokerd_client._transport.steps import Pause, Steps
+from brokerd_client._worker import handlers
 from brokerd_client.message import Message, read_messages
-from brokerd_client.steps import Pause, Steps
 from brokerd_protocol import errors
 
 if TYPE_CHECKING:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
-from brokerd_client import arguments, tsql
-from brokerd_client.arguments import Body, Time, group_reference, seconds, uuid_bytes
+from brokerd_client._api.calls import call, deferred
+from brokerd_client._core import arguments, tsql
+from brokerd_client._core.arguments import Body, Time, group_reference, seconds, uuid_bytes
+from brokerd_client._core.state import CALL_SIZE, TransactionState
+from brokerd_client._transport.steps import Steps
 from brokerd_client.message import Message, read_messages
-from brokerd_client.steps import Steps, call, deferred
-from brokerd_client.transaction import CALL_SIZE, TransactionState
 from brokerd_protocol import errors, values
 from brokerd_protocol.framing import MAX_ARRAY
 from brokerd_protocol.system import DEFAULT

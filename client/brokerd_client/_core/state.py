@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any, Protocol
 
-from brokerd_client.courier import Courier, Lines, Pending
-from brokerd_client.steps import Steps
+from brokerd_client._transport.requester import Courier, Lines, Pending
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol import errors, frames
 from brokerd_protocol.framing import Frame
 

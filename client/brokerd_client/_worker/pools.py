@@ -9,9 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from brokerd_client import awaiting, blocking
-from brokerd_client.bridge import Bridge
-from brokerd_client.handlers import Handler, is_async
-from brokerd_client.lane import Lane
+from brokerd_client._transport.awaiting import _drive as drive_async
+from brokerd_client._transport.blocking import _drive
+from brokerd_client._worker.consumer import Lane
+from brokerd_client._worker.facade import Bridge
+from brokerd_client._worker.handlers import Handler, is_async
 from brokerd_protocol import errors
 
 if TYPE_CHECKING:
@@ -59,7 +61,7 @@ class Threads(Crew):
 
         def run() -> None:
             try:
-                blocking._drive(lane.run())
+                _drive(lane.run())
                 report = partial(ended.set_result, None)
             except BaseException as error:
                 report = partial(ended.set_exception, error)
@@ -86,7 +88,7 @@ class Tasks(Crew):
 
     def add(self, brief: bool) -> None:
         lane = Lane(self.worker, self.broker, self._call, brief)
-        self.lanes[lane] = asyncio.ensure_future(awaiting._drive(lane.run()))
+        self.lanes[lane] = asyncio.ensure_future(drive_async(lane.run()))
 
     def abandon(self, lane: Lane, reason: str) -> None:
         self.lanes[lane].cancel()

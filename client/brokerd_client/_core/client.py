@@ -4,11 +4,11 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from brokerd_client.arguments import Time, seconds, without_none
-from brokerd_client.housekeeping import Housekeeping
-from brokerd_client.line import Line
-from brokerd_client.steps import Steps
-from brokerd_client.verbs import Verbs
+from brokerd_client._api.transaction import Verbs
+from brokerd_client._core.arguments import Time, seconds, without_none
+from brokerd_client._shared_commit.reconciliation import Housekeeping
+from brokerd_client._transport.connection import Line
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol import errors
 from brokerd_protocol.framing import Frame
 

@@ -8,9 +8,9 @@ import os
 from dataclasses import dataclass
 from weakref import WeakSet
 
-from brokerd_client.sql import Sql
-from brokerd_client.sql.base import sqlstate
-from brokerd_client.steps import Steps
+from brokerd_client._shared_commit.adapters import Sql
+from brokerd_client._shared_commit.adapters.base import sqlstate
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 
 TABLE = "brokerd_commits"

@@ -7,10 +7,11 @@ decides; the marker read back; the daemon's side settled; the SQL library's comm
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from brokerd_client.courier import Pending
-from brokerd_client.shared_commit import SharedCommit, Sharer, adapt_idle
-from brokerd_client.steps import Awaiting, Steps, Uninterrupted
-from brokerd_client.verbs import Verbs
+from brokerd_client._api.calls import Awaiting
+from brokerd_client._api.transaction import Verbs
+from brokerd_client._shared_commit.commit import SharedCommit, Sharer, adapt_idle
+from brokerd_client._transport.requester import Pending
+from brokerd_client._transport.steps import Steps, Uninterrupted
 from brokerd_protocol import errors
 
 R = TypeVar("R")

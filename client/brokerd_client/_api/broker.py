@@ -9,13 +9,14 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from brokerd_client.administration import AdminCalls
-from brokerd_client.arguments import Body, Time, optional_uuid, seconds
-from brokerd_client.errands import DROP_PATIENCE, Errand
-from brokerd_client.links import LinkCalls
+from brokerd_client._api.administration import AdminCalls
+from brokerd_client._api.calls import call
+from brokerd_client._api.links import LinkCalls
+from brokerd_client._api.transaction import opening
+from brokerd_client._core.arguments import Body, Time, optional_uuid, seconds
+from brokerd_client._core.client import DROP_PATIENCE, Errand
+from brokerd_client._transport.steps import Steps
 from brokerd_client.message import Message, read_messages
-from brokerd_client.steps import Steps, call
-from brokerd_client.verbs import opening
 from brokerd_protocol import errors
 from brokerd_protocol.system import DEFAULT
 

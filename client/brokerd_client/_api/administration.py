@@ -3,11 +3,12 @@
 from typing import Any
 from uuid import UUID
 
-from brokerd_client import housekeeping
-from brokerd_client.arguments import optional_uuid, uuid_bytes, without_none
-from brokerd_client.errands import Errands
-from brokerd_client.shared_commit import adapt_idle
-from brokerd_client.steps import Awaiting, Steps, call
+from brokerd_client._api.calls import Awaiting, call
+from brokerd_client._core.arguments import optional_uuid, uuid_bytes, without_none
+from brokerd_client._core.client import Errands
+from brokerd_client._shared_commit import reconciliation
+from brokerd_client._shared_commit.commit import adapt_idle
+from brokerd_client._transport.steps import Steps
 
 
 class AdminCalls(Errands):
@@ -57,7 +58,7 @@ class AdminCalls(Errands):
         `moved` vouches that this restore or replica has replaced the database that took them.
         """
         sql = adapt_idle(connection, isinstance(self, Awaiting))
-        settled = yield from housekeeping.settle_database(self, sql, moved)
+        settled = yield from reconciliation.settle_database(self, sql, moved)
         return {UUID(bytes=marker): outcome for marker, outcome in settled.items()}
 
     @call

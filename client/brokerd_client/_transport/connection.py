@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from brokerd_client import address
-from brokerd_client.channel import BEATS_OF_SILENCE, Channel
+from brokerd_client._transport.transport import BEATS_OF_SILENCE, Channel
 from brokerd_protocol import FEATURES, VERSION, errors, framing
 from brokerd_protocol.framing import Frame
 
 if TYPE_CHECKING:
-    from brokerd_client.steps import Exchange
+    from brokerd_client._transport.steps import Exchange
 
 _CONNECT_TIMEOUT = 5.0
 _LOGIN_TIMEOUT = 20.0
@@ -55,7 +55,7 @@ class Line:
             connected = socket.create_connection((target.host, target.port), _CONNECT_TIMEOUT)
             cipher = None
             if target.is_tls:
-                from brokerd_client import tls  # loading OpenSSL takes a while
+                from brokerd_client._transport import tls  # loading OpenSSL takes a while
 
                 cipher = tls.shake_hands(connected, target)
             channel = Channel(connected, _LOGIN_TIMEOUT / BEATS_OF_SILENCE)

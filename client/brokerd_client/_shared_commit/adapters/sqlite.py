@@ -3,8 +3,8 @@
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from brokerd_client.sql.base import Rows, Sql, as_text
-from brokerd_client.steps import Steps
+from brokerd_client._shared_commit.adapters.base import Rows, Sql, as_text
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 
 if TYPE_CHECKING:

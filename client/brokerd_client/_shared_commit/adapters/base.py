@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from brokerd_client.steps import Await, Steps
+from brokerd_client._transport.steps import Await, Steps
 from brokerd_protocol.errors import SharingError
 
 Rows = list[list[str]]

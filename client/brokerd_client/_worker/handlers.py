@@ -7,9 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from brokerd_client._api.calls import Awaiting
+from brokerd_client._shared_commit.commit import Sharer, adapt_idle
+from brokerd_client._transport.steps import Await, Steps
 from brokerd_client.message import Message
-from brokerd_client.shared_commit import Sharer, adapt_idle
-from brokerd_client.steps import Await, Awaiting, Steps
 from brokerd_protocol import errors, system
 
 Handler = Callable[[Any, Message], Any]

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from brokerd_client.sql import sqlite
-from brokerd_client.sql.base import (
+from brokerd_client._shared_commit.adapters import sqlite
+from brokerd_client._shared_commit.adapters.base import (
     COMMIT_AND_CHAIN,
     READ_COMMITTED,
     Rows,
@@ -14,8 +14,8 @@ from brokerd_client.sql.base import (
     refuse_autocommit,
     require,
 )
-from brokerd_client.sql.psycopg import Psycopg
-from brokerd_client.steps import Steps
+from brokerd_client._shared_commit.adapters.psycopg import Psycopg
+from brokerd_client._transport.steps import Steps
 
 _UNDOCUMENTED = (
     "closed_in_transaction",

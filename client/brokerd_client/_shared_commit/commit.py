@@ -5,11 +5,11 @@ import os
 from contextlib import suppress
 from typing import Any, Protocol
 
-from brokerd_client import housekeeping, markers
-from brokerd_client.dialects import TABLE, dialect_of
-from brokerd_client.housekeeping import Asker, Housekeeping, Upkeep
-from brokerd_client.sql import Sql, adapt
-from brokerd_client.steps import Steps
+from brokerd_client._shared_commit import markers, reconciliation
+from brokerd_client._shared_commit.adapters import Sql, adapt
+from brokerd_client._shared_commit.dialects import TABLE, dialect_of
+from brokerd_client._shared_commit.reconciliation import Asker, Housekeeping, Upkeep
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol import errors
 
 log = logging.getLogger("brokerd_client")
@@ -117,7 +117,7 @@ class SharedCommit:
         self._is_pooled = marked.is_pooled
         self._upkeep.commits += 1
         prepare, location = self._op("prepare"), self._table.location
-        if location.place is not None and housekeeping.has_places(self._broker):
+        if location.place is not None and reconciliation.has_places(self._broker):
             prepare |= {"place": location.place, "server": list(location.server)}
         return prepare
 
@@ -173,7 +173,7 @@ class SharedCommit:
         with suppress(Exception):  # a connection that has gone has nothing open
             yield from self.sql.recover()
         daemon = self._upkeep.daemon
-        outcome = yield from housekeeping.decide(self.sql, self._table, self._marker, daemon)
+        outcome = yield from reconciliation.decide(self.sql, self._table, self._marker, daemon)
         if outcome is None:
             self._upkeep.make_due()
             yield from self._tell(self._abandon())

@@ -8,8 +8,10 @@ from typing import Any, Protocol
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from brokerd_client import markers
-from brokerd_client.dialects import (
+from brokerd_client._shared_commit import markers
+from brokerd_client._shared_commit.adapters import Sql
+from brokerd_client._shared_commit.adapters.base import sqlstate
+from brokerd_client._shared_commit.dialects import (
     COMMITTED,
     NO_PRIVILEGE,
     ROLLED_BACK,
@@ -17,10 +19,8 @@ from brokerd_client.dialects import (
     Location,
     dialect_of,
 )
-from brokerd_client.markers import Table
-from brokerd_client.sql import Sql
-from brokerd_client.sql.base import sqlstate
-from brokerd_client.steps import Steps
+from brokerd_client._shared_commit.markers import Table
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 from brokerd_protocol.framing import Frame
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from brokerd_client.sql.alchemy import Alchemy
-from brokerd_client.sql.base import Sql, libraries_of
-from brokerd_client.sql.django import Django
-from brokerd_client.sql.psycopg import Psycopg
-from brokerd_client.sql.sqlite import Sqlite
+from brokerd_client._shared_commit.adapters.alchemy import Alchemy
+from brokerd_client._shared_commit.adapters.base import Sql, libraries_of
+from brokerd_client._shared_commit.adapters.django import Django
+from brokerd_client._shared_commit.adapters.psycopg import Psycopg
+from brokerd_client._shared_commit.adapters.sqlite import Sqlite
 from brokerd_protocol.errors import SharingError
 
 __all__ = ["Sql", "adapt"]

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from brokerd_protocol import framing
 
 if TYPE_CHECKING:
-    from brokerd_client.tls import Cipher
+    from brokerd_client._transport.tls import Cipher
 
 #: The daemon is given up after this many heartbeats without a byte from it.
 BEATS_OF_SILENCE = 4

@@ -1,0 +1,1 @@
+"""The calls of the public classes, each written once for both clients."""

@@ -1,0 +1,1 @@
+"""The objects behind the public classes: a transaction's state, and calls outside one."""

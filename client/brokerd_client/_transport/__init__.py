@@ -1,0 +1,1 @@
+"""Sockets, connections, and requests that survive a broken connection."""

@@ -1,0 +1,1 @@
+"""What a Worker runs: consumers, on threads or as tasks."""
