@@ -8,10 +8,11 @@ from typing import Any
 from brokerd.engine.state.monitors import ActivatedReader
 from brokerd.engine.state.transaction import Transaction
 from brokerd.sql.errors import Interrupted, SqlError
-from brokerd.sql.interpreter import builtins, calls, interpreter
+from brokerd.sql.interpreter import calls, interpreter
 from brokerd.sql.session import failures
 from brokerd.sql.session.service import SqlService
 from brokerd.sql.session.session import Columns, SqlSession
+from brokerd.sql.syntax import parser
 from brokerd.tables.connection import Row
 
 log = logging.getLogger("brokerd")
@@ -80,7 +81,7 @@ class ProcedureLauncher:
         return failure
 
     async def _call(self, session: SqlSession, reader: ActivatedReader, output: _Log) -> str | None:
-        user_id, name = reader.queue.activation_user or 0, builtins.read_name(reader.program)
+        user_id, name = reader.queue.activation_user or 0, parser.parse_name(reader.program)
         stored = name and session.catalog(session.database).find(name)
         if not stored or stored.kind != "PROCEDURE":
             return "does not exist"

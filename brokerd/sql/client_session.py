@@ -17,7 +17,7 @@ from brokerd.sql.session import failures
 from brokerd.sql.session.service import SqlService
 from brokerd.sql.session.session import Columns, SqlSession
 from brokerd.sql.session.transaction import RollbackPoint
-from brokerd.sql.syntax.reader import TokenReader
+from brokerd.sql.syntax import parser
 from brokerd.sql.values import bodies, casts, dates, types
 from brokerd.sql.values.types import Type
 from brokerd.tables.connection import Row, check_width
@@ -235,7 +235,7 @@ def _read_variables(given: dict[str, Any]) -> dict[str, tuple[Any, Type]]:
     for name, pair in given.items():
         with suppress(SqlError, KeyError, TypeError, ValueError):
             declared, value = pair
-            kind = types.NULL if value is None else TokenReader(declared).type()
+            kind = types.NULL if value is None else parser.parse_type(declared)
             if value is not None:
                 if isinstance(value, float):
                     casts.float_check(value)

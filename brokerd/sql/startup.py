@@ -13,10 +13,12 @@ from brokerd.sql.errors import unsupported
 from brokerd.sql.interpreter.builtins import BUILTINS
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.service import SqlService
-from brokerd.sql.statements import (
-    conversations,  # noqa: F401 (they register statements)
-    cursors,  # noqa: F401 (they register statements)
-    updates,  # noqa: F401 (they register statements)
+from brokerd.sql.statements import (  # noqa: F401
+    conversations,
+    cursors,
+    execute,
+    selects,
+    updates,
 )
 from brokerd.sql.syntax import parser
 from brokerd.sql.syntax.statements import Program

@@ -47,6 +47,9 @@ class Binder:
     def within(self, scope: Scope) -> Binder:
         return replace(self, scope=scope)
 
+    def query(self, query: tree.Query) -> queries.Rows:
+        return queries.bind(self, query)
+
     def bind(self, node: tree.Node) -> Expr:
         match node:
             case tree.Literal():
@@ -88,7 +91,7 @@ class Binder:
             case tree.In():
                 return self._in(node)
             case tree.Exists():
-                rows = queries.bind(self, node.query).render(self.unit)
+                rows = self.query(node.query).render(self.unit)
                 return leaf(f"EXISTS ({rows})", BIT)
             case tree.Updated(column):
                 return Expr(BIT, lambda frame: column.lower() in frame.updated_columns)

@@ -6,9 +6,8 @@ from brokerd.sql.compile.binder import Binder
 from brokerd.sql.compile.expr import CONTEXTUAL, VOLATILE
 from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import SqlError, invalid, unsupported
-from brokerd.sql.syntax import expressions, lexer
+from brokerd.sql.syntax import lexer, parser
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values import types
 
 _PREFIXES = {st.PRIMARY_KEY: "PK", st.UNIQUE: "UQ", st.CHECK: "CK", st.FOREIGN_KEY: "FK"}
@@ -51,7 +50,7 @@ def settled(binder: Binder, table: str, layout: st.Layout) -> st.Layout:
     for place, column in enumerate(columns):
         if column.formula:
             scope = row_scope([c[:2] for c in columns], table)
-            formula = binder.within(scope).bind(expressions.value(TokenReader(column.formula)))
+            formula = binder.within(scope).bind(parser.parse_value(column.formula))
             if formula.flags & (CONTEXTUAL | VOLATILE) or formula.leaves:
                 raise unsupported("a computed column that depends on more than its row")
             columns[place] = column._replace(type=formula.type)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from brokerd.sql.compile import methods, queries
+from brokerd.sql.compile import methods
 from brokerd.sql.compile.expr import PLAIN, Expr, Relation, Traits, apply, leaf
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import SqlError, invalid
@@ -17,6 +17,7 @@ from brokerd.sql.values.types import NVARCHAR, Type
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
+    from brokerd.sql.compile.queries import Rows
     from brokerd.sql.session.frame import Frame
 
 _JOINS = {"CROSS": "JOIN", "CROSS APPLY": "CROSS JOIN", "OUTER APPLY": "LEFT JOIN"}
@@ -35,7 +36,7 @@ def names(source: tree.Source | None, name: str) -> bool:
     return isinstance(source, tree.Table) and str(source.name).lower() == name
 
 
-def named(rows: queries.Rows, columns: list[str] | None, name: str) -> list[tuple[str, Type]]:
+def named(rows: Rows, columns: list[str] | None, name: str) -> list[tuple[str, Type]]:
     columns = columns or rows.names
     if len(columns) != len(rows.exprs):
         raise invalid(8158, f"'{name}' does not have as many columns as its column list.")
@@ -82,9 +83,7 @@ def _source(
         relation = relation or unit.environment.relation(unit, source, equal)
         sql, name, columns = relation.sql, name or source.name.name, _columns(alias, relation)
     elif isinstance(source, tree.Derived):
-        rows = queries.bind(
-            binder if lateral else binder.within(scope.parent or Scope()), source.query
-        )
+        rows = (binder if lateral else binder.within(scope.parent or Scope())).query(source.query)
         sql, described = f"({rows.render(unit)})", named(rows, source.columns, name)
         columns = _columns(alias, Relation(sql, described, rows.traits))
         if lateral:

@@ -6,7 +6,6 @@ import random
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
@@ -17,9 +16,8 @@ from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.catalog import DBO
 from brokerd.sql.compile.binder import check_count
 from brokerd.sql.compile.expr import CONTEXTUAL, HEAVY, VOLATILE
-from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.syntax.reader import TokenReader
-from brokerd.sql.syntax.tree import Name
+from brokerd.sql.errors import unsupported
+from brokerd.sql.syntax import parser
 from brokerd.sql.values import dates, types
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import GUID, INT, MESSAGE, NVARCHAR, SYSNAME, Type
@@ -63,14 +61,6 @@ def signature(name: str, given: list[Type]) -> tuple[Signature, int] | None:
     return Signature(found.takes[: len(given)], found.gives, found.apply), found.flags
 
 
-def read_name(text: str) -> Name | None:
-    with suppress(SqlError):
-        reader = TokenReader(text)
-        name = reader.name()
-        return name if reader.is_done else None
-    return None
-
-
 def local_offset(frame: Frame) -> int:
     return time.localtime(frame.session.runtime.now() // 1000).tm_gmtoff // 60
 
@@ -102,7 +92,7 @@ def _database(frame: Frame, name: str | None) -> Database | None:
 
 
 def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
-    name = read_name(text)
+    name = parser.parse_name(text)
     if name is not None and name.name.startswith("#"):
         table = frame.session.temporary_table(name.name)
         return -1 - frame.session.temporary.index(table) if table else None
@@ -145,7 +135,7 @@ def _database_name(frame: Frame, database_id: int | None = None) -> str | None:
 
 
 def _column_length(frame: Frame, table: str, column: str) -> int | None:
-    name, wanted = read_name(table), _object_id(frame, table)
+    name, wanted = parser.parse_name(table), _object_id(frame, table)
     database = name and wanted and _database(frame, name.database)
     tables = inventory.described(frame.session, database, "TABLE") if database else []
     stored = next((one for one in tables if one.id == wanted), None)

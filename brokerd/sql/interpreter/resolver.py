@@ -7,16 +7,15 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
-from brokerd.engine import permissions
 from brokerd.engine.state.catalog import Database
 from brokerd.sql import views
-from brokerd.sql.catalog import PUBLIC, Stored
+from brokerd.sql.catalog import Stored
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.binder import Binder
 from brokerd.sql.compile.expr import HEAVY, Expr, Relation, Traits, Unit, convert
 from brokerd.sql.compile.layouts import settled
 from brokerd.sql.compile.scope import Scope
-from brokerd.sql.errors import SqlError, invalid, unsupported
+from brokerd.sql.errors import invalid, unsupported
 from brokerd.sql.interpreter import builtins, calls
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.session import SqlSession
@@ -43,26 +42,6 @@ class Value:
         if self._sql is None:
             return self._run(frame)
         return (await frame.session.query(self._unit, self._sql, frame))[0][0]
-
-
-def permit(frame: Frame, database: Database, stored: Stored, permission: str) -> None:
-    """A module may use the objects of its own database, as in an unbroken chain of owners."""
-    user = frame.session.settings.user
-    if user is None or user.is_admin:
-        return
-    frame.session.find_database(database.name)
-    if permissions.may_define(user, database) or (frame.module and frame.home is database):
-        return
-    catalog = frame.session.catalog(database)
-    for holder in (stored, *catalog.holders_of(stored)):
-        if holder.grants and {(permission, user.id), (permission, PUBLIC)} & set(holder.grants):
-            return
-    raise SqlError(
-        229,
-        f"The {permission} permission was denied on the object '{stored.name}', database "
-        f"'{database.name}', schema '{stored.schema}'.",
-        severity=14,
-    )
 
 
 def memory_table(frame: Frame, name: str) -> MemoryTable | None:
@@ -184,7 +163,7 @@ class Resolver:
         async def prepare(frame: Frame) -> None:
             session = frame.session
             if not is_chained:
-                permit(frame, database, stored, "SELECT")
+                calls.permit(frame, database, stored, "SELECT")
             keeps_writers_out = locks or session.settings.serializable
             if keeps_writers_out and session.tran.count and not session.in_function:
                 await session.tran.lock(database)

@@ -14,7 +14,7 @@ from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.session import SqlSession
-from brokerd.sql.statements import flow, principals
+from brokerd.sql.statements import flow, principals, users
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.views import inventory, queues
@@ -102,7 +102,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
     fields = dict(statement.options, name=old.name if old else queues.broker_name(name))
     fields.pop("notice", None)
     owner = fields.pop("owner", None)
-    owner_id = principals.to_run_as(frame, database, "'" + owner, 0) if owner else 0
+    owner_id = users.to_run_as(frame, database, "'" + owner, 0) if owner else 0
     procedure = _activation(frame, database, old, fields) if "activation" in fields else None
     _translate(frame, database, statement, fields)
     op = getattr(ops, verb.title() + _KINDS[kind][0])(**fields)
@@ -206,5 +206,5 @@ def _activation(
     caller = frame.session.settings.user
     owner = queue.owner_id if queue is not None else caller.id if caller else 0
     if "execute_as" not in options:
-        return name, principals.to_run_as(frame, database, "OWNER", queue.activation_user)
-    return name, principals.to_run_as(frame, database, options["execute_as"], owner)
+        return name, users.to_run_as(frame, database, "OWNER", queue.activation_user)
+    return name, users.to_run_as(frame, database, options["execute_as"], owner)

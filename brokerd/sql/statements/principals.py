@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 from brokerd.engine.internal import RevokeAll
 from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.users import ADMIN, User
-from brokerd.sql.catalog import DATABASE_GRANTS, DBO, PUBLIC
+from brokerd.engine.state.users import User
+from brokerd.sql.catalog import DATABASE_GRANTS, PUBLIC
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.session import SqlSession
-from brokerd.sql.statements import schema
+from brokerd.sql.statements import schema, users
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values.types import NVARCHAR
@@ -52,36 +52,11 @@ _ON_DATABASES = {
 }
 
 
-def find(session: SqlSession, database: Database, name: str) -> User | None:
-    if name.lower() in (DBO, ADMIN, "sa"):
-        return None
-    alias = session.catalog(database).find(Name(name), "USER")
-    user = _login(session, alias.text if alias else name)
-    if user is None:
-        raise SqlError(15151, f"Cannot find the user '{name}', because it does not exist.")
-    return user
-
-
-def to_run_as(frame: Frame, database: Database, who: str, owner: int) -> int:
-    """The id for an EXECUTE AS clause. Only an admin can name someone else."""
-    caller = frame.session.settings.user
-    own = 0 if caller is None else caller.id
-    user = find(frame.session, database, who[1:]) if who.startswith("'") else caller
-    chosen = owner if who == "OWNER" else 0 if user is None else user.id
-    if caller is not None and not caller.is_admin and chosen != own:
-        raise SqlError(15517, f"The {caller} cannot execute as anyone else.", severity=14)
-    return chosen
-
-
-def _login(session: SqlSession, name: str) -> User | None:
-    return session.engine.users.find(name, any_case=True)
-
-
 async def define(frame: Frame, statement: st.Define) -> None:
     session, name, options = frame.session, statement.name.name, statement.options
     database, is_user = session.find_database(None), statement.kind == "USER"
     alias = session.catalog(database).find(Name(name), "USER") if is_user else None
-    login = _login(session, alias.text if alias else options.get("login", name))
+    login = users.find_login(session, alias.text if alias else options.get("login", name))
     if statement.verb == "CREATE":
         if alias or (login and not is_user):
             raise SqlError(15023, f"The {statement.kind.lower()} '{name}' already exists.")
@@ -155,9 +130,9 @@ def _impersonate(names: Resolver, statement: st.Impersonate) -> Step:
         session, settings = frame.session, frame.session.settings
         if named:
             name = await named(frame) or ""
-            to_run_as(frame, session.database, "'" + name, 0)
+            users.to_run_as(frame, session.database, "'" + name, 0)
             session.impersonated.append(settings.user)
-            settings.user = find(session, session.database, name)
+            settings.user = users.find(session, session.database, name)
         elif session.impersonated:
             settings.user = session.impersonated.pop()
 
@@ -194,7 +169,7 @@ async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str
         await session.output.say("notice", f"This grant has no effect: {what}.")
         return
     is_link = to in session.engine.links.peers and kind == "SERVICE"
-    user = None if is_public or is_link else find(session, database, to)
+    user = None if is_public or is_link else users.find(session, database, to)
     if user is None and not (is_public or is_link):
         return  # the admin may do everything
     operation, name = ops.Revoke if statement.is_revoke else ops.Grant, user.name if user else to

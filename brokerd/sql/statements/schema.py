@@ -16,7 +16,7 @@ from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.storage import FileTable, MemoryTable
-from brokerd.sql.statements import principals, target
+from brokerd.sql.statements import target, users
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import casts, xml
@@ -322,7 +322,7 @@ async def _module(frame: Frame, module: st.Module) -> None:
     if module.is_hidden:
         session.notice("WITH ENCRYPTION hides the text from the views, but does not encrypt it.")
     who = module.execute_as
-    runs_as = principals.to_run_as(frame, database, who, stored.owner) if who else None
+    runs_as = users.to_run_as(frame, database, who, stored.owner) if who else None
     session.tran.define(database, stored.id, replace(stored, runs_as=runs_as))
 
 

@@ -14,9 +14,8 @@ from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.storage import FileTable, MemoryTable, RowsById, Table
 from brokerd.sql.statements import results
-from brokerd.sql.syntax import expressions, tree
+from brokerd.sql.syntax import parser, tree
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values import bodies, casts, types, units
 from brokerd.sql.values.types import MAX, Type
 from brokerd.sql.views import queues
@@ -71,13 +70,13 @@ class TargetTable:
         for rule in layout.constraints:
             if rule.kind == st.DEFAULT:
                 (place,) = positions(layout, rule.columns)
-                node = expressions.value(TokenReader(rule.text))
+                node = parser.parse_value(rule.text)
                 self._defaults[place] = names.value(node, layout.columns[place].type)
             elif rule.kind == st.CHECK and rule.is_enabled:
-                test = expressions.condition(TokenReader(rule.text))
+                test = parser.parse_condition(rule.text)
                 self._checks.append((rule, names.value(test, scope=scope)))
         self._formulas = [
-            (place, names.value(expressions.value(TokenReader(column.formula)), column.type, scope))
+            (place, names.value(parser.parse_value(column.formula), column.type, scope))
             for place, column in enumerate(layout.columns)
             if column.formula
         ]
@@ -111,7 +110,7 @@ class TargetTable:
             table = resolver.memory_table(frame, self.name.lower())
             assert table is not None
             return table
-        resolver.permit(frame, self.file.database, self.file.stored, permission)
+        calls.permit(frame, self.file.database, self.file.stored, permission)
         await frame.session.tran.write_to(self.file.database)
         if (
             frame.session.catalog(self.file.database).by_id.get(self.file.stored.id)

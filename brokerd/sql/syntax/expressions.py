@@ -3,7 +3,7 @@
 import math
 
 from brokerd.sql.errors import bad_syntax, unsupported
-from brokerd.sql.syntax import lexer, queries, tree
+from brokerd.sql.syntax import lexer, tree
 from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.syntax.tree import Literal, Node
 from brokerd.sql.values import casts, dates, types, units
@@ -91,7 +91,7 @@ def _predicate(r: TokenReader) -> Node:
         with r.nested():
             return tree.Not(_as_condition(r, _predicate(r)))
     if r.take("EXISTS"):
-        return tree.Exists(queries.subquery(r))
+        return tree.Exists(r.read_subquery(r))
     if r.sees("UPDATE ("):
         r.advance()
         return tree.Updated(r.parenthesized(TokenReader.identifier)[0])
@@ -204,7 +204,7 @@ def _primary(r: TokenReader) -> Node:
     if r.sees_variable:
         return r.variable()
     if r.sees("( SELECT"):
-        return tree.Subquery(queries.subquery(r))
+        return tree.Subquery(r.read_subquery(r))
     if r.take("("):
         inner = _either(r)
         r.expect(")")
@@ -243,7 +243,7 @@ def _method(r: TokenReader, target: Node, name: str) -> tree.Method:
     if name == "value":
         r.expect(",")
         line = r.line
-        inner = TokenReader("\n" * (line - 1) + r.string())
+        inner = TokenReader("\n" * (line - 1) + r.string(), r.read_subquery)
         method.type = inner.type()
         if not inner.is_done or method.type.family == "xml":
             raise bad_syntax(9500, "The data type used in the value method is not valid.", line)
@@ -311,11 +311,17 @@ def _plain_call(r: TokenReader, name: str) -> Node:
     if not r.take(")"):
         raise r.unexpected(f"the end of the arguments of {name}")
     if r.take("WITHIN GROUP ("):
-        call.within = queries.order_by(r)
+        call.within = order_by(r)
         r.expect(")")
     if r.take("OVER ("):
         partition = r.list_of(value) if r.take("PARTITION BY") else []
-        call.window = tree.Window(partition, queries.order_by(r))
+        call.window = tree.Window(partition, order_by(r))
         r.refuse("ROWS", "RANGE", context="{} in a window")
         r.expect(")")
     return call
+
+
+def order_by(r: TokenReader) -> list[tree.Order]:
+    if not r.take("ORDER BY"):
+        return []
+    return r.list_of(lambda r: tree.Order(value(r), r.take("ASC", "DESC") == "DESC"))

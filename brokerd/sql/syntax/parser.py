@@ -1,8 +1,9 @@
 """The grammar of batches, modules and procedural statements."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from brokerd.sql.errors import bad_syntax, too_deep, unsupported
+from brokerd.sql.errors import SqlError, bad_syntax, too_deep, unsupported
 from brokerd.sql.syntax import (
     broker,
     definitions,
@@ -27,7 +28,8 @@ _IN_FUNCTIONS_TOO = (st.DeclareCursor, st.UseCursor, st.AliasCursor, st.Insert, 
 
 
 def parse(text: str, variables: Mapping[str, Type] | None = None) -> st.Program:
-    r = TokenReader(text, variables)
+    r = _reader(text)
+    r.variables.update(variables or {})
     try:
         while r.take(";"):
             pass
@@ -47,11 +49,35 @@ def parse(text: str, variables: Mapping[str, Type] | None = None) -> st.Program:
 
 
 def parse_parameters(text: str) -> list[st.Parameter]:
-    r = TokenReader(text)
+    r = _reader(text)
     found = r.list_of(_parameter) if not r.is_done else []
     if not r.is_done:
         raise r.unexpected()
     return found
+
+
+def parse_name(text: str) -> tree.Name | None:
+    with suppress(SqlError):
+        reader = _reader(text)
+        name = reader.name()
+        return name if reader.is_done else None
+    return None
+
+
+def parse_value(text: str) -> tree.Node:
+    return expressions.value(_reader(text))
+
+
+def parse_condition(text: str) -> tree.Node:
+    return expressions.condition(_reader(text))
+
+
+def parse_type(text: str) -> Type:
+    return _reader(text).type()
+
+
+def _reader(text: str) -> TokenReader:
+    return TokenReader(text, queries.subquery)
 
 
 def _program(r: TokenReader, first: list[st.Statement]) -> st.Program:

@@ -83,7 +83,7 @@ def query(r: TokenReader) -> tree.Query:
                 body.parts.append(_intersection(r))
             else:
                 body = tree.Combined(operator, [body, _intersection(r)])
-        found = tree.Query(body, order_by(r))
+        found = tree.Query(body, expressions.order_by(r))
         if found.order and r.take("OFFSET"):
             found.offset = expressions.value(r)
             r.expect("ROWS", "ROW")
@@ -96,12 +96,6 @@ def query(r: TokenReader) -> tree.Query:
         elif r.take("FOR JSON"):
             found.shape = _for_json(r)
         return found
-
-
-def order_by(r: TokenReader) -> list[tree.Order]:
-    if not r.take("ORDER BY"):
-        return []
-    return r.list_of(lambda r: tree.Order(expressions.value(r), r.take("ASC", "DESC") == "DESC"))
 
 
 def top(r: TokenReader) -> tree.Node | None:

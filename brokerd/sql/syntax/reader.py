@@ -1,6 +1,6 @@
 """The parser's place in the tokens, and what has been declared so far."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -8,7 +8,7 @@ from brokerd.sql.errors import SqlError, bad_syntax, too_deep, unsupported
 from brokerd.sql.syntax import lexer
 from brokerd.sql.syntax.lexer import RESERVED, Token
 from brokerd.sql.syntax.statements import Layout
-from brokerd.sql.syntax.tree import Name, Variable
+from brokerd.sql.syntax.tree import Name, Query, Variable
 from brokerd.sql.values import types
 from brokerd.sql.values.types import Type
 
@@ -18,13 +18,14 @@ _MAX_DEPTH = 64
 
 
 class TokenReader:
-    def __init__(self, text: str, variables: Mapping[str, Type] | None = None) -> None:
-        self.text = text
+    def __init__(self, text: str, read_subquery: Callable[["TokenReader"], Query]) -> None:
+        """Queries and expressions contain each other, so the one grammar is passed to the other."""
+        self.text, self.read_subquery = text, read_subquery
         self._tokens = lexer.tokenize(text)
         self._depth = 0
         self.at = 0
         self.token = self._tokens[0]
-        self.variables = dict(variables or {})
+        self.variables: dict[str, Type] = {}
         self.tables: dict[str, Layout] = {}
         self.cursors: set[str] = set()
         self.calls: list[tuple[str, int]] = []

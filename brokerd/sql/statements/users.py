@@ -1,0 +1,36 @@
+"""From the names in a statement to the daemon's users."""
+
+from __future__ import annotations
+
+from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.users import ADMIN, User
+from brokerd.sql.catalog import DBO
+from brokerd.sql.errors import SqlError
+from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.session import SqlSession
+from brokerd.sql.syntax.tree import Name
+
+
+def find(session: SqlSession, database: Database, name: str) -> User | None:
+    if name.lower() in (DBO, ADMIN, "sa"):
+        return None
+    alias = session.catalog(database).find(Name(name), "USER")
+    user = find_login(session, alias.text if alias else name)
+    if user is None:
+        raise SqlError(15151, f"Cannot find the user '{name}', because it does not exist.")
+    return user
+
+
+def to_run_as(frame: Frame, database: Database, who: str, owner: int) -> int:
+    """The id for an EXECUTE AS clause. Only an admin can name someone else."""
+    caller = frame.session.settings.user
+    own = 0 if caller is None else caller.id
+    user = find(frame.session, database, who[1:]) if who.startswith("'") else caller
+    chosen = owner if who == "OWNER" else 0 if user is None else user.id
+    if caller is not None and not caller.is_admin and chosen != own:
+        raise SqlError(15517, f"The {caller} cannot execute as anyone else.", severity=14)
+    return chosen
+
+
+def find_login(session: SqlSession, name: str) -> User | None:
+    return session.engine.users.find(name, any_case=True)
