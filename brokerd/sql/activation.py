@@ -55,8 +55,8 @@ class ProcedureLauncher:
             service, Transaction(reader.queue.database), output, shares_client_tx=False
         )
         session.application, reader.process = "brokerd activation", session.spid
-        session.on_receive = lambda: setattr(reader.user, "has_received", True)
-        service.killers[session] = lambda error: session.end(str(error))
+        session.reader = reader
+        service.sessions[session] = lambda error: session.end(str(error))
         task = service.spawn(self._read(session, reader, output))
         try:
             return await asyncio.shield(task)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -47,25 +47,36 @@ class Stored:
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"
 
-    def dump(self) -> str:
-        stored = {f.name: getattr(self, f.name) for f in fields(self)}
-        return json.dumps(stored, default=lambda t: [t.name, t.size, t.scale, t.exact])
 
-    @staticmethod
-    def load(text: str) -> Stored:
-        stored = json.loads(text)
-        columns, constraints = stored["layout"]
-        stored["grants"] = tuple(map(tuple, stored["grants"]))
-        stored["layout"] = Layout(
-            tuple(ColumnDefinition(n, Type(*t), *map(_frozen, rest)) for n, t, *rest in columns),
-            tuple(
-                (made := Constraint(*map(_frozen, one)))._replace(
-                    parent=made.parent and Name(*made.parent)
-                )
-                for one in constraints
-            ),
-        )
-        return Stored(**stored)
+def dump(one: Stored) -> str:
+    """The keys are the table files' format, as is the order of the fields of a layout's tuples."""
+    fields = {"id": one.id, "kind": one.kind, "schema": one.schema, "name": one.name}
+    fields |= {"owner": one.owner, "created_at": one.created_at, "text": one.text}
+    fields |= {"layout": one.layout, "runs_as": one.runs_as, "table_id": one.table_id}
+    fields |= {"is_enabled": one.is_enabled, "grants": one.grants}
+    return json.dumps(fields, default=lambda t: [t.name, t.size, t.scale, t.exact])
+
+
+def load(text: str) -> Stored:
+    fields = {tag: _frozen(value) for tag, value in json.loads(text).items()}
+    columns = (ColumnDefinition(name, Type(*t), *rest) for name, t, *rest in fields["layout"][0])
+    rules = (Constraint(*one) for one in fields["layout"][1])
+    return Stored(
+        id=fields["id"],
+        kind=fields["kind"],
+        schema=fields["schema"],
+        name=fields["name"],
+        owner=fields["owner"],
+        created_at=fields["created_at"],
+        text=fields["text"],
+        layout=Layout(
+            tuple(columns), tuple(r._replace(parent=r.parent and Name(*r.parent)) for r in rules)
+        ),
+        runs_as=fields["runs_as"],
+        table_id=fields["table_id"],
+        is_enabled=fields["is_enabled"],
+        grants=fields["grants"],
+    )
 
 
 class SqlCatalog:

@@ -40,7 +40,7 @@ class ClientSqlSession:
         session.application = "brokerd sql" if op.script else "brokerd client"
         session.host_name = client_tx.client.address.rpartition(":")[0] if client_tx.client else ""
         assert client_tx.owner is not None
-        service.killers[session] = client_tx.owner.kill
+        service.sessions[session] = client_tx.owner.kill
         self._task: asyncio.Task[None] | None = None
         self._output: list[dict[str, Any]] = []
         self._size = 0
@@ -84,7 +84,7 @@ class ClientSqlSession:
                 self._session.is_lost = self._session.tran.is_doomed = True
 
     def end(self, failure: str | None) -> None:
-        self._service.killers[self._session] = lambda error: None
+        self._service.sessions[self._session] = lambda error: None
         self._session.end(failure)
         self._has_room.set()
         self._service.spawn(self._close(self._task))
@@ -139,8 +139,7 @@ class ClientSqlSession:
             line = self._session.frames[0].line if self._session.frames else 1
             await self._add({kind: content, "line": line}, 64 + len(str(content)))
         elif self._is_script:
-            fields = ("number", "message", "severity", "state", "line", "procedure", "batch_line")
-            await self._add({"error": {name: getattr(content, name) for name in fields}}, 4096)
+            await self._add({"error": _error_item(content)}, 4096)
         else:
             where = f"{content.procedure}, line" if content.procedure else "Line"
             self._failure = errors.from_wire(content.number, f"{where} {content.line}: {content}")
@@ -219,6 +218,19 @@ class ClientSqlSession:
         if task is not None:
             await asyncio.wait([task])
         await self._session.close()
+
+
+def _error_item(error: SqlError) -> dict[str, object]:
+    """The keys are part of the wire format."""
+    return {
+        "number": error.number,
+        "message": error.message,
+        "severity": error.severity,
+        "state": error.state,
+        "line": error.line,
+        "procedure": error.procedure,
+        "batch_line": error.batch_line,
+    }
 
 
 def _writer(kind: Type) -> casts.Converter:

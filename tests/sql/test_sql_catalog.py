@@ -2,7 +2,7 @@
 
 import pytest
 
-from brokerd.sql.catalog import Stored
+from brokerd.sql.catalog import Stored, dump, load
 from brokerd.sql.syntax import parser
 from brokerd.testing import temporary_broker
 from brokerd_client import BrokerError
@@ -120,7 +120,7 @@ ERRORS = {
 def test_a_filter_is_stored_with_its_table():
     (index,) = parser.parse(FILTERED).body.statements
     stored = Stored(1, "TABLE", "dbo", "a", layout=index.added)
-    assert Stored.load(stored.dump()).layout == index.added
+    assert load(dump(stored)).layout == index.added
 
 
 @pytest.fixture(scope="module")

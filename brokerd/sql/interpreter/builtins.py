@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from brokerd.engine import permissions
@@ -16,16 +16,14 @@ from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.catalog import DBO
 from brokerd.sql.compile.binder import check_count
 from brokerd.sql.compile.expr import CONTEXTUAL, HEAVY, VOLATILE
-from brokerd.sql.errors import unsupported
+from brokerd.sql.errors import SqlError, unsupported
+from brokerd.sql.session.frame import Frame
 from brokerd.sql.syntax import parser
 from brokerd.sql.values import dates, types
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import GUID, INT, MESSAGE, NVARCHAR, SYSNAME, Type
 from brokerd.sql.views import descriptions, inventory, queues
 from brokerd.sql.views.broker import transmission_status
-
-if TYPE_CHECKING:
-    from brokerd.sql.session.frame import Frame
 
 _IDENTITY = Type("decimal", 38)
 _OBJECT_PROPERTIES = {
@@ -74,10 +72,8 @@ def _clock(kind: Type, is_local: bool) -> _Builtin:
     return _Builtin(kind, read)
 
 
-def _of_error(kind: Type, field: str) -> _Builtin:
-    return _Builtin(
-        kind, lambda f: getattr(f.session.handled[-1], field) if f.session.handled else None
-    )
+def _of_error(kind: Type, read: Callable[[SqlError], object]) -> _Builtin:
+    return _Builtin(kind, lambda f: read(f.session.handled[-1]) if f.session.handled else None)
 
 
 def _database(frame: Frame, name: str | None) -> Database | None:
@@ -107,11 +103,11 @@ def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
     return None
 
 
-def _object(field: str) -> _Builtin:
+def _object(field: Callable[[inventory.Object], str]) -> _Builtin:
     def read(frame: Frame, object_id: int, database_id: int | None = None) -> Any:
         database = _database(frame, _database_name(frame, database_id) or "")
         found = inventory.objects(frame.session, database) if database else []
-        return next((getattr(one, field) for one in found if one.id == object_id), None)
+        return next((field(one) for one in found if one.id == object_id), None)
 
     return _Builtin(SYSNAME, read, (INT, INT), 1)
 
@@ -229,12 +225,12 @@ BUILTINS = {
     "NEWID": _Builtin(GUID, lambda f: str(uuid4()).upper(), flags=VOLATILE),
     "NEWSEQUENTIALID": _Builtin(GUID, lambda f: f.session.service.sequential_id(), flags=VOLATILE),
     "RAND": _Builtin(types.FLOAT, _random, (INT,), 1),
-    "ERROR_NUMBER": _of_error(INT, "number"),
-    "ERROR_MESSAGE": _of_error(MESSAGE, "message"),
-    "ERROR_SEVERITY": _of_error(INT, "severity"),
-    "ERROR_STATE": _of_error(INT, "state"),
-    "ERROR_LINE": _of_error(INT, "line"),
-    "ERROR_PROCEDURE": _of_error(SYSNAME, "procedure"),
+    "ERROR_NUMBER": _of_error(INT, lambda error: error.number),
+    "ERROR_MESSAGE": _of_error(MESSAGE, lambda error: error.message),
+    "ERROR_SEVERITY": _of_error(INT, lambda error: error.severity),
+    "ERROR_STATE": _of_error(INT, lambda error: error.state),
+    "ERROR_LINE": _of_error(INT, lambda error: error.line),
+    "ERROR_PROCEDURE": _of_error(SYSNAME, lambda error: error.procedure),
     "XACT_STATE": _Builtin(types.SMALLINT, _state),
     "SCOPE_IDENTITY": _Builtin(_IDENTITY, lambda f: _identity(f.identity)),
     "@@IDENTITY": _Builtin(_IDENTITY, lambda f: _identity(f.session.identity)),
@@ -271,8 +267,8 @@ BUILTINS = {
     "DB_ID": _Builtin(INT, lambda f, n=None: (d := _database(f, n)) and d.id, (NVARCHAR,), 1),
     "DB_NAME": _Builtin(SYSNAME, _database_name, (INT,), 1),
     "OBJECT_ID": _Builtin(INT, _object_id, (NVARCHAR, NVARCHAR), 1),
-    "OBJECT_NAME": _object("name"),
-    "OBJECT_SCHEMA_NAME": _object("schema"),
+    "OBJECT_NAME": _object(lambda one: one.name),
+    "OBJECT_SCHEMA_NAME": _object(lambda one: one.schema),
     "OBJECT_DEFINITION": _Builtin(NVARCHAR, _definition, (INT,)),
     "OBJECTPROPERTY": _Builtin(INT, _object_property, (INT, NVARCHAR)),
     "COL_LENGTH": _Builtin(INT, _column_length, (NVARCHAR, NVARCHAR)),

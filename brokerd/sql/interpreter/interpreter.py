@@ -5,35 +5,27 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from brokerd.sql import errors
+from brokerd.sql.compile import aggregates
+from brokerd.sql.compile.binder import LAZY
 from brokerd.sql.errors import Ends, Interrupted, SqlError
+from brokerd.sql.interpreter.builtins import BUILTINS
 from brokerd.sql.session import failures, stack
-from brokerd.sql.session.frame import Frame, Step
+from brokerd.sql.session.frame import Frame, Jump, Plan
 from brokerd.sql.session.session import SqlSession
+from brokerd.sql.syntax import parser
 from brokerd.sql.syntax import statements as st
+from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.types import Type
 from brokerd.tables import connection
 
-if TYPE_CHECKING:
-    from brokerd.sql.interpreter.resolver import Resolver
+T = TypeVar("T")
 
-S = TypeVar("S", bound=st.Statement)
-Compiler = Callable[["Resolver", S], Step]
+_KNOWN_FUNCTIONS = {*FUNCTIONS, *BUILTINS, *LAZY, *aggregates.NAMES}
 
-_COMPILERS: dict[type, Compiler[Any]] = {}
-_KEEP_ERROR = (
-    st.Block,
-    st.If,
-    st.While,
-    st.Try,
-    st.Label,
-    st.Jump,
-    st.Execute,
-    st.ExecuteText,
-    st.Raise,
-)
+
 _DEEP_STACK = 300  # Python's frames; the statements of one module nest up to as many more
 _CACHED_TEXT = 16 * 1024
 _LONGEST_TEXT = 4 * 1024 * 1024
@@ -47,39 +39,17 @@ class EndOfScope(Exception):
     """An error, which has been reported, ends the batch or the module that it is in."""
 
 
-class _Plan(NamedTuple):
-    step: Step
-    stamp: tuple[object, ...]
-    temporary: list[tuple[str, st.Layout]]
-    clears_error: bool
-
-
-def compiles(kind: type[S]) -> Callable[[Compiler[S]], Compiler[S]]:
-    def register(compiler: Compiler[S]) -> Compiler[S]:
-        _COMPILERS[kind] = compiler
-        return compiler
-
-    return register
-
-
-async def run(frame: Frame, statement: st.Statement) -> str | None:
+async def run(frame: Frame, statement: st.Statement) -> Jump:
     session = frame.session
     if perf_counter() > session.yield_at:
         await session.yield_to_loop()
     frame.line = statement.line or frame.line
     try:
-        plan: _Plan | None = statement.plan
-        stamp = (
-            session.service,
-            session.service.generation,
-            session.settings.database,
-            session.tran.catalog,
-        )
+        plan: Plan | None = statement.plan
+        service = session.service
+        stamp = service, service.generation, session.settings.database, session.tran.catalog
         if plan is None or plan.stamp != stamp or (plan.temporary and not _fits(plan, session)):
-            names = session.service.names(frame)
-            step = _COMPILERS[type(statement)](names, statement)
-            clears = not isinstance(statement, _KEEP_ERROR)
-            plan = statement.plan = _Plan(step, stamp, names.temporary, clears)
+            plan = statement.plan = service.make_plan(frame, statement, stamp)
         jump = await plan.step(frame)
         if plan.clears_error:
             session.error = 0
@@ -122,19 +92,18 @@ async def fail(frame: Frame, error: SqlError, line: int) -> None:
 
 
 async def atomically(
-    frame: Frame, action: Callable[[], Awaitable[Any]], can_fail_late: bool = True
-) -> None:
+    frame: Frame, action: Callable[[], Awaitable[T]], can_fail_late: bool = True
+) -> T:
     """One statement's changes: all or none, and committed if no transaction is open."""
     session, tran = frame.session, frame.session.tran
     if session.in_function:
-        await action()
-        return
+        return await action()
     is_alone, epoch = not tran.count, tran.epoch
     intents = len(session.tx.intents)
     mark = tran.mark() if can_fail_late and not is_alone else None
     tran.count += is_alone
     try:
-        await action()
+        result = await action()
         if is_alone and tran.epoch == epoch:
             await commit(session)
     except Exception as error:
@@ -148,6 +117,7 @@ async def atomically(
         raise
     if mark is not None and tran.epoch == epoch:
         tran.keep(mark)
+    return result
 
 
 def _roll_back_alone(session: SqlSession, error: Exception) -> None:
@@ -176,7 +146,7 @@ async def in_frame(frame: Frame) -> None:
             jump = await session.service.spawn(running)  # on a new stack, with room for the engine
         else:
             jump = await running
-        if jump is not None and jump.islower():
+        if isinstance(jump, str):  # a label that no enclosing block has
             await fail(frame, errors.unsupported("GOTO into a block"), frame.line)
     finally:
         session.frames.pop()
@@ -210,14 +180,20 @@ async def run_batch(session: SqlSession, text: str, given: Mapping[str, tuple[An
 def parse(session: SqlSession, text: str, variables: Mapping[str, Type]) -> st.Program:
     if len(text) > _LONGEST_TEXT:
         raise errors.too_large("The batch", _LONGEST_TEXT)
-    parser = (
-        session.service.parse if len(text) <= _CACHED_TEXT else session.service.parse.__wrapped__
-    )
-    program: st.Program = parser(text, tuple(variables.items()))
+    parse_text = session.service.parse if len(text) <= _CACHED_TEXT else parse_uncached
+    return parse_text(text, tuple(variables.items()))
+
+
+def parse_uncached(text: str, variables: tuple[tuple[str, Type], ...]) -> st.Program:
+    """An unknown function is refused now, not when its statement is reached."""
+    program = parser.parse(text, dict(variables))
+    for name, line in program.calls:
+        if name not in _KNOWN_FUNCTIONS:
+            raise errors.unsupported(f"the function {name}", line)
     return program
 
 
-def _fits(plan: _Plan, session: SqlSession) -> bool:
+def _fits(plan: Plan, session: SqlSession) -> bool:
     return all(
         (table := session.temporary_table(name)) is not None and table.layout == layout
         for name, layout in plan.temporary

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError
-from brokerd.sql.syntax.statements import Program
+from brokerd.sql.syntax.statements import Exit, Layout, Program
 from brokerd.sql.syntax.tree import Variable
 from brokerd.sql.values import bodies, casts
 from brokerd.sql.values.types import Type
@@ -18,9 +18,18 @@ if TYPE_CHECKING:
     from brokerd.sql.session.storage import MemoryTable
     from brokerd.sql.statements.cursors import Cursor
 
-#: Runs a statement, and returns where to go if not to the next: a Jump's `to`, or RETURN.
-Step = Callable[["Frame"], Awaitable[str | None]]
-RETURN = "RETURN"
+#: Where to go after a statement: to a label, out of a loop or a module, or with None to the next.
+Jump = str | Exit | None
+Step = Callable[["Frame"], Awaitable[Jump]]
+
+
+class Plan(NamedTuple):
+    """A compiled statement. Sessions share it for as long as what it assumes still holds."""
+
+    step: Step
+    stamp: object  # identifies the database and the definitions that it was compiled against
+    temporary: list[tuple[str, Layout]]  # the temporary tables that it uses
+    clears_error: bool
 
 
 class Frame:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from brokerd import descriptors
@@ -16,18 +16,19 @@ from brokerd.engine.internal import NoteCommit
 from brokerd.engine.state.catalog import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.executor import Executor
-from brokerd.sql.catalog import SqlCatalog, Stored
+from brokerd.sql.catalog import SqlCatalog, load
 from brokerd.sql.session import stack
+from brokerd.sql.session.frame import Frame, Plan
+from brokerd.sql.syntax.statements import Program, Statement
+from brokerd.sql.values.types import Type
 from brokerd.tables.connection import Failure, TableConnection
 from brokerd.tables.files import SMALL_LOG, TableFile, TableFiles
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
-if TYPE_CHECKING:
-    from brokerd.sql.interpreter.resolver import Resolver
-    from brokerd.sql.session.frame import Frame
-
 T = TypeVar("T")
+Parse = Callable[[str, tuple[tuple[str, Type], ...]], Program]
+MakePlan = Callable[[Frame, Statement, object], Plan]
 
 #: Scripts take these for granted, so each is made when it is first named.
 _SYSTEM_DATABASES = ("msdb", "tempdb")
@@ -37,19 +38,19 @@ _NO_OBJECTS = SqlCatalog()
 
 class SqlService:
     def __init__(
-        self, executor: Executor, files: TableFiles, parse: Any, names: Callable[[Frame], Resolver]
+        self, executor: Executor, files: TableFiles, parse: Parse, make_plan: MakePlan
     ) -> None:
-        """`parse` keeps the programs of recent texts, and with them their plans."""
+        """`parse` caches the programs of recent texts, and with them their statements' plans."""
         self.executor, self.runtime = executor, executor.runtime
-        self.files, self.parse, self.names = files, parse, names
+        self.files, self.parse, self.make_plan = files, parse, make_plan
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_sequential = 0
         self.generation = 0  # a plan is good until a definition changes
         self.table_versions = Counter[str]()  # each rises when its table is written
         #: Each open session, and how to end it within a step.
-        self.killers: dict[object, Callable[[errors.BrokerError], None]] = {}
+        self.sessions: dict[object, Callable[[errors.BrokerError], None]] = {}
         self._catalogs = {
-            database_id: SqlCatalog(map(Stored.load, file.definitions))
+            database_id: SqlCatalog(map(load, file.definitions))
             for database_id, file in files.by_database.items()
         }
         self._connections: set[TableConnection] = set()
@@ -70,8 +71,8 @@ class SqlService:
         return task
 
     async def stop(self) -> None:
-        while (self.killers or self._tasks) and not self.runtime.failure.done():
-            for kill in list(self.killers.values()):  # one that is committing is left to finish
+        while (self.sessions or self._tasks) and not self.runtime.failure.done():
+            for kill in list(self.sessions.values()):  # one that is committing is left to finish
                 self.runtime.step(kill, errors.ConnectionLost("The daemon is stopping."))
             await asyncio.sleep(0.002)
         for connection in self._connections:

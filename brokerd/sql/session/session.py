@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from brokerd.engine import permissions
+from brokerd.engine.core import Engine
 from brokerd.engine.internal import Abort
 from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.monitors import ActivatedReader
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
 from brokerd.runtime.executor import AwaitingCaller
@@ -58,19 +60,26 @@ class SessionSettings:
     serializable: bool = False
     ansi_padding: bool = True
 
+    def switch(self, options: list[str], is_on: bool) -> None:
+        self.nocount = is_on if "NOCOUNT" in options else self.nocount
+        self.xact_abort = is_on if "XACT_ABORT" in options else self.xact_abort
+        self.serializable = is_on if "SERIALIZABLE" in options else self.serializable
+        self.ansi_padding = is_on if "ANSI_PADDING" in options else self.ansi_padding
+
 
 class SqlSession:
     def __init__(
         self, service: SqlService, tx: Transaction, output: OutputSink, shares_client_tx: bool
     ) -> None:
         """A guest works within a client's transaction. Any other session owns `tx`."""
-        self.service, self.runtime, self.engine = service, service.runtime, service.runtime.engine
+        self.service, self.runtime = service, service.runtime
+        self.engine: Engine = service.runtime.engine
         self.tx, self.output, self.shares_client_tx = tx, output, shares_client_tx
         self.spid = service.new_spid()
         self.caller = AwaitingCaller(service.executor, tx)
         self.home, self.login = tx.database, tx.login
         self.application = self.host_name = ""
-        self.settings = SessionSettings(tx.database, tx.login)
+        self.settings: SessionSettings = SessionSettings(tx.database, tx.login)
         self.disk = DiskBudget(self.runtime.store.space)
         self.tran = SqlTransaction(self)
         self.frames: list[Frame] = []
@@ -86,7 +95,7 @@ class SqlSession:
         self.identity: int | None = None
         self.tries = self.triggers = 0
         self.creates_databases = False
-        self.on_receive: Callable[[], None] | None = None
+        self.reader: ActivatedReader | None = None  # if activation started the session
         self.is_interrupted = self.is_ended = False
         self.is_lost = False  # a guest has rolled its client's transaction back
         self.yield_at = 0.0
@@ -271,7 +280,7 @@ class SqlSession:
 
     def kill(self, error: errors.BrokerError) -> None:
         """The engine's way to end a transaction, within a step."""
-        self.service.killers[self](error)
+        self.service.sessions[self](error)
 
     def end(self, failure: str | None) -> None:
         """Within a step. `close` must follow once the batch has returned."""
@@ -282,7 +291,7 @@ class SqlSession:
             self.run_own(Abort(failure))
 
     async def close(self) -> None:
-        del self.service.killers[self]
+        del self.service.sessions[self]
         try:
             self.tran.abandon_tables()
         finally:

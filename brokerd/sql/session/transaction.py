@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from brokerd.engine.internal import Abort, JoinSends, LockTables, NoteCommit, RollbackTo
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
-from brokerd.sql.catalog import SqlCatalog, Stored
+from brokerd.sql.catalog import SqlCatalog, Stored, dump
 from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
 from brokerd.tables.connection import TableConnection, is_full
 from brokerd.tables.files import FOLDER, LastCommit, TableFile
@@ -125,9 +125,9 @@ class SqlTransaction:
         else:
             old = self._session.catalog(database).by_id.get(object_id)
             if old is None or old.text != stored.text:
-                self.need_space(len(stored.dump()))
+                self.need_space(len(dump(stored)))
             connection.execute(
-                f"REPLACE INTO {alias}.objects VALUES (?, ?)", (object_id, stored.dump())
+                f"REPLACE INTO {alias}.objects VALUES (?, ?)", (object_id, dump(stored))
             )
         self.catalog = self._session.catalog(database).having(object_id, stored)
 

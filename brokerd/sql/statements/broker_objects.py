@@ -7,12 +7,10 @@ from uuid import UUID
 
 from brokerd.engine import queries
 from brokerd.engine.internal import ActivateProcedure, SetOwner
-from brokerd.engine.state.catalog import Database, EventNotification, Named, Queue
+from brokerd.engine.state.catalog import Database, EventNotification, Named, Names, Queue
 from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.interpreter.interpreter import compiles
-from brokerd.sql.interpreter.resolver import Resolver
-from brokerd.sql.session.frame import Frame, Step
+from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.statements import flow, principals, users
 from brokerd.sql.syntax import statements as st
@@ -20,16 +18,16 @@ from brokerd.sql.syntax.tree import Name
 from brokerd.sql.views import inventory, queues
 from brokerd_protocol import operations as ops
 
-#: How each kind is spelled in the operations, and the database's attribute that holds them.
-_KINDS = {
-    "MESSAGE TYPE": ("MessageType", "message_types"),
-    "CONTRACT": ("Contract", "contracts"),
-    "QUEUE": ("Queue", "queues"),
-    "SERVICE": ("Service", "services"),
-    "ROUTE": ("Route", "routes"),
-    "BROKER PRIORITY": ("Priority", "priorities"),
-    "EVENT NOTIFICATION": ("EventNotification", "notifications"),
-    "DATABASE": ("Database", ""),
+#: For each kind of object, the operations that CREATE, ALTER and DROP it.
+_OPERATIONS: dict[str, tuple[Any, Any, Any]] = {
+    "MESSAGE TYPE": (ops.CreateMessageType, ops.AlterMessageType, ops.DropMessageType),
+    "CONTRACT": (ops.CreateContract, None, ops.DropContract),
+    "QUEUE": (ops.CreateQueue, ops.AlterQueue, ops.DropQueue),
+    "SERVICE": (ops.CreateService, ops.AlterService, ops.DropService),
+    "ROUTE": (ops.CreateRoute, ops.AlterRoute, ops.DropRoute),
+    "BROKER PRIORITY": (ops.CreatePriority, ops.AlterPriority, ops.DropPriority),
+    "EVENT NOTIFICATION": (ops.CreateEventNotification, None, ops.DropEventNotification),
+    "DATABASE": (ops.CreateDatabase, ops.AlterDatabase, ops.DropDatabase),
 }
 
 
@@ -42,20 +40,16 @@ def broker_instance(database: Database, text: str) -> bytes:
         raise SqlError(8413, f"The broker instance '{text[:128]}' is not a GUID.") from None
 
 
-@compiles(st.Define)
-def _define(names: Resolver, statement: st.Define) -> Step:
-    async def step(frame: Frame) -> None:
-        tran = frame.session.tran
-        tran.check_writable()
-        if notice := statement.options.get("notice"):
-            await frame.session.output.say("notice", notice)
-        if statement.kind in ("USER", "LOGIN"):
-            await principals.define(frame, statement)
-        else:
-            await _define_object(frame, statement)
-        tran.has_defined, frame.session.row_count = tran.count > 0, 0
-
-    return step
+async def define(frame: Frame, statement: st.Define) -> None:
+    tran = frame.session.tran
+    tran.check_writable()
+    if notice := statement.options.get("notice"):
+        await frame.session.output.say("notice", notice)
+    if statement.kind in ("USER", "LOGIN"):
+        await principals.define(frame, statement)
+    else:
+        await _define_object(frame, statement)
+    tran.has_defined, frame.session.row_count = tran.count > 0, 0
 
 
 def _existing(frame: Frame, database: Database, kind: str, name: Name) -> Named | None:
@@ -63,7 +57,15 @@ def _existing(frame: Frame, database: Database, kind: str, name: Name) -> Named 
         return frame.session.service.database_named(name.name or frame.session.database.name)
     if kind == "QUEUE":
         return queues.find(database, name)
-    found: Named | None = getattr(database, _KINDS[kind][1]).find(name.name)
+    namespaces: dict[str, Names[Any]] = {
+        "MESSAGE TYPE": database.message_types,
+        "CONTRACT": database.contracts,
+        "SERVICE": database.services,
+        "ROUTE": database.routes,
+        "BROKER PRIORITY": database.priorities,
+        "EVENT NOTIFICATION": database.notifications,
+    }
+    found: Named | None = namespaces[kind].find(name.name)
     return found
 
 
@@ -102,15 +104,16 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
     fields = dict(statement.options, name=old.name if old else queues.broker_name(name))
     fields.pop("notice", None)
     owner = fields.pop("owner", None)
-    owner_id = users.to_run_as(frame, database, "'" + owner, 0) if owner else 0
-    procedure = _activation(frame, database, old, fields) if "activation" in fields else None
+    owner_id = users.to_run_as(frame, database, owner, 0) if owner else 0
+    altered = old if isinstance(old, Queue) else None
+    procedure = _activation(frame, database, altered, fields) if "activation" in fields else None
     _translate(frame, database, statement, fields)
-    op = getattr(ops, verb.title() + _KINDS[kind][0])(**fields)
+    op = _OPERATIONS[kind][("CREATE", "ALTER", "DROP").index(verb)](**fields)
 
-    def define() -> None:
+    def apply() -> None:
         session.tx.sweep = None
-        if procedure is not None and isinstance(old, Queue):
-            queries.refuse_if_notifying(old)
+        if procedure is not None and altered is not None:
+            queries.refuse_if_notifying(altered)
         session.caller.run(op, database, session.settings.user)
         made = _existing(frame, database, kind, name) if procedure or owner else None
         if made is not None and owner:
@@ -118,7 +121,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
         if procedure is not None and isinstance(made, Queue):
             session.run_own(ActivateProcedure(made, *procedure))
 
-    await session.atomically(define)
+    await session.atomically(apply)
     if session.tx.sweep is not None and kind == "DATABASE" and verb == "ALTER":
         await session.perform(ops.AwaitSweep(), database)  # until then its broker is off
     session.tx.sweep = None
@@ -167,7 +170,7 @@ def _translate(
 
 
 def _activation(
-    frame: Frame, database: Database, queue: Any, fields: dict[str, Any]
+    frame: Frame, database: Database, queue: Queue | None, fields: dict[str, Any]
 ) -> tuple[str, int] | None:
     """Moves what it can into `fields`, and returns the procedure with its user, if they change."""
     options = fields.pop("activation")
@@ -180,8 +183,8 @@ def _activation(
         "max_readers": options.get("max_readers"),
         "activation_enabled": options.get("enabled"),
     }
-    has_one = queue is not None and queue.activation_user is not None
-    name = queue.activation if has_one else None
+    old_user = None if queue is None else queue.activation_user
+    name = queue.activation if queue is not None and old_user is not None else None
     if "procedure" in options:
         wanted = options["procedure"]
         stored = frame.session.catalog(database).find(wanted)
@@ -201,10 +204,10 @@ def _activation(
         return None
     if name is None:
         raise SqlError(9614, "Activation needs a PROCEDURE_NAME.")
-    if "execute_as" not in options and not has_one:
-        raise SqlError(9613, "Activation needs EXECUTE AS SELF, OWNER or a user.")
+    if "execute_as" not in options:
+        if old_user is None:
+            raise SqlError(9613, "Activation needs EXECUTE AS SELF, OWNER or a user.")
+        return name, users.to_run_as(frame, database, st.RunAs.OWNER, old_user)
     caller = frame.session.settings.user
     owner = queue.owner_id if queue is not None else caller.id if caller else 0
-    if "execute_as" not in options:
-        return name, users.to_run_as(frame, database, "OWNER", queue.activation_user)
     return name, users.to_run_as(frame, database, options["execute_as"], owner)

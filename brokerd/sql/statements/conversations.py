@@ -11,7 +11,6 @@ from brokerd.sql.compile import queries
 from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import SqlError, invalid
 from brokerd.sql.interpreter import interpreter
-from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.session import SqlSession
@@ -57,8 +56,7 @@ def _verb(action: Callable[[Frame], Awaitable[None]], can_fail_late: bool = Fals
     return step
 
 
-@compiles(st.BeginDialog)
-def _begin_dialog(names: Resolver, statement: st.BeginDialog) -> Step:
+def compile_begin_dialog(names: Resolver, statement: st.BeginDialog) -> Step:
     values = {
         option: names.value(node, _DIALOG_TYPES.get(option, NVARCHAR))
         for option, node in statement.values.items()
@@ -91,8 +89,7 @@ def _begin_dialog(names: Resolver, statement: st.BeginDialog) -> Step:
     return _verb(begin)
 
 
-@compiles(st.Send)
-def _send(names: Resolver, statement: st.Send) -> Step:
+def compile_send(names: Resolver, statement: st.Send) -> Step:
     handles = [names.value(node, GUID) for node in statement.handles]
     kind = names.optional(statement.type, NVARCHAR)
     body = names.optional(statement.body)
@@ -121,8 +118,8 @@ def _queue(frame: Frame, name: tree.Name) -> tuple[Database, Queue]:
     queue = queues.find(database, queues.nearby(database, name, frame.module))
     if queue is None:
         raise invalid(208, f"Invalid object name '{name}'.")
-    if frame.session.on_receive is not None:
-        frame.session.on_receive()
+    if frame.session.reader is not None:
+        frame.session.reader.user.has_received = True
     return database, queue
 
 
@@ -131,8 +128,7 @@ async def _seconds(frame: Frame, timeout: Value | None) -> float | None:
     return None if milliseconds is None or milliseconds < 0 else milliseconds / 1000
 
 
-@compiles(st.Receive)
-def _receive(names: Resolver, statement: st.Receive) -> Step:
+def compile_receive(names: Resolver, statement: st.Receive) -> Step:
     scope = row_scope(queues.COLUMNS, statement.queue.name)
     projection = results.Projection(names, statement.items, scope)
     into = statement.into and inserts.Inserter(names, statement.into, None)
@@ -163,11 +159,10 @@ def _receive(names: Resolver, statement: st.Receive) -> Step:
         database, queue = _queue(frame, statement.queue)
         op = ops.Receive(queue=queue.name, top=await top(frame) if top else _ALL)
         op.timeout = await _seconds(frame, timeout)
-        key = await wanted(frame) if wanted else None
-        if key is not None:
-            setattr(op, "dialog" if by_handle else "group", casts.guid_bytes(key))
+        if wanted and by_handle:
+            op.dialog = await _id(frame, wanted)
         elif wanted:
-            _required(key, "related_conversation" if by_handle else "related_conversation_group")
+            op.group = await _id(frame, wanted, "related_conversation_group")
         if session.tran.sent_to and op.timeout != 0 and not queue.depth:
             await queues.notice_unseen_sends(session, queue)
         rows = await session.atomically(lambda: take_all(session, database, op)) if op.top else []
@@ -187,8 +182,7 @@ def _receive(names: Resolver, statement: st.Receive) -> Step:
     return _verb(receive, can_fail_late=True)
 
 
-@compiles(st.GetGroup)
-def _get_group(names: Resolver, statement: st.GetGroup) -> Step:
+def compile_get_group(names: Resolver, statement: st.GetGroup) -> Step:
     timeout, variable = (
         names.optional(statement.timeout, INT),
         statement.variable,
@@ -206,8 +200,7 @@ def _get_group(names: Resolver, statement: st.GetGroup) -> Step:
     return _verb(get)
 
 
-@compiles(st.EndConversation)
-def _end(names: Resolver, statement: st.EndConversation) -> Step:
+def compile_end(names: Resolver, statement: st.EndConversation) -> Step:
     handle = names.value(statement.handle, GUID)
     error = list(map(names.value, statement.error or (), (INT, NVARCHAR)))
 
@@ -222,8 +215,7 @@ def _end(names: Resolver, statement: st.EndConversation) -> Step:
     return _verb(end)
 
 
-@compiles(st.MoveConversation)
-def _move(names: Resolver, statement: st.MoveConversation) -> Step:
+def compile_move(names: Resolver, statement: st.MoveConversation) -> Step:
     handle, group = names.value(statement.handle, GUID), names.value(statement.group, GUID)
 
     async def move(frame: Frame) -> None:
@@ -233,8 +225,7 @@ def _move(names: Resolver, statement: st.MoveConversation) -> Step:
     return _verb(move)
 
 
-@compiles(st.BeginTimer)
-def _begin_timer(names: Resolver, statement: st.BeginTimer) -> Step:
+def compile_begin_timer(names: Resolver, statement: st.BeginTimer) -> Step:
     handle, seconds = names.value(statement.handle, GUID), names.value(statement.seconds, INT)
 
     async def begin(frame: Frame) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from brokerd.sql.errors import SqlError
-from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.statements import results
@@ -34,8 +33,7 @@ def _holder(frame: Frame, name: str) -> dict[str, Cursor]:
     raise SqlError(16916, f"A cursor with the name '{name}' does not exist.")
 
 
-@compiles(st.DeclareCursor)
-def _declare(names: Resolver, statement: st.DeclareCursor) -> Step:
+def compile_declare(names: Resolver, statement: st.DeclareCursor) -> Step:
     query, name = (
         results.CompiledQuery(names, statement.query.query, statement.query.prefix),
         statement.name,
@@ -53,16 +51,11 @@ def _declare(names: Resolver, statement: st.DeclareCursor) -> Step:
     return step
 
 
-@compiles(st.AliasCursor)
-def _alias(names: Resolver, statement: st.AliasCursor) -> Step:
-    async def step(frame: Frame) -> None:
-        frame.cursors[statement.variable] = _holder(frame, statement.name)[statement.name]
-
-    return step
+async def alias(frame: Frame, statement: st.AliasCursor) -> None:
+    frame.cursors[statement.variable] = _holder(frame, statement.name)[statement.name]
 
 
-@compiles(st.UseCursor)
-def _use(names: Resolver, statement: st.UseCursor) -> Step:
+def compile_use(names: Resolver, statement: st.UseCursor) -> Step:
     verb, name = statement.verb, statement.name
     distance = names.optional(statement.distance, INT)
 

@@ -7,7 +7,6 @@ from typing import Any
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.errors import Ends, SqlError
 from brokerd.sql.interpreter import calls, interpreter, resolver
-from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.syntax import definitions, parser, tree
@@ -32,8 +31,7 @@ _IDLE_PROCEDURES = {
 }
 
 
-@compiles(st.Execute)
-def _execute(names: Resolver, statement: st.Execute) -> Step:
+def compile_execute(names: Resolver, statement: st.Execute) -> Step:
     target = statement.procedure
     named = names.value(target, NVARCHAR) if isinstance(target, tree.Variable) else None
     values = [
@@ -81,8 +79,7 @@ def _execute(names: Resolver, statement: st.Execute) -> Step:
     return step
 
 
-@compiles(st.ExecuteText)
-def _execute_text(names: Resolver, statement: st.ExecuteText) -> Step:
+def compile_execute_text(names: Resolver, statement: st.ExecuteText) -> Step:
     parts = [names.value(part, NVARCHAR) for part in statement.parts]
 
     async def step(frame: Frame) -> None:

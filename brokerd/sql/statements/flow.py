@@ -6,9 +6,9 @@ import logging
 
 from brokerd.sql.errors import UNSUPPORTED, Ends, SqlError, invalid
 from brokerd.sql.interpreter import builtins, interpreter
-from brokerd.sql.interpreter.interpreter import compiles, run
+from brokerd.sql.interpreter.interpreter import run
 from brokerd.sql.interpreter.resolver import Resolver
-from brokerd.sql.session.frame import RETURN, Frame, Step
+from brokerd.sql.session.frame import Frame, Jump, Step
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import bodies, casts, dates, functions, types
@@ -21,12 +21,13 @@ _USER_ERROR = 50000
 _MOST_SAVEPOINTS = 10_000
 
 
-@compiles(st.Block)
-def _block(names: Resolver, block: st.Block) -> Step:
+def compile_block(names: Resolver, block: st.Block) -> Step:
     statements = block.statements
-    labels = {s.name: n for n, s in enumerate(statements) if isinstance(s, st.Label)}
+    labels: dict[Jump, int] = {
+        s.name: n for n, s in enumerate(statements) if isinstance(s, st.Label)
+    }
 
-    async def step(frame: Frame) -> str | None:
+    async def step(frame: Frame) -> Jump:
         at = 0
         while at < len(statements):
             jump = await run(frame, statements[at])
@@ -38,43 +39,34 @@ def _block(names: Resolver, block: st.Block) -> Step:
     return step
 
 
-def _jump(names: Resolver, statement: st.Statement) -> Step:
-    async def step(frame: Frame) -> str | None:
-        return statement.to if isinstance(statement, st.Jump) else None
-
-    return step
+async def go_to(frame: Frame, statement: st.Jump | st.Label) -> Jump:
+    return statement.to if isinstance(statement, st.Jump) else None
 
 
-compiles(st.Jump)(_jump)
-compiles(st.Label)(_jump)
-
-
-class _Probe(st.Statement):
+class Probe(st.Statement):
     """A condition with a plan of its own. It jumps if it holds."""
 
     def __init__(self, condition: tree.Node, line: int) -> None:
         self.condition, self.line = condition, line
 
 
-@compiles(_Probe)
-def _probe(names: Resolver, probe: _Probe) -> Step:
+def compile_probe(names: Resolver, probe: Probe) -> Step:
     test = names.value(probe.condition)
 
-    async def step(frame: Frame) -> str | None:
+    async def step(frame: Frame) -> Jump:
         holds = await test(frame)
         frame.session.row_count = 0
-        return RETURN if holds else None
+        return st.Exit.RETURN if holds else None
 
     return step
 
 
-@compiles(st.If)
-def _if(names: Resolver, statement: st.If) -> Step:
+def compile_if(names: Resolver, statement: st.If) -> Step:
     test, rest = names.value(statement.branches[0][0]), statement.branches[1:]
     # A later test is compiled only if it is reached: it may name a table that is not there.
-    others = [(_Probe(condition, body.line), body) for condition, body in rest]
+    others = [(Probe(condition, body.line), body) for condition, body in rest]
 
-    async def step(frame: Frame) -> str | None:
+    async def step(frame: Frame) -> Jump:
         holds = await test(frame)
         frame.session.row_count = frame.session.error = 0
         if holds:
@@ -87,23 +79,21 @@ def _if(names: Resolver, statement: st.If) -> Step:
     return step
 
 
-@compiles(st.While)
-def _while(names: Resolver, statement: st.While) -> Step:
-    probe = _Probe(statement.condition, statement.line)  # the body may alter a table
+def compile_while(names: Resolver, statement: st.While) -> Step:
+    probe = Probe(statement.condition, statement.line)  # the body may alter a table
 
-    async def step(frame: Frame) -> str | None:
+    async def step(frame: Frame) -> Jump:
         while await run(frame, probe):
             jump = await run(frame, statement.body)
-            if jump is not None and jump != "CONTINUE":
-                return None if jump == "BREAK" else jump
+            if jump is not None and jump is not st.Exit.CONTINUE:
+                return None if jump is st.Exit.BREAK else jump
         return None
 
     return step
 
 
-@compiles(st.Try)
-def _try(names: Resolver, statement: st.Try) -> Step:
-    async def step(frame: Frame) -> str | None:
+def compile_try(names: Resolver, statement: st.Try) -> Step:
+    async def step(frame: Frame) -> Jump:
         session = frame.session
         session.tries += 1
         frame.tries += 1
@@ -124,24 +114,22 @@ def _try(names: Resolver, statement: st.Try) -> Step:
     return step
 
 
-@compiles(st.Return)
-def _return(names: Resolver, statement: st.Return) -> Step:
+def compile_return(names: Resolver, statement: st.Return) -> Step:
     module = names.frame.module
     kind = (module and module.module.returns) or INT
     value = names.optional(statement.value, kind)
 
-    async def step(frame: Frame) -> str:
+    async def step(frame: Frame) -> Jump:
         if value is not None:
             frame.result, frame.severity = await value(frame), 0
         if kind is INT and not frame.session.in_function:
             frame.session.row_count = 1
-        return RETURN
+        return st.Exit.RETURN
 
     return step
 
 
-@compiles(st.Assign)
-def _assign(names: Resolver, statement: st.Assign) -> Step:
+def compile_assign(names: Resolver, statement: st.Assign) -> Step:
     pairs = [(target.name, names.value(node, target.type)) for target, node in statement.pairs]
 
     async def step(frame: Frame) -> None:
@@ -152,8 +140,7 @@ def _assign(names: Resolver, statement: st.Assign) -> Step:
     return step
 
 
-@compiles(st.Print)
-def _print(names: Resolver, statement: st.Print) -> Step:
+def compile_print(names: Resolver, statement: st.Print) -> Step:
     value = names.value(statement.value)
     is_binary = value.type.family == "binary"
     write = casts.converter(value.type, NVARCHAR, is_binary, 1 if is_binary else None)
@@ -166,8 +153,7 @@ def _print(names: Resolver, statement: st.Print) -> Step:
     return step
 
 
-@compiles(st.Raise)
-def _raise(names: Resolver, statement: st.Raise) -> Step:
+def compile_raise(names: Resolver, statement: st.Raise) -> Step:
     form, *rest = [names.value(node) for node in statement.arguments]
     levels = [names.value(node, INT) for node in statement.arguments[1:3]]
     functions.check_substitutes([value.type for value in rest[2:]])
@@ -191,8 +177,7 @@ def _raise(names: Resolver, statement: st.Raise) -> Step:
     return step
 
 
-@compiles(st.Throw)
-def _throw(names: Resolver, statement: st.Throw) -> Step:
+def compile_throw(names: Resolver, statement: st.Throw) -> Step:
     values = list(map(names.value, statement.arguments, (INT, NVARCHAR, types.TINYINT)))
 
     async def step(frame: Frame) -> None:
@@ -216,8 +201,7 @@ def _throw(names: Resolver, statement: st.Throw) -> Step:
     return step
 
 
-@compiles(st.Sleep)
-def _sleep(names: Resolver, statement: st.Sleep) -> Step:
+def compile_sleep(names: Resolver, statement: st.Sleep) -> Step:
     time = names.value(statement.time, types.DATETIME2)
 
     async def step(frame: Frame) -> None:
@@ -230,8 +214,7 @@ def _sleep(names: Resolver, statement: st.Sleep) -> Step:
     return step
 
 
-@compiles(st.Transact)
-def _transact(names: Resolver, statement: st.Transact) -> Step:
+def compile_transact(names: Resolver, statement: st.Transact) -> Step:
     named = names.optional(statement.name, types.Type("nvarchar", 32))
     verb = statement.verb
 
@@ -284,8 +267,7 @@ async def _roll_back(frame: Frame, name: str | None) -> None:
         await session.output.say("error", cause or SqlError(3609, said, line=frame.line))
 
 
-@compiles(st.SetOption)
-def _set_option(names: Resolver, statement: st.SetOption) -> Step:
+def compile_set_option(names: Resolver, statement: st.SetOption) -> Step:
     table = None
     if statement.table is not None:
         table = names.memory(statement.table) or names.find(statement.table)[1]
@@ -298,14 +280,12 @@ def _set_option(names: Resolver, statement: st.SetOption) -> Step:
         if table is not None:
             frame.session.identity_insert = key if statement.is_on else None
             return
-        for name in statement.names:
-            setattr(frame.session.settings, name.lower(), statement.is_on)
+        frame.session.settings.switch(statement.names, statement.is_on)
 
     return step
 
 
-@compiles(st.SetContext)
-def _set_context(names: Resolver, statement: st.SetContext) -> Step:
+def compile_set_context(names: Resolver, statement: st.SetContext) -> Step:
     value = names.value(statement.value, types.Type("binary", 128))
 
     async def step(frame: Frame) -> None:
@@ -316,22 +296,17 @@ def _set_context(names: Resolver, statement: st.SetContext) -> Step:
     return step
 
 
-@compiles(st.Use)
-def _use(names: Resolver, statement: st.Use) -> Step:
-    if names.frame.module is not None:
+async def use(frame: Frame, statement: st.Use) -> None:
+    if frame.module is not None:
         raise invalid(154, "USE is not allowed in a procedure, function or trigger.")
-
-    async def step(frame: Frame) -> None:
-        session = frame.session
-        await create_if_wanted(frame, statement.database)
-        try:
-            session.settings.database = session.find_database(statement.database)
-            session.row_count = 0
-        except SqlError as error:
-            error.ends = Ends.BATCH  # what follows would run in the wrong database
-            raise
-
-    return step
+    session = frame.session
+    await create_if_wanted(frame, statement.database)
+    try:
+        session.settings.database = session.find_database(statement.database)
+        session.row_count = 0
+    except SqlError as error:
+        error.ends = Ends.BATCH  # what follows would run in the wrong database
+        raise
 
 
 async def create_if_wanted(frame: Frame, name: str) -> None:
@@ -340,10 +315,6 @@ async def create_if_wanted(frame: Frame, name: str) -> None:
         await session.perform(ops.CreateDatabase(name=name), session.service.master)
 
 
-@compiles(st.Notice)
-def _notice(names: Resolver, statement: st.Notice) -> Step:
-    async def step(frame: Frame) -> None:
-        if statement.text is not None:
-            await frame.session.output.say("notice", statement.text)
-
-    return step
+async def notice(frame: Frame, statement: st.Notice) -> None:
+    if statement.text is not None:
+        await frame.session.output.say("notice", statement.text)

@@ -9,7 +9,6 @@ from brokerd.sql.compile import queries
 from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import SqlError, invalid, unsupported
 from brokerd.sql.interpreter import interpreter
-from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.session import Columns, OutputSink
@@ -159,8 +158,7 @@ def _rows_to_insert(names: Resolver, statement: st.Insert, inserter: Inserter) -
     return listed
 
 
-@compiles(st.Insert)
-def _insert(names: Resolver, statement: st.Insert) -> Step:
+def compile_insert(names: Resolver, statement: st.Insert) -> Step:
     if any(one.name.lower() == str(statement.table).lower() for one in statement.prefix.tables):
         raise unsupported("INSERT through a common table expression")
     inserter = Inserter(names, statement.table, statement.columns)
@@ -169,19 +167,17 @@ def _insert(names: Resolver, statement: st.Insert) -> Step:
     binder = names.binder()
     top = statement.top and queries.count_of(binder, statement.top)
 
-    async def step(frame: Frame) -> None:
-        async def insert() -> None:
-            is_call = isinstance(statement.rows, st.Statement)
-            given = await fetch(frame) if is_call else None
-            table = await into.open(frame, "INSERT")
-            given = await fetch(frame) if given is None else given
-            added = await inserter.add(frame, table, given[: top.run(frame)] if top else given)
-            await outputs.send(frame, [row for _, row in added])
-            await into.fire(frame, "INSERT", {}, added)
-            counted.append(len(added))
+    async def insert(frame: Frame) -> int:
+        is_call = isinstance(statement.rows, st.Statement)
+        given = await fetch(frame) if is_call else None
+        table = await into.open(frame, "INSERT")
+        given = await fetch(frame) if given is None else given
+        added = await inserter.add(frame, table, given[: top.run(frame)] if top else given)
+        await outputs.send(frame, [row for _, row in added])
+        await into.fire(frame, "INSERT", {}, added)
+        return len(added)
 
-        counted: list[int] = []
-        await interpreter.atomically(frame, insert)
-        await results.count(frame, counted[0])
+    async def step(frame: Frame) -> None:
+        await results.count(frame, await interpreter.atomically(frame, lambda: insert(frame)))
 
     return step

@@ -15,7 +15,6 @@ from brokerd.engine.state.users import User
 from brokerd.sql.catalog import DATABASE_GRANTS, PUBLIC
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.interpreter import interpreter
-from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.statements import schema, users
@@ -122,15 +121,14 @@ async def _drop_user(frame: Frame, name: str) -> None:
         await session.perform(RevokeAll(login.name))
 
 
-@compiles(st.Impersonate)
-def _impersonate(names: Resolver, statement: st.Impersonate) -> Step:
+def compile_impersonate(names: Resolver, statement: st.Impersonate) -> Step:
     named = names.optional(statement.user, NVARCHAR)
 
     async def step(frame: Frame) -> None:
         session, settings = frame.session, frame.session.settings
         if named:
             name = await named(frame) or ""
-            users.to_run_as(frame, session.database, "'" + name, 0)
+            users.to_run_as(frame, session.database, name, 0)
             session.impersonated.append(settings.user)
             settings.user = users.find(session, session.database, name)
         elif session.impersonated:
@@ -139,16 +137,11 @@ def _impersonate(names: Resolver, statement: st.Impersonate) -> Step:
     return step
 
 
-@compiles(st.Grant)
-def _grant(names: Resolver, statement: st.Grant) -> Step:
+async def grant(frame: Frame, statement: st.Grant) -> None:
     permissions = [one for given in statement.permissions for one in _SPELLINGS.get(given, [given])]
-
-    async def step(frame: Frame) -> None:
-        for permission in permissions:
-            for user in statement.users:
-                await _grant_one(frame, statement, permission, user)
-
-    return step
+    for permission in permissions:
+        for user in statement.users:
+            await _grant_one(frame, statement, permission, user)
 
 
 async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str) -> None:
@@ -181,8 +174,8 @@ async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str
         for ours in _ON_DATABASES.get(permission, ["define"]):
             await session.perform(operation(permission=ours, to=name), database)
     elif permission in _ON_OBJECTS and kind in ("OBJECT", "SCHEMA", "DATABASE"):
-        grant = permission, user.id if user else PUBLIC
-        await interpreter.atomically(frame, lambda: _store(frame, database, on, statement, grant))
+        held = permission, user.id if user else PUBLIC
+        await interpreter.atomically(frame, lambda: _store(frame, database, on, statement, held))
     elif on and not queue and permission in ("CONTROL", "ALL") and kind in ("OBJECT", "SCHEMA"):
         for part in _ON_OBJECTS:
             await _grant_one(frame, statement, part, to)

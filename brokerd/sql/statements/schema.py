@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from brokerd.engine import permissions
 from brokerd.engine.internal import CheckSchema
@@ -12,35 +12,14 @@ from brokerd.engine.state.catalog import Database
 from brokerd.sql.catalog import COLLECTION, DBO, SqlCatalog, Stored
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.resolver import Resolver
-from brokerd.sql.session.frame import Frame, Step
+from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.storage import FileTable, MemoryTable
 from brokerd.sql.statements import target, users
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import casts, xml
 from brokerd.sql.views import inventory, queues
-
-S = TypeVar("S", bound=st.Statement)
-_Action = Callable[[Frame, S], Awaitable[None]]
-
-
-def defines(kind: type[S]) -> Callable[[_Action[S]], _Action[S]]:
-    """A definition has no plan: it looks everything up as it runs."""
-
-    def register(action: _Action[S]) -> _Action[S]:
-        def compiler(names: Resolver, statement: S) -> Step:
-            async def step(frame: Frame) -> None:
-                await interpreter.atomically(frame, lambda: action(frame, statement))
-                frame.session.row_count = 0
-
-            return step
-
-        interpreter.compiles(kind)(compiler)
-        return action
-
-    return register
 
 
 def _database_to_define(frame: Frame, name: Name) -> Database:
@@ -167,8 +146,7 @@ async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
     _restart_identity(frame, stored)
 
 
-@defines(st.CreateTable)
-async def _create_table(frame: Frame, statement: st.CreateTable) -> None:
+async def define_table(frame: Frame, statement: st.CreateTable) -> None:
     await create_table(frame, statement.name, statement.layout)
 
 
@@ -204,8 +182,7 @@ def _altered(layout: st.Layout, change: st.AlterTable) -> st.Layout:
     return st.Layout((*columns, *change.added.columns), (*rules, *change.added.constraints))
 
 
-@defines(st.AlterTable)
-async def _alter_table(frame: Frame, change: st.AlterTable) -> None:
+async def alter_table(frame: Frame, change: st.AlterTable) -> None:
     adds = change.added.columns or change.added.constraints or change.altered
     with frame.session.disk.removing(not adds):
         await _change_table(frame, change)
@@ -278,8 +255,7 @@ async def _change_table(frame: Frame, change: st.AlterTable) -> None:
     )
 
 
-@defines(st.Truncate)
-async def _truncate(frame: Frame, statement: st.Truncate) -> None:
+async def truncate(frame: Frame, statement: st.Truncate) -> None:
     session = frame.session
     if (temporary := session.temporary_table(statement.table.name)) is not None:
         _set_temporary(frame, temporary, MemoryTable(temporary.name, temporary.layout))
@@ -301,8 +277,7 @@ def _refuse_if_referenced(catalog: SqlCatalog, table: Stored, number: int, verb:
             )
 
 
-@defines(st.Module)
-async def _module(frame: Frame, module: st.Module) -> None:
+async def define_module(frame: Frame, module: st.Module) -> None:
     session, name = frame.session, module.name
     database, catalog = await open_catalog(frame, name)
     more: dict[str, Any] = {"text": module.text}
@@ -322,12 +297,13 @@ async def _module(frame: Frame, module: st.Module) -> None:
     if module.is_hidden:
         session.notice("WITH ENCRYPTION hides the text from the views, but does not encrypt it.")
     who = module.execute_as
-    runs_as = users.to_run_as(frame, database, who, stored.owner) if who else None
+    runs_as = (
+        None if who is st.RunAs.CALLER else users.to_run_as(frame, database, who, stored.owner)
+    )
     session.tran.define(database, stored.id, replace(stored, runs_as=runs_as))
 
 
-@defines(st.SwitchTrigger)
-async def _switch_trigger(frame: Frame, statement: st.SwitchTrigger) -> None:
+async def switch_trigger(frame: Frame, statement: st.SwitchTrigger) -> None:
     database, catalog = await open_catalog(frame, statement.table)
     table = catalog.find(statement.table)
     if table is None:
@@ -341,8 +317,7 @@ async def _switch_trigger(frame: Frame, statement: st.SwitchTrigger) -> None:
         )
 
 
-@defines(st.CreateSchema)
-async def _create_schema(frame: Frame, statement: st.CreateSchema) -> None:
+async def create_schema(frame: Frame, statement: st.CreateSchema) -> None:
     database, _ = await open_catalog(frame, Name(statement.name))
     if statement.name.lower() in map(str.lower, inventory.schemas(frame.session, database)):
         raise SqlError(
@@ -359,8 +334,7 @@ def _drop_grants_on_schema(frame: Frame, database: Database, schema: str) -> Non
         frame.session.tran.define(database, holder.id, None)
 
 
-@defines(st.CreateSchemaCollection)
-async def _create_collection(frame: Frame, statement: st.CreateSchemaCollection) -> None:
+async def create_collection(frame: Frame, statement: st.CreateSchemaCollection) -> None:
     value = Resolver(frame).value(statement.text)
     text = casts.as_text(await value(frame) or "", value.type)
     if sum(isinstance(root.tag, str) for root in xml.document(text)) > 1:
@@ -373,8 +347,7 @@ async def _create_collection(frame: Frame, statement: st.CreateSchemaCollection)
     frame.session.tran.define(database, stored.id, stored)
 
 
-@defines(st.Drop)
-async def _drop(frame: Frame, statement: st.Drop) -> None:
+async def drop(frame: Frame, statement: st.Drop) -> None:
     session, kind = frame.session, statement.kind
     for name in statement.names:
         if kind == "TABLE" and (temporary := session.temporary_table(name.name)) is not None:

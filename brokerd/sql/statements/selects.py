@@ -5,7 +5,6 @@ from __future__ import annotations
 from brokerd.sql.compile import queries, sources
 from brokerd.sql.compile.expr import Expr, cell, convert
 from brokerd.sql.interpreter import interpreter
-from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.statements import inserts, results, schema
@@ -14,8 +13,7 @@ from brokerd.sql.syntax import tree
 from brokerd.sql.values import types
 
 
-@compiles(st.Read)
-def _read(names: Resolver, statement: st.Read) -> Step:
+def compile_read(names: Resolver, statement: st.Read) -> Step:
     first = statement.query.first
     assert first is not None
     if first.items[0].variable is not None:

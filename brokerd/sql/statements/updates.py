@@ -10,7 +10,6 @@ from brokerd.sql.compile.layouts import positions
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import invalid, unsupported
 from brokerd.sql.interpreter import interpreter
-from brokerd.sql.interpreter.interpreter import compiles
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.storage import MemoryTable, RowsById
@@ -177,16 +176,10 @@ def _derived(frame: Frame) -> None:
     raise unsupported("a derived column of `inserted` in OUTPUT")
 
 
-@compiles(st.Change)
-def _change(names: Resolver, statement: st.Change) -> Step:
+def compile_change(names: Resolver, statement: st.Change) -> Step:
     change = _Change(names, statement)
 
     async def step(frame: Frame) -> None:
-        async def count_rows() -> None:
-            counted.append(await change.run(frame))
-
-        counted: list[int] = []
-        await interpreter.atomically(frame, count_rows)
-        await results.count(frame, counted[0])
+        await results.count(frame, await interpreter.atomically(frame, lambda: change.run(frame)))
 
     return step

@@ -8,6 +8,7 @@ from brokerd.sql.catalog import DBO
 from brokerd.sql.errors import SqlError
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.session import SqlSession
+from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 
 
@@ -21,12 +22,12 @@ def find(session: SqlSession, database: Database, name: str) -> User | None:
     return user
 
 
-def to_run_as(frame: Frame, database: Database, who: str, owner: int) -> int:
+def to_run_as(frame: Frame, database: Database, who: str | st.RunAs, owner: int) -> int:
     """The id for an EXECUTE AS clause. Only an admin can name someone else."""
     caller = frame.session.settings.user
     own = 0 if caller is None else caller.id
-    user = find(frame.session, database, who[1:]) if who.startswith("'") else caller
-    chosen = owner if who == "OWNER" else 0 if user is None else user.id
+    user = find(frame.session, database, who) if isinstance(who, str) else caller
+    chosen = owner if who is st.RunAs.OWNER else 0 if user is None else user.id
     if caller is not None and not caller.is_admin and chosen != own:
         raise SqlError(15517, f"The {caller} cannot execute as anyone else.", severity=14)
     return chosen

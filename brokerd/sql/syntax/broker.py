@@ -228,8 +228,8 @@ def _activation(r: TokenReader) -> tuple[str, Any]:
     return ("drop", True) if option == "DROP" else ("execute_as", principal(r))
 
 
-def principal(r: TokenReader) -> str:
-    return r.take("SELF", "OWNER", "CALLER") or "'" + r.string()
+def principal(r: TokenReader) -> str | st.RunAs:
+    return st.RunAs[word] if (word := r.take("SELF", "OWNER", "CALLER")) else r.string()
 
 
 def _queue(r: TokenReader, verb: str, options: Options) -> None:

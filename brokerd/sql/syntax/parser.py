@@ -190,7 +190,7 @@ def _try(r: TokenReader) -> st.Statement:
 def _leave_loop(r: TokenReader, word: str) -> st.Statement:
     if not r.loops:
         raise bad_syntax(135, f"Cannot use {word} outside a WHILE statement.", r.peek(-1).line)
-    return st.Jump(word)
+    return st.Jump(st.Exit[word])
 
 
 def _goto(r: TokenReader) -> st.Statement:
@@ -407,7 +407,7 @@ def _module(r: TokenReader, verb: str) -> st.Module:
     more = r.take("WITH")
     while more:
         if r.take("EXECUTE AS", "EXEC AS"):
-            module.execute_as = None if (who := broker.principal(r)) == "CALLER" else who
+            module.execute_as = broker.principal(r)
         elif kind == "FUNCTION" and r.take("RETURNS NULL ON NULL INPUT"):
             module.skips_nulls = True
         elif r.take("ENCRYPTION"):

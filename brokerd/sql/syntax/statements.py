@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, NamedTuple
 
 from brokerd.sql.syntax.tree import Item, Name, Node, Prefix, Query, Source, Table, Variable
@@ -13,6 +14,10 @@ CHECK, FOREIGN_KEY, DEFAULT = "CHECK", "FOREIGN KEY", "DEFAULT"
 KEYS = (PRIMARY_KEY, UNIQUE)
 OTHER_FILTERS = "a unique index whose WHERE tests more than NULL and integers"
 SWITCHABLE = (CHECK, FOREIGN_KEY)
+
+Exit = Enum("Exit", "BREAK CONTINUE RETURN")
+#: The keywords of an EXECUTE AS clause.
+RunAs = Enum("RunAs", "SELF OWNER CALLER")
 
 
 class ColumnDefinition(NamedTuple):
@@ -99,7 +104,7 @@ class Try(Statement):
 
 @dataclass
 class Jump(Statement):
-    to: str  # BREAK, CONTINUE, or a label in lower case
+    to: str | Exit  # a label is in lower case
 
 
 @dataclass
@@ -298,7 +303,7 @@ class Module(Statement):
     returns: Type | None = None
     is_hidden: bool = False
     skips_nulls: bool = False  # RETURNS NULL ON NULL INPUT
-    execute_as: str | None = None  # OWNER, SELF, or a name after a quote
+    execute_as: str | RunAs = RunAs.CALLER  # a str is a user's name
     table: Name | None = None
     events: list[str] = field(default_factory=list)
     columns: list[str] | None = None
