@@ -45,10 +45,13 @@ class Space:
         """Whether `size` more bytes on the disk leave the reserve. Any thread may ask."""
         return self.measure() - size >= self.reserve
 
-    def release(self) -> None:
+    def release(self) -> bool:
+        """Delete the file that holds the space set aside. False if there was none."""
+        self._has_ballast = False
         with suppress(OSError):
             self._ballast.unlink()
-        self._has_ballast = False
+            return True
+        return False
 
     def measure(self) -> int:
         """The bytes that are free on the disk at this moment."""

@@ -175,7 +175,8 @@ class Store:
             if is_fatal(error):
                 raise
             self._roll_back()
-            goes_on = False
+            # Shrinking writes before it frees, so a full disk needs the space that was set aside.
+            goes_on = faults.is_full(error) and self.space.release()
         self.rows.db = self._raw
         self._count_free_pages()
         return goes_on

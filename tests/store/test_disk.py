@@ -112,3 +112,19 @@ def test_a_full_disk_refuses_sends_drains_and_recovers(on_disk, monkeypatch, by)
     eventually(lambda: broker.status()["healthy"])
     begin(broker, "again")
     assert texts(drain(broker)) == ["again"] and not daemon.runtime.failure.done()
+
+
+@needs_vfs
+def test_a_disk_with_no_byte_free_recovers_once_it_is_drained(on_disk, monkeypatch):
+    daemon, disk, broker = on_disk
+    disk.capacity = 8_300_000
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=disk.free))
+    with pytest.raises(DiskFull):
+        while True:
+            do(broker, "post", "shop", "billing", bytes(100_000))
+    (disk.directory / "hog").write_bytes(bytes(disk.free))
+    while do(broker, "receive", "billing", top=1000, groups=1000, timeout=0):
+        pass  # few commits, so the log has room for them and no write finds the disk full
+    eventually(lambda: broker.status()["healthy"])
+    begin(broker, "again")
+    assert texts(drain(broker)) == ["again"] and not daemon.runtime.failure.done()
