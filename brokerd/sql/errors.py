@@ -83,3 +83,11 @@ def from_broker(error: errors.BrokerError) -> SqlError:
         return SqlError(error.number, str(error), Ends.TRANSACTION, severity=17)
     ends = Ends.BATCH if isinstance(error, errors.QueueDisabled) else Ends.STATEMENT
     return SqlError(error.number, str(error), ends)
+
+
+def unknown_object(name: object) -> SqlError:
+    return invalid(208, f"Invalid object name '{name}'.")
+
+
+def name_taken(name: str) -> SqlError:
+    return SqlError(2714, f"There is already an object named '{name}' in the database.")

@@ -147,6 +147,14 @@ def _schemas(frame: Frame) -> dict[str, int]:
     return inventory.schemas(frame.session, frame.session.database)
 
 
+def _schema_id(frame: Frame, name: str = DBO) -> int | None:
+    return inventory.by_lower_name(_schemas(frame)).get(name.lower())
+
+
+def _name_of(ids: dict[str, int], wanted: int) -> str | None:
+    return next((name for name, number in ids.items() if number == wanted), None)
+
+
 def _transmission_status(frame: Frame, handle: str) -> str:
     session = frame.session
     return session.on_loop(lambda: transmission_status(session, handle))
@@ -160,15 +168,14 @@ def _user(frame: Frame, user_id: int | None = None) -> str | None:
     session, user = frame.session, frame.session.settings.user
     if user_id is None:
         return "dbo" if user is None else user.name
-    known = inventory.principals(session, session.database)
-    return next((name for name, number in known.items() if number == user_id), None)
+    return _name_of(inventory.principals(session, session.database), user_id)
 
 
 def _user_id(frame: Frame, name: str | None = None) -> int | None:
     session, user = frame.session, frame.session.settings.user
     if name is None and user is not None:
         return inventory.principal_id(session, session.database, user.id)
-    known = {k.lower(): v for k, v in inventory.principals(session, session.database).items()}
+    known = inventory.by_lower_name(inventory.principals(session, session.database))
     return known.get("dbo" if name is None else name.lower())
 
 
@@ -261,9 +268,7 @@ BUILTINS = {
     "FULLTEXTSERVICEPROPERTY": _Builtin(
         INT, lambda f, name: 0 if name.lower() == "isfulltextinstalled" else None, (NVARCHAR,)
     ),
-    "TYPE_NAME": _Builtin(
-        SYSNAME, lambda f, n: {v: k for k, v in descriptions.TYPE_IDS.items()}.get(n), (INT,)
-    ),
+    "TYPE_NAME": _Builtin(SYSNAME, lambda f, n: _name_of(descriptions.TYPE_IDS, n), (INT,)),
     "DB_ID": _Builtin(INT, lambda f, n=None: (d := _database(f, n)) and d.id, (NVARCHAR,), 1),
     "DB_NAME": _Builtin(SYSNAME, _database_name, (INT,), 1),
     "OBJECT_ID": _Builtin(INT, _object_id, (NVARCHAR, NVARCHAR), 1),
@@ -272,14 +277,7 @@ BUILTINS = {
     "OBJECT_DEFINITION": _Builtin(NVARCHAR, _definition, (INT,)),
     "OBJECTPROPERTY": _Builtin(INT, _object_property, (INT, NVARCHAR)),
     "COL_LENGTH": _Builtin(INT, _column_length, (NVARCHAR, NVARCHAR)),
-    "SCHEMA_ID": _Builtin(
-        INT,
-        lambda f, name="dbo": {k.lower(): v for k, v in _schemas(f).items()}.get(name.lower()),
-        (NVARCHAR,),
-        1,
-    ),
-    "SCHEMA_NAME": _Builtin(
-        SYSNAME, lambda f, n=1: {v: k for k, v in _schemas(f).items()}.get(n), (INT,), 1
-    ),
+    "SCHEMA_ID": _Builtin(INT, _schema_id, (NVARCHAR,), 1),
+    "SCHEMA_NAME": _Builtin(SYSNAME, lambda f, n=1: _name_of(_schemas(f), n), (INT,), 1),
     "GET_TRANSMISSION_STATUS": _Builtin(MESSAGE, _transmission_status, (GUID,), flags=HEAVY),
 }

@@ -15,7 +15,7 @@ from brokerd.sql.compile.binder import Binder
 from brokerd.sql.compile.expr import HEAVY, Expr, Relation, Traits, Unit, convert
 from brokerd.sql.compile.layouts import settled
 from brokerd.sql.compile.scope import Scope
-from brokerd.sql.errors import invalid, unsupported
+from brokerd.sql.errors import invalid, unknown_object, unsupported
 from brokerd.sql.interpreter import builtins, calls
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.session import SqlSession
@@ -104,7 +104,7 @@ class Resolver:
         if source is None:
             if (name.schema or "").lower() in ("sys", "information_schema"):
                 raise unsupported(f"the view {name}")
-            raise invalid(208, f"Invalid object name '{name}'.")
+            raise unknown_object(name)
         scratch = self._scratch_name(f"{name} {unit.alias()}", len(source.columns))
 
         async def load(frame: Frame) -> None:
@@ -169,7 +169,7 @@ class Resolver:
                 await session.tran.lock(database)
             file = session.service.files.by_database.get(database.id)
             if file is None:
-                raise invalid(208, f"Invalid object name '{stored}'.")
+                raise unknown_object(stored)
             session.connection.attach(file.alias, file.path)
 
         unit.preparations.append(prepare)

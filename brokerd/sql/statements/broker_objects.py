@@ -9,7 +9,7 @@ from brokerd.engine import queries
 from brokerd.engine.internal import ActivateProcedure, SetOwner
 from brokerd.engine.state.catalog import Database, EventNotification, Named, Names, Queue
 from brokerd.sql.catalog import COLLECTION
-from brokerd.sql.errors import SqlError, unsupported
+from brokerd.sql.errors import SqlError, name_taken, unsupported
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.statements import flow, principals, users
@@ -87,7 +87,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
     if verb == "CREATE" and (old or (kind == "QUEUE" and session.catalog(database).find(name))):
         if kind == "DATABASE":
             raise SqlError(1801, f"Database '{name}' already exists. Choose a different name.")
-        raise SqlError(2714, f"There is already an object named '{name.name}' in the database.")
+        raise name_taken(name.name)
     if verb != "CREATE" and old is None:
         if statement.if_exists:
             return
@@ -97,9 +97,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
         )
     if verb == "DROP" and isinstance(old, Database):
         _refuse_if_in_use(session, old)
-    if kind == "QUEUE" and (name.schema or "dbo").lower() not in map(
-        str.lower, inventory.schemas(session, database)
-    ):
+    if kind == "QUEUE" and not inventory.find_schema(session, database, name.schema):
         raise SqlError(2760, f'The schema "{name.schema}" does not exist.')
     fields = dict(statement.options, name=old.name if old else queues.broker_name(name))
     fields.pop("notice", None)

@@ -9,7 +9,7 @@ from brokerd.engine.queries import find_endpoint
 from brokerd.engine.state.catalog import Database, Queue
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.scope import row_scope
-from brokerd.sql.errors import SqlError, invalid
+from brokerd.sql.errors import SqlError, unknown_object
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
@@ -117,7 +117,7 @@ def _queue(frame: Frame, name: tree.Name) -> tuple[Database, Queue]:
     database = frame.session.find_database(name.database)
     queue = queues.find(database, queues.nearby(database, name, frame.module))
     if queue is None:
-        raise invalid(208, f"Invalid object name '{name}'.")
+        raise unknown_object(name)
     if frame.session.reader is not None:
         frame.session.reader.user.has_received = True
     return database, queue

@@ -9,9 +9,9 @@ from typing import Any
 from brokerd.engine import permissions
 from brokerd.engine.internal import CheckSchema
 from brokerd.engine.state.catalog import Database
-from brokerd.sql.catalog import COLLECTION, DBO, SqlCatalog, Stored
+from brokerd.sql.catalog import COLLECTION, SqlCatalog, Stored
 from brokerd.sql.compile.layouts import positions, settled
-from brokerd.sql.errors import SqlError, unsupported
+from brokerd.sql.errors import SqlError, name_taken, unsupported
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.storage import FileTable, MemoryTable
@@ -38,12 +38,11 @@ async def open_catalog(frame: Frame, name: Name) -> tuple[Database, SqlCatalog]:
 def new_object(frame: Frame, database: Database, kind: str, name: Name, **more: Any) -> Stored:
     session = frame.session
     catalog, user = session.catalog(database), session.settings.user
-    known = {schema.lower(): schema for schema in inventory.schemas(session, database)}
-    schema = known.get((name.schema or DBO).lower())
+    schema = inventory.find_schema(session, database, name.schema)
     if schema is None or schema == "sys":
         raise SqlError(2760, f'The schema "{name.schema}" does not exist, or cannot be used.')
     if catalog.find(name, kind) or (kind in ("TABLE", "VIEW") and queues.find(database, name)):
-        raise SqlError(2714, f"There is already an object named '{name.name}' in the database.")
+        raise name_taken(name.name)
     owner = 0 if user is None or user.is_admin else user.id
     return Stored(catalog.next_id, kind, schema, name.name, owner, session.runtime.now(), **more)
 
@@ -133,7 +132,7 @@ async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
     if name.name.startswith("#"):
         old = session.temporary_table(name.name)
         if old is not None and (old in frame.temporary or len(session.frames) == 1):
-            raise SqlError(2714, f"There is already an object named '{name.name}' in the database.")
+            raise name_taken(name.name)
         _set_temporary(frame, None, MemoryTable(name.name, layout))
         return
     database, catalog = await open_catalog(frame, name)
@@ -319,10 +318,8 @@ async def switch_trigger(frame: Frame, statement: st.SwitchTrigger) -> None:
 
 async def create_schema(frame: Frame, statement: st.CreateSchema) -> None:
     database, _ = await open_catalog(frame, Name(statement.name))
-    if statement.name.lower() in map(str.lower, inventory.schemas(frame.session, database)):
-        raise SqlError(
-            2714, f"There is already an object named '{statement.name}' in the database."
-        )
+    if inventory.find_schema(frame.session, database, statement.name):
+        raise name_taken(statement.name)
     _drop_grants_on_schema(frame, database, statement.name)  # an older file may have a namesake's
     stored = new_object(frame, database, "SCHEMA", Name(statement.name))
     frame.session.tran.define(database, stored.id, stored)

@@ -8,7 +8,7 @@ from typing import Any
 from brokerd.sql.catalog import Stored
 from brokerd.sql.compile.layouts import columns_of, positions
 from brokerd.sql.compile.scope import row_scope
-from brokerd.sql.errors import Ends, SqlError, invalid
+from brokerd.sql.errors import Ends, SqlError, invalid, unknown_object
 from brokerd.sql.interpreter import calls, resolver
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame
@@ -53,7 +53,7 @@ class TargetTable:
         else:
             database, stored = names.find(name)
             if stored is None and queues.find(database, name) is None:
-                raise invalid(208, f"Invalid object name '{name}'.")
+                raise unknown_object(name)
             if stored is None or stored.kind != "TABLE":
                 raise invalid(4405, f"'{name}' is not a table, so its rows cannot be changed.")
             self.file = FileTable(database, stored)

@@ -13,41 +13,13 @@ from brokerd.sql.values import bodies, casts, operators, types, units
 from brokerd.sql.values.date_functions import DATE_FUNCTIONS
 from brokerd.sql.values.json_paths import JSON_FUNCTIONS
 from brokerd.sql.values.operators import Function, Signature
-from brokerd.sql.values.types import (
-    BIGINT,
-    DATETIME,
-    FLOAT,
-    INT,
-    MAX,
-    MESSAGE,
-    NVARCHAR,
-    VARBINARY,
-    Type,
-)
+from brokerd.sql.values.types import BIGINT, FLOAT, INT, MAX, NVARCHAR, VARBINARY, Type
 
-FUNCTIONS: dict[str, Function] = {}
-
-_Maker = Callable[..., Signature]
 _SIZES = casts.WIDTHS | {"uniqueidentifier": 16, "float": 8, "real": 4, "date": 3, "money": 8}
-_SIZES |= {"datetime": 8, "smalldatetime": 4, "smallmoney": 4}
 _HASHES = {"MD5": "md5", "SHA": "sha1", "SHA1": "sha1", "SHA2_256": "sha256", "SHA2_512": "sha512"}
 _PLACEHOLDER = re.compile(r"%(?:%|([-+0 #]*)(\d{1,4}|\*)?(\.\d{1,4}|\.\*)?(?:h|l|I64)?([diosuxX]))")
 _NAME_PART = re.compile(r'(\[(?:[^\]]|\]\])*+\]|"(?:[^"]|"")*+"|[^.\["]*+)\.')
 _CLOSERS = {"[": "]", "]": "]", "(": ")", ")": ")", "<": ">", ">": ">", "{": "}", "}": "}"}
-
-
-def _function(name: str, least: int, most: int | None = None) -> Callable[[_Maker], _Maker]:
-    def register(make: _Maker) -> _Maker:
-        FUNCTIONS[name] = Function(least, most or least, make)
-        return make
-
-    return register
-
-
-def _fixed(
-    name: str, takes: tuple[Type, ...], gives: Type, apply: Callable[..., Any], optional: int = 0
-) -> None:
-    FUNCTIONS[name] = Function.fixed(takes, gives, apply, optional)
 
 
 def _text(kind: Type) -> Type:
@@ -57,13 +29,11 @@ def _text(kind: Type) -> Type:
     return Type("varchar", 64)
 
 
-def _on_text(
-    name: str, more: tuple[Type, ...], apply: Callable[..., Any], optional: int = 0
-) -> None:
+def _on_text(more: tuple[Type, ...], apply: Callable[..., Any], optional: int = 0) -> Function:
     def make(first: Type, *others: Type) -> Signature:
         return Signature((_text(first), *more[: len(others)]), _text(first), apply)
 
-    FUNCTIONS[name] = Function(len(more) + 1 - optional, len(more) + 1, make)
+    return Function(len(more) + 1 - optional, len(more) + 1, make)
 
 
 def _wide(*kinds: Type) -> Type:
@@ -86,26 +56,12 @@ def _finder(wanted: str, *kinds: Type) -> re.Pattern[str]:
     return re.compile(re.escape(wanted), 0 if any(kind.exact for kind in kinds) else re.I)
 
 
-_on_text("UPPER", (), lambda text: "".join(c if c == "ß" else c.upper() for c in text))
-_on_text("LOWER", (), str.lower)
-_on_text("LTRIM", (NVARCHAR,), lambda text, chars=" ": text.lstrip(chars), 1)
-_on_text("RTRIM", (NVARCHAR,), lambda text, chars=" ": text.rstrip(chars), 1)
-_on_text("TRIM", (NVARCHAR,), lambda text, chars=" ": text.strip(chars), 1)
-_on_text("REVERSE", (), units.counting(lambda text: text[::-1]))
-_on_text("LEFT", (BIGINT,), lambda text, count: units.cut(text, _length(count, "LEFT")))
-_on_text(
-    "RIGHT", (BIGINT,), units.counting(lambda text, n: text[-_length(n, "RIGHT") :] if n else "")
-)
-
-
-@_function("LEN", 1)
 def _len(kind: Type) -> Signature:
     if kind.family == "binary":
         return Signature((kind,), INT, lambda value: len(bodies.raw(value)))
     return Signature((_text(kind),), INT, lambda text: units.length(text.rstrip(" ")))
 
 
-@_function("DATALENGTH", 1)
 def _datalength(kind: Type) -> Signature:
     if kind.family in ("text", "binary", "xml", "null"):
         to_binary = casts.converter(kind, VARBINARY, True)
@@ -119,7 +75,6 @@ def _datalength(kind: Type) -> Signature:
     return Signature((kind,), INT, lambda value: size)
 
 
-@_function("SUBSTRING", 3)
 def _substring(kind: Type, *_: Type) -> Signature:
     is_binary = kind.family == "binary"
     gives = Type("varbinary", kind.size) if is_binary else _text(kind)
@@ -131,7 +86,6 @@ def _substring(kind: Type, *_: Type) -> Signature:
     return Signature((gives, BIGINT, BIGINT), gives, apply if is_binary else units.counting(apply))
 
 
-@_function("CHARINDEX", 2, 3)
 def _charindex(*kinds: Type) -> Signature:
     def apply(wanted: str, text: str, start: int = 1) -> int:
         found = wanted and _finder(wanted, *kinds).search(text, max(0, start - 1))
@@ -142,18 +96,15 @@ def _charindex(*kinds: Type) -> Signature:
     )
 
 
-@_function("PATINDEX", 2)
 def _patindex(pattern: Type, kind: Type) -> Signature:
     def apply(wanted: str, text: str) -> int:
-        found = operators.like_pattern(wanted, "", operators.Matching.of(pattern, kind)).fullmatch(
-            text
-        )
+        matching = operators.Matching.of(pattern, kind)
+        found = operators.like_pattern(wanted, "", matching).fullmatch(text)
         return 0 if found is None else found.start(1) + 1 if wanted.startswith("%") else 1
 
     return Signature((NVARCHAR, _text(kind)), INT, units.counting(apply))
 
 
-@_function("REPLACE", 3)
 def _replace(*kinds: Type) -> Signature:
     gives = _wide(*kinds)
 
@@ -165,7 +116,6 @@ def _replace(*kinds: Type) -> Signature:
     return Signature([_text(kind) for kind in kinds], gives, apply)
 
 
-@_function("STUFF", 4)
 def _stuff(kind: Type, start: Type, count: Type, new: Type) -> Signature:
     gives = _wide(kind, new)
 
@@ -180,7 +130,6 @@ def _stuff(kind: Type, start: Type, count: Type, new: Type) -> Signature:
     return Signature((_text(kind), BIGINT, BIGINT, _text(new)), gives, units.counting(apply), True)
 
 
-@_function("REPLICATE", 2)
 def _replicate(kind: Type, count: Type) -> Signature:
     gives = _wide(kind)
 
@@ -198,13 +147,11 @@ def _join(separator: str | None, parts: tuple[str | None, ...], gives: Type) -> 
     return _cut((separator or "").join(part for part in parts if part is not None), gives)
 
 
-@_function("CONCAT", 2, 254)
 def _concat(*kinds: Type) -> Signature:
     gives = _wide(*kinds)
     return Signature([*map(_text, kinds)], gives, lambda *parts: _join("", parts, gives), True)
 
 
-@_function("CONCAT_WS", 3, 254)
 def _concat_ws(*kinds: Type) -> Signature:
     gives = _wide(*kinds)
     return Signature([*map(_text, kinds)], gives, lambda s, *parts: _join(s, parts, gives), True)
@@ -243,14 +190,12 @@ def _hashbytes(algorithm: str, content: bytes | str) -> bytes:
     return hashlib.new(_HASHES[algorithm.upper()], bodies.raw(content)).digest()
 
 
-@_function("HASHBYTES", 2)
 def _hash(algorithm: Type, kind: Type) -> Signature:
     to_binary = casts.converter(kind, VARBINARY, True)
     gives = Type("varbinary", 8000)
     return Signature((NVARCHAR, kind), gives, lambda name, v: _hashbytes(name, to_binary(v)))
 
 
-@_function("CHECKSUM", 1, 254)
 def _checksum(*kinds: Type) -> Signature:
     """Scripts use CHECKSUM(NEWID()) as a random number. Other values would not be SQL Server's."""
     if kinds != (types.GUID,):
@@ -291,12 +236,13 @@ def check_substitutes(kinds: list[Type]) -> None:
             raise SqlError(2748, f"Cannot specify {kind} data type as a substitution parameter.")
 
 
-@_function("FORMATMESSAGE", 1, 21)
 def _formatmessage(form: Type, *kinds: Type) -> Signature:
     if form.family != "text":
         raise unsupported("FORMATMESSAGE with a message number")
     check_substitutes(list(kinds))
-    return Signature((form, *kinds), MESSAGE, lambda f, *a: f and format_message(f, list(a)), True)
+    return Signature(
+        (form, *kinds), types.MESSAGE, lambda f, *a: f and format_message(f, list(a)), True
+    )
 
 
 def _succeeds(kind: Type, target: Type) -> Signature:
@@ -315,26 +261,10 @@ def _character(code: int) -> str | None:
     return chr(code) if 0 <= code <= 0xFFFF else None
 
 
-FUNCTIONS["ISNUMERIC"] = Function(1, 1, lambda kind: _succeeds(kind, FLOAT))
-FUNCTIONS["ISDATE"] = Function(1, 1, lambda kind: _succeeds(kind, DATETIME))
-_fixed("QUOTENAME", (NVARCHAR, NVARCHAR), Type("nvarchar", 258), _quotename, 1)
-_fixed("PARSENAME", (NVARCHAR, INT), types.SYSNAME, _part_of_name)
-_fixed("SPACE", (INT,), Type("varchar", 8000), lambda n: None if n < 0 else " " * min(n, 8000))
-_fixed("STR", (FLOAT, INT, INT), Type("varchar", 8000), _str, 2)
-_fixed("ASCII", (NVARCHAR,), INT, lambda t: t[0].encode("cp1252", "replace")[0] if t else None)
-_fixed("UNICODE", (NVARCHAR,), INT, lambda t: ord(units.apart(t[0])[0]) if t else None)
-_fixed("NCHAR", (INT,), Type("nchar", 1), _character)
-_fixed(
-    "CHAR",
-    (INT,),
-    Type("char", 1),
-    lambda n: bytes([n]).decode("cp1252", "replace") if 0 <= n < 256 else None,
-)
-
 # Numbers
 
 
-def _on_number(name: str, compute: Callable[..., Any], least: int = 1, most: int = 1) -> None:
+def _on_number(name: str, compute: Callable[..., Any], least: int = 1, most: int = 1) -> Function:
     """The result has the type of the first argument."""
 
     def make(kind: Type, *others: Type) -> Signature:
@@ -356,7 +286,7 @@ def _on_number(name: str, compute: Callable[..., Any], least: int = 1, most: int
 
         return Signature((kind, *[FLOAT if name == "POWER" else INT for _ in others]), gives, apply)
 
-    FUNCTIONS[name] = Function(least, most, make)
+    return Function(least, most, make)
 
 
 def _round(number: Decimal, places: int, truncates: int = 0) -> Decimal:
@@ -364,27 +294,72 @@ def _round(number: Decimal, places: int, truncates: int = 0) -> Decimal:
     return number.quantize(step, "ROUND_DOWN" if truncates else "ROUND_HALF_UP", casts.EXACT)
 
 
-def _on_float(name: str, compute: Callable[..., float], most: int = 1) -> None:
+def _on_float(compute: Callable[..., float], most: int = 1) -> Function:
     def apply(*numbers: float) -> float:
         try:
             return casts.float_check(compute(*numbers))
         except (ArithmeticError, ValueError):
             raise SqlError(3623, "An invalid floating point operation occurred.") from None
 
-    _fixed(name, (FLOAT,) * most, FLOAT, apply, most - 1)
+    return Function.fixed((FLOAT,) * most, FLOAT, apply, most - 1)
 
 
-_on_number("ABS", Decimal.copy_abs)
-_on_number("SIGN", lambda number: (number > 0) - (number < 0))
-_on_number("FLOOR", math.floor)
-_on_number("CEILING", math.ceil)
-_on_number("ROUND", _round, 2, 3)
-_on_number("POWER", lambda number, power: casts.EXACT.power(number, Decimal(power)), 2, 2)
-_on_float("SQRT", math.sqrt)
-_on_float("SQUARE", lambda number: number * number)
-_on_float("EXP", math.exp)
-_on_float("LOG", math.log, 2)
-_on_float("LOG10", math.log10)
-_fixed("PI", (), FLOAT, lambda: math.pi)
-
-FUNCTIONS |= DATE_FUNCTIONS | JSON_FUNCTIONS
+FUNCTIONS: dict[str, Function] = {
+    "UPPER": _on_text((), lambda text: "".join(c if c == "ß" else c.upper() for c in text)),
+    "LOWER": _on_text((), str.lower),
+    "LTRIM": _on_text((NVARCHAR,), lambda text, chars=" ": text.lstrip(chars), 1),
+    "RTRIM": _on_text((NVARCHAR,), lambda text, chars=" ": text.rstrip(chars), 1),
+    "TRIM": _on_text((NVARCHAR,), lambda text, chars=" ": text.strip(chars), 1),
+    "REVERSE": _on_text((), units.counting(lambda text: text[::-1])),
+    "LEFT": _on_text((BIGINT,), lambda text, count: units.cut(text, _length(count, "LEFT"))),
+    "RIGHT": _on_text(
+        (BIGINT,), units.counting(lambda text, n: text[-_length(n, "RIGHT") :] if n else "")
+    ),
+    "LEN": Function(1, 1, _len),
+    "DATALENGTH": Function(1, 1, _datalength),
+    "SUBSTRING": Function(3, 3, _substring),
+    "CHARINDEX": Function(2, 3, _charindex),
+    "PATINDEX": Function(2, 2, _patindex),
+    "REPLACE": Function(3, 3, _replace),
+    "STUFF": Function(4, 4, _stuff),
+    "REPLICATE": Function(2, 2, _replicate),
+    "CONCAT": Function(2, 254, _concat),
+    "CONCAT_WS": Function(3, 254, _concat_ws),
+    "HASHBYTES": Function(2, 2, _hash),
+    "CHECKSUM": Function(1, 254, _checksum),
+    "FORMATMESSAGE": Function(1, 21, _formatmessage),
+    "ISNUMERIC": Function(1, 1, lambda kind: _succeeds(kind, FLOAT)),
+    "ISDATE": Function(1, 1, lambda kind: _succeeds(kind, types.DATETIME)),
+    "QUOTENAME": Function.fixed((NVARCHAR, NVARCHAR), Type("nvarchar", 258), _quotename, 1),
+    "PARSENAME": Function.fixed((NVARCHAR, INT), types.SYSNAME, _part_of_name),
+    "SPACE": Function.fixed(
+        (INT,), Type("varchar", 8000), lambda n: None if n < 0 else " " * min(n, 8000)
+    ),
+    "STR": Function.fixed((FLOAT, INT, INT), Type("varchar", 8000), _str, 2),
+    "ASCII": Function.fixed(
+        (NVARCHAR,), INT, lambda t: t[0].encode("cp1252", "replace")[0] if t else None
+    ),
+    "UNICODE": Function.fixed((NVARCHAR,), INT, lambda t: ord(units.apart(t[0])[0]) if t else None),
+    "NCHAR": Function.fixed((INT,), Type("nchar", 1), _character),
+    "CHAR": Function.fixed(
+        (INT,),
+        Type("char", 1),
+        lambda n: bytes([n]).decode("cp1252", "replace") if 0 <= n < 256 else None,
+    ),
+    "ABS": _on_number("ABS", Decimal.copy_abs),
+    "SIGN": _on_number("SIGN", lambda number: (number > 0) - (number < 0)),
+    "FLOOR": _on_number("FLOOR", math.floor),
+    "CEILING": _on_number("CEILING", math.ceil),
+    "ROUND": _on_number("ROUND", _round, 2, 3),
+    "POWER": _on_number(
+        "POWER", lambda number, power: casts.EXACT.power(number, Decimal(power)), 2, 2
+    ),
+    "SQRT": _on_float(math.sqrt),
+    "SQUARE": _on_float(lambda number: number * number),
+    "EXP": _on_float(math.exp),
+    "LOG": _on_float(math.log, 2),
+    "LOG10": _on_float(math.log10),
+    "PI": Function.fixed((), FLOAT, lambda: math.pi),
+    **DATE_FUNCTIONS,
+    **JSON_FUNCTIONS,
+}

@@ -13,10 +13,11 @@ from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.errors import too_large
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.values import bodies, casts, dates
-from brokerd.sql.values.types import DATETIME, GUID, INT, SYSNAME, Type
+from brokerd.sql.values.types import DATETIME, GUID, INT, Type
 from brokerd.sql.views import sizes, uncommitted
+from brokerd.sql.views.columns import typed
 from brokerd.sql.views.inventory import principal_id, schemas, split_queue_name
-from brokerd.sql.views.sources import TYPES, ViewSource, Wanted, type_of
+from brokerd.sql.views.sources import ViewSource, Wanted
 from brokerd.tables.connection import MAX_RESULT, Row, weigh
 from brokerd_protocol import operations as ops
 
@@ -73,9 +74,7 @@ async def _pages(
 ) -> list[dict[str, Any]]:
     rows, after, size = [], None, 0
     while True:
-        op = ops.View(name=view, where=where, after=after)
-        page = await broker_views.page(session.runtime, session.viewer(database), op)
-        session.check()
+        page = await session.perform(ops.View(name=view, where=where, after=after), database)
         rows += [dict(zip(page["columns"], row, strict=True)) for row in page["rows"]]
         if (size := size + sum(map(weigh, page["rows"]))) > MAX_RESULT:
             raise too_large(f"The view sys.{view}", MAX_RESULT)
@@ -110,16 +109,16 @@ def _adapt(session: SqlSession, database: Database, view: str, row: dict[str, An
 def _broker_view(view: str) -> ViewSource:
     own = broker_views.VIEWS[view].columns
     added = {column: value for column, value in _ADDED.get(view, {}).items() if column not in own}
-    columns = [(column, type_of(view, column)) for column in (*own, *added)]
+    columns = typed(view, [*own, *added])
 
     async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
-        where = {
+        where: dict[str, object] = {
             column: casts.guid_bytes(value)
             for column, (value, kind) in wanted.items()
-            if kind == GUID and value and column in own and TYPES.get(column) == GUID
+            if kind == GUID and value and column in own and (column, GUID) in columns
         }
         if view == "transmission_queue":
-            where["database"] = database.name  # type: ignore[assignment]
+            where["database"] = database.name
         rows = [added | row for row in await _pages(session, database, view, where)]
         is_search = view == "conversation_endpoints" and "conversation_handle" not in where
         if is_search and uncommitted.has_pending_targets(session.tx, rows):
@@ -144,8 +143,9 @@ def _connections() -> ViewSource:
         "sends_posted is_send_flow_controlled total_fragments_sent total_fragments_received "
         "total_sends total_receives peer_arbitration_id"
     ).split()
-    columns = [(name, INT if isinstance(value, int) else SYSNAME) for name, value in known.items()]
-    columns += [(n, type_of("", n)) for n in ("principal_name", "remote_user_name", *unknown)]
+    columns = typed(
+        "dm_broker_connections", [*known, "principal_name", "remote_user_name", *unknown]
+    )
 
     async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         links = await _pages(session, database, "links", {"state": "up"})
@@ -164,18 +164,19 @@ def _collection_usages() -> ViewSource:
     return ViewSource([("message_type_id", INT), ("xml_collection_id", INT)], fetch)
 
 
-def _partitions(view: str) -> ViewSource:
+def _partitions(view: str, count: str) -> ViewSource:
     async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         queues = await _pages(session, database, "service_queues", {})
         return await sizes.partitions(session, database, queues)
 
-    return ViewSource(sizes.COLUMNS[view], fetch)
+    return ViewSource(typed(view, ["object_id", "index_id", "partition_number", count]), fetch)
 
 
 def sources() -> dict[str, ViewSource]:
     return {
         **{view: _broker_view(view) for view in broker_views.VIEWS},
-        **{view: _partitions(view) for view in sizes.COLUMNS},
+        "partitions": _partitions("partitions", "rows"),
+        "dm_db_partition_stats": _partitions("dm_db_partition_stats", "row_count"),
         "dm_broker_connections": _connections(),
         "message_type_xml_schema_collection_usages": _collection_usages(),
     }

@@ -24,7 +24,11 @@ _PRECISIONS = {"float": 53, "real": 24, "date": 10, "smalldatetime": 16, "dateti
 _WHOLE_SECONDS = {"time": 8, "datetime2": 19, "datetimeoffset": 26}
 _INDEX_FORMS = ("HEAP", "CLUSTERED", "NONCLUSTERED")
 _OF_A_TYPE = "system_type_id user_type_id max_length precision scale"
-_OF_A_CONSTRAINT = "CONSTRAINT_SCHEMA CONSTRAINT_NAME TABLE_SCHEMA TABLE_NAME"
+_OF_A_TABLE = "TABLE_CATALOG TABLE_SCHEMA TABLE_NAME"
+_OF_A_CONSTRAINT = f"CONSTRAINT_CATALOG CONSTRAINT_SCHEMA CONSTRAINT_NAME {_OF_A_TABLE}"
+
+#: Lists the rows for one object, given the name of its database.
+Describe = Callable[[str, Stored], Iterable[Row]]
 
 
 def length_of(kind: Type) -> int:
@@ -53,13 +57,13 @@ def indexes(table: Stored) -> list[tuple[int, st.Constraint]]:
     return [(1, rule) for rule in rules if rule.kind == st.PRIMARY_KEY] + list(enumerate(others, 2))
 
 
-def _columns(table: Stored) -> Iterable[Row]:
+def _columns(db: str, table: Stored) -> Iterable[Row]:
     for number, c in enumerate(table.layout.columns, 1):
         flags = map(bool, (c.nullable, c.identity, c.formula))
         yield table.id, c.name, number, *_type(c.type), *map(int, flags)
 
 
-def _parameters(one: Stored) -> Iterable[Row]:
+def _parameters(db: str, one: Stored) -> Iterable[Row]:
     if one.module.returns is not None:
         yield one.id, "", 0, *_type(one.module.returns), 1
     for number, given in enumerate(one.module.parameters, 1):
@@ -72,25 +76,25 @@ def index_row(object_id: int, index_id: int, name: str | None, kind: str = st.IN
     return object_id, name, index_id, form, _INDEX_FORMS[form], *map(int, flags)
 
 
-def _indexes(table: Stored) -> Iterable[Row]:
+def _indexes(db: str, table: Stored) -> Iterable[Row]:
     found = indexes(table)
     if all(number != 1 for number, _ in found):
         yield index_row(table.id, 0, None)
     yield from (index_row(table.id, number, rule.name, rule.kind) for number, rule in found)
 
 
-def _index_columns(table: Stored) -> Iterable[Row]:
+def _index_columns(db: str, table: Stored) -> Iterable[Row]:
     for index_id, rule in indexes(table):
         for number, place in enumerate(positions(table.layout, rule.columns), 1):
             yield table.id, index_id, number, place + 1, number, 0
 
 
-def _standard_columns(table: Stored) -> Iterable[Row]:
+def _standard_columns(db: str, table: Stored) -> Iterable[Row]:
     for number, column in enumerate(table.layout.columns, 1):
         kind = column.type
         is_number = kind.family in types.NUMBERS and kind != types.BIT
         yield (
-            *(table.schema, table.name, column.name, number),
+            *(db, table.schema, table.name, column.name, number),
             *("YES" if column.nullable else "NO", kind.name),
             (kind.size or -1) if kind.family in ("text", "binary", "xml") else None,
             _precision(kind) if is_number else None,
@@ -99,30 +103,30 @@ def _standard_columns(table: Stored) -> Iterable[Row]:
         )
 
 
-def _constraints(table: Stored, *kinds: str) -> Iterable[tuple[Row, st.Constraint]]:
+def _constraints(db: str, table: Stored, *kinds: str) -> Iterable[tuple[Row, st.Constraint]]:
     for rule in table.layout.constraints:
         if rule.kind in kinds and rule.text != st.INDEX:
-            yield (table.schema, rule.name, table.schema, table.name), rule
+            yield (db, table.schema, rule.name, db, table.schema, table.name), rule
 
 
-def _table_constraints(table: Stored) -> Iterable[Row]:
-    for names, rule in _constraints(table, *st.KEYS, st.FOREIGN_KEY, st.CHECK):
+def _table_constraints(db: str, table: Stored) -> Iterable[Row]:
+    for names, rule in _constraints(db, table, *st.KEYS, st.FOREIGN_KEY, st.CHECK):
         yield *names, "UNIQUE" if rule.kind == st.UNIQUE else rule.kind
 
 
-def _key_columns(table: Stored) -> Iterable[Row]:
-    for names, rule in _constraints(table, *st.KEYS, st.FOREIGN_KEY):
+def _key_columns(db: str, table: Stored) -> Iterable[Row]:
+    for names, rule in _constraints(db, table, *st.KEYS, st.FOREIGN_KEY):
         for number, place in enumerate(positions(table.layout, rule.columns), 1):
             yield *names, table.layout.columns[place].name, number
 
 
-def _constraint_columns(table: Stored) -> Iterable[Row]:
-    for names, rule in _constraints(table, *st.KEYS, st.FOREIGN_KEY, st.CHECK):
+def _constraint_columns(db: str, table: Stored) -> Iterable[Row]:
+    for names, rule in _constraints(db, table, *st.KEYS, st.FOREIGN_KEY, st.CHECK):
         yield from ((*names, column.name) for column in columns_of(table.layout, rule))
 
 
 #: For each view, the kinds of object that it lists, its columns, and the rows of one object.
-VIEWS: dict[str, tuple[str, str, Callable[[Stored], Iterable[Row]]]] = {
+VIEWS: dict[str, tuple[str, str, Describe]] = {
     "columns": (
         "TABLE",
         f"object_id name column_id {_OF_A_TYPE} is_nullable is_identity is_computed",
@@ -145,12 +149,14 @@ VIEWS: dict[str, tuple[str, str, Callable[[Stored], Iterable[Row]]]] = {
     ),
     "information_schema.tables": (
         "TABLE,VIEW",
-        "TABLE_SCHEMA TABLE_NAME TABLE_TYPE",
-        lambda one: [(one.schema, one.name, "VIEW" if one.kind == "VIEW" else "BASE TABLE")],
+        f"{_OF_A_TABLE} TABLE_TYPE",
+        lambda db, one: [
+            (db, one.schema, one.name, "VIEW" if one.kind == "VIEW" else "BASE TABLE")
+        ],
     ),
     "information_schema.columns": (
         "TABLE",
-        "TABLE_SCHEMA TABLE_NAME COLUMN_NAME ORDINAL_POSITION IS_NULLABLE DATA_TYPE "
+        f"{_OF_A_TABLE} COLUMN_NAME ORDINAL_POSITION IS_NULLABLE DATA_TYPE "
         "CHARACTER_MAXIMUM_LENGTH NUMERIC_PRECISION NUMERIC_SCALE DATETIME_PRECISION",
         _standard_columns,
     ),
@@ -171,7 +177,8 @@ VIEWS: dict[str, tuple[str, str, Callable[[Stored], Iterable[Row]]]] = {
     ),
     "information_schema.routines": (
         "PROCEDURE,FUNCTION",
-        "SPECIFIC_SCHEMA SPECIFIC_NAME ROUTINE_SCHEMA ROUTINE_NAME ROUTINE_TYPE",
-        lambda one: [(one.schema, one.name, one.schema, one.name, one.kind)],
+        "SPECIFIC_CATALOG SPECIFIC_SCHEMA SPECIFIC_NAME "
+        "ROUTINE_CATALOG ROUTINE_SCHEMA ROUTINE_NAME ROUTINE_TYPE",
+        lambda db, one: [(db, one.schema, one.name, db, one.schema, one.name, one.kind)],
     ),
 }

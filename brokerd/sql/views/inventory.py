@@ -52,6 +52,16 @@ def schemas(session: SqlSession, database: Database) -> dict[str, int]:
     return {DBO: 1, "guest": 2, "INFORMATION_SCHEMA": 3, "sys": 4} | own
 
 
+def by_lower_name(ids: dict[str, int]) -> dict[str, int]:
+    """T-SQL's own names match in any letter case."""
+    return {name.lower(): number for name, number in ids.items()}
+
+
+def find_schema(session: SqlSession, database: Database, name: str | None) -> str | None:
+    """The schema's name as it was defined."""
+    return next((s for s in schemas(session, database) if s.lower() == (name or DBO).lower()), None)
+
+
 def objects(session: SqlSession, database: Database) -> Iterable[Object]:
     queues = [queue for queue in list(database.queues.values()) if not queue.built_in]
     for queue in queues:

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from brokerd.engine import permissions
 from brokerd.engine.state.catalog import Database
-from brokerd.sql.catalog import COLLECTION, Stored
+from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.views import descriptions, sizes
-from brokerd.sql.views.inventory import (
-    TYPE_DESCRIPTIONS,
-    definitions,
-    described,
-    objects,
-    principals,
-    schemas,
-)
-from brokerd.sql.views.sources import ViewSource, Wanted, moment, type_of
+from brokerd.sql.views import descriptions, inventory, sizes
+from brokerd.sql.views.columns import typed
+from brokerd.sql.views.inventory import definitions, objects, principals, schemas
+from brokerd.sql.views.sources import ViewSource, Wanted, moment
 from brokerd.tables.connection import Row
 
 _ENDPOINT = (
@@ -52,11 +44,11 @@ _Lister = Callable[[SqlSession, Database], Iterable[Row]]
 
 def _objects_view(*kinds: str) -> tuple[str, _Lister]:
     def rows(session: SqlSession, database: Database) -> Iterable[Row]:
-        known = {name.lower(): number for name, number in schemas(session, database).items()}
+        known = inventory.by_lower_name(schemas(session, database))
         for one in objects(session, database):
             if not kinds or one.type in kinds:
                 at = one.stored and moment(one.stored.created_at)
-                kind = one.type, TYPE_DESCRIPTIONS[one.type]
+                kind = one.type, inventory.TYPE_DESCRIPTIONS[one.type]
                 flags = int(one.type == "IT"), 0, 0, int(one.is_disabled)
                 place = known.get(one.schema.lower()), one.parent, one.parent
                 yield one.name, one.id, None, *place, *kind, at, at, *flags
@@ -74,21 +66,12 @@ def _triggers() -> tuple[str, _Lister]:
     return columns, lambda s, d: [(*row, 1, "OBJECT_OR_COLUMN", 0) for row in rows(s, d)]
 
 
-def _listing(
-    kinds: str, columns: str, rows: Callable[[Stored], Iterable[Row]]
-) -> tuple[str, _Lister]:
-    """INFORMATION_SCHEMA names the database before each schema."""
-    names = columns.split()
-
+def _listing(kinds: str, columns: str, rows: descriptions.Describe) -> tuple[str, _Lister]:
     def everything(session: SqlSession, database: Database) -> Iterable[Row]:
-        for stored in described(session, database, *kinds.split(",")):
-            for row in rows(stored):
-                cells: list[Any] = []
-                for name, value in zip(names, row, strict=True):
-                    cells += (database.name, value) if name.endswith("_SCHEMA") else (value,)
-                yield cells
+        for stored in inventory.described(session, database, *kinds.split(",")):
+            yield from rows(database.name, stored)
 
-    return re.sub(r"(\w+)_SCHEMA", r"\1_CATALOG \1_SCHEMA", columns), everything
+    return columns, everything
 
 
 def _indexes() -> tuple[str, _Lister]:
@@ -104,7 +87,7 @@ def _indexes() -> tuple[str, _Lister]:
 
 
 def _old_objects(session: SqlSession, database: Database) -> Iterable[Row]:
-    known = {name.lower(): number for name, number in schemas(session, database).items()}
+    known = inventory.by_lower_name(schemas(session, database))
     for one in objects(session, database):
         at = one.stored and moment(one.stored.created_at)
         old_type = "K" if one.type in ("PK", "UQ") else one.type
@@ -181,7 +164,7 @@ def _source(view: str, columns: str, rows: _Lister) -> ViewSource:
             session.notice("Only the columns of tables are listed, and not those of views.")
         return list(rows(session, database))
 
-    return ViewSource([(column, type_of(view, column)) for column in columns.split()], fetch)
+    return ViewSource(typed(view, columns.split()), fetch)
 
 
 def sources() -> dict[str, ViewSource]:

@@ -8,7 +8,7 @@ from brokerd.admin.views.definitions import id_of, shown_id
 from brokerd.engine.state.catalog import Database, Queue
 from brokerd.engine.state.entities import RETAINED, Endpoint, Group, Run
 from brokerd.sql.catalog import DBO, Stored
-from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid
+from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, unknown_object
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import bodies, casts, types
@@ -93,7 +93,7 @@ def source(database: Database, name: Name) -> ViewSource | None:
     async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
         queue = find(database, name)
         if queue is None:
-            raise invalid(208, f"Invalid object name '{name}'.")
+            raise unknown_object(name)
         session.service.executor.authorize(session.viewer(database), ops.Peek(queue=queue.name))
         await notice_unseen_sends(session, queue)
         services = {service.id: service for service in queue.services}

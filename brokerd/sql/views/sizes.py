@@ -6,15 +6,9 @@ from brokerd.engine.state.catalog import Database
 from brokerd.sql.errors import unsupported
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.session.storage import FileTable
-from brokerd.sql.values.types import BIGINT, INT
 from brokerd.sql.views import descriptions
 from brokerd.tables.connection import Row
 
-_KEY = [("object_id", INT), ("index_id", INT), ("partition_number", INT)]
-COLUMNS = {
-    "partitions": [*_KEY, ("rows", BIGINT)],
-    "dm_db_partition_stats": [*_KEY, ("row_count", BIGINT)],
-}
 # A queue's table has two indexes, and scripts allow for both.
 QUEUE_INDEXES = {1: "queue_clustered_index", 2: "queue_secondary_index"}
 
