@@ -7,7 +7,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from brokerd.store import StoreFault, is_fatal
-from brokerd.tables.files import TableFile, TableFiles
+from brokerd.tables.files import SMALL_LOG, TableFile, TableFiles
 
 if TYPE_CHECKING:
     from brokerd.runtime.runtime import Runtime
@@ -24,6 +24,7 @@ class Disk:
         self._space = runtime.store.space
         self._checked_at = 0
         self._shrinking: set[TableFile] = set()
+        self._large_logs: set[TableFile] = set()  # whose next slice must empty the log
         self._stranded = 0  # bytes of free pages in files that cannot return them
         self._store_is_shrinking = False
         self.is_slice_due = False  # so the writer should call `shrink_store`
@@ -64,6 +65,12 @@ class Disk:
         self._store_is_shrinking = await self._store.shrink(self._space.slack)
         if self._store_is_shrinking:
             loop.call_later(self._rest_since(started), self._ask_for_slice)
+
+    def trim_log(self, file: TableFile) -> None:
+        """A large transaction leaves a large log, even if it rolls back."""
+        if file.log_size > SMALL_LOG:
+            self._large_logs.add(file)
+            self._start_shrinking(file)
 
     def problems(self) -> list[str]:
         """Why commits wait at this moment."""
@@ -106,16 +113,22 @@ class Disk:
                 continue
             self._stranded += 0 if free.can_shrink else free.size
             if (free.can_shrink and free.size > slack) or (not slack and file.log_size):
-                self._shrinking.add(file)
-                self._runtime.spawn(self._shrink(file))
+                self._start_shrinking(file)
+
+    def _start_shrinking(self, file: TableFile) -> None:
+        if file not in self._shrinking:
+            self._shrinking.add(file)
+            self._runtime.spawn(self._shrink(file))
 
     async def _shrink(self, file: TableFile) -> None:
         loop = self._runtime.loop
         try:
-            started = loop.time()
-            while await file.shrink(self._space.slack):
+            while True:
+                started, slack = loop.time(), 0 if file in self._large_logs else self._space.slack
+                self._large_logs.discard(file)
+                if not await file.shrink(slack) and file not in self._large_logs:
+                    break
                 await asyncio.sleep(self._rest_since(started))
-                started = loop.time()
         except StoreFault as error:
             self._note(error)
         finally:

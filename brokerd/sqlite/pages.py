@@ -1,7 +1,10 @@
 """A file's free pages. SQLite uses them again, and an incremental vacuum returns them."""
 
 import sqlite3
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from brokerd.sqlite import faults
 
 #: This takes effect only before a file's first table is made, or in a vacuum of all of it.
 SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL;"
@@ -16,9 +19,16 @@ class FreePages(NamedTuple):
     size: int  # of all of them, in bytes
     can_shrink: bool
 
-    @property
-    def next_slice(self) -> str:
-        """SQLite searches the list of free pages for each, so a long list gets short slices."""
+    def next_slice(self, checkpointed: Iterable[int], slack: int) -> str | None:
+        """The script that returns some of the pages beyond `slack` bytes, if one should run now.
+
+        A reader, such as a backup, can keep the checkpoint from taking in all of the log. The log
+        would then only grow.
+        """
+        is_blocked, logged, copied = checkpointed
+        if is_blocked or logged != copied or not self.can_shrink or self.size <= slack:
+            return None
+        # SQLite searches the list of free pages for each page, so a long list gets short slices.
         pages = _SLICE_EFFORT // max(1, self.number)
         return f"PRAGMA incremental_vacuum({min(max(pages, _SLICE_PAGES[0]), _SLICE_PAGES[-1])})"
 
@@ -31,12 +41,14 @@ def free_pages(db: sqlite3.Connection) -> FreePages:
     return FreePages(number, number * size, mode == _INCREMENTAL)
 
 
-def checkpoint(empties_log: bool) -> str:
-    """A file gets shorter only in a checkpoint. Give the statement's row to `is_complete`."""
-    return f"PRAGMA wal_checkpoint({'TRUNCATE' if empties_log else 'PASSIVE'})"
+def checkpoint(slack: int) -> str:
+    """A file gets shorter only in a checkpoint. With no slack, the log is emptied too."""
+    return f"PRAGMA wal_checkpoint({'PASSIVE' if slack else 'TRUNCATE'})"
 
 
-def is_complete(outcome: sqlite3.Row | tuple[int, int, int]) -> bool:
-    """A reader, such as a backup, can keep a checkpoint from taking in all of the log."""
-    is_blocked, logged, copied = outcome
-    return not is_blocked and logged == copied
+def abandon_slice(db: sqlite3.Connection, error: sqlite3.Error) -> None:
+    """Raises a fatal fault again. Any other just leaves the free pages for a later slice."""
+    if faults.is_fatal(error):
+        raise error
+    if db.in_transaction:
+        db.execute("ROLLBACK")

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import aiosqlite
 
 from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.changes import Batch
-from brokerd.sqlite import faults, pages, syncs, version
+from brokerd.sqlite import connections, faults, pages, syncs, version
 from brokerd.sqlite.lock_wait import LockWait
 from brokerd.store import check, codec, files, journal
 from brokerd.store.errors import Damaged
@@ -55,7 +55,7 @@ def is_damage(error: BaseException) -> bool:
 
 def is_fatal(error: BaseException) -> bool:
     """Whether the daemon must stop. Any other fault fails only the work that met it."""
-    return is_damage(error) or faults.is_disk_failure(error)
+    return is_damage(error) or faults.is_fatal(error)
 
 
 class _Connection(sqlite3.Connection):
@@ -87,12 +87,6 @@ class Store:
     @classmethod
     async def open(cls, path: Path, disk_reserve: int) -> tuple[Self, list[Entry]]:
         """Open, recover or create the store, and load the entries."""
-        made: list[_Connection] = []
-
-        def connect(*arguments: Any, **options: Any) -> sqlite3.Connection:
-            made.append(_Connection(*arguments, **options))
-            return made[0]
-
         if fault := version.find_fault():
             raise StoreError(fault)
         db = None
@@ -103,18 +97,16 @@ class Store:
             check.refuse_if_damaged(path, math.inf if is_suspect else _CHECKED_AT_START)
             _suspicion(path).unlink(missing_ok=True)
             files.upgrade(path)
-            db = await aiosqlite.connect(
-                path, factory=connect, isolation_level=None, check_same_thread=False
-            )
+            db, raw = await connections.connect(_Connection, path)
             await db.executescript(_PRAGMAS)
             await db.executescript(f"PRAGMA wal_autocheckpoint = {space.log_size // 4096 + 1}")
-            made[0].execute("BEGIN IMMEDIATE")
-            journal.replay(made[0])
-            made[0].commit()
+            raw.execute("BEGIN IMMEDIATE")
+            journal.replay(raw)
+            raw.commit()
             # A crash may have left commits that the kernel has and the disk has not.
             await db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
-            made[0].execute("PRAGMA busy_timeout = 0")  # SQLite's own wait would stall the loop
-            store = cls(path, db, made[0], space)
+            raw.execute("PRAGMA busy_timeout = 0")  # SQLite's own wait would stall the loop
+            store = cls(path, db, raw, space)
             return store, store.rows.entries()
         except BaseException as error:
             if db is not None:
@@ -167,14 +159,12 @@ class Store:
         """
         self.rows.db = self._spare
         try:
-            (outcome,) = await self._db.execute_fetchall(pages.checkpoint(empties_log=not slack))
-            goes_on = pages.is_complete(outcome) and self.free_pages.size > slack
-            if goes_on:
-                await self._db.executescript(self.free_pages.next_slice)
-        except sqlite3.OperationalError as error:
-            if is_fatal(error):
-                raise
-            self._roll_back()
+            (outcome,) = await self._db.execute_fetchall(pages.checkpoint(slack))
+            if script := self.free_pages.next_slice(outcome, slack):
+                await self._db.executescript(script)
+            goes_on = script is not None
+        except sqlite3.Error as error:
+            pages.abandon_slice(self._raw, error)
             # Shrinking writes before it frees, so a full disk needs the space that was set aside.
             goes_on = faults.is_full(error) and self.space.release()
         self.rows.db = self._raw

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import aiosqlite
 
-from brokerd.sqlite import faults
+from brokerd.sqlite import connections, faults
 from brokerd.tables import collations
 from brokerd.tables.files import SMALL_LOG, TableFile
 
@@ -78,15 +78,6 @@ def slices(rows: Sequence[Row]) -> Iterator[tuple[Sequence[Row], int]]:
             start, size = stop, 0
 
 
-def cannot_open(error: BaseException) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CANTOPEN
-
-
-def is_full(error: BaseException) -> bool:
-    """Unlike other failures for lack of space, this leaves a commit known not to have happened."""
-    return getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
-
-
 class _Connection(sqlite3.Connection):
     """Its commit may be asked for on two threads, and happens once."""
 
@@ -141,23 +132,11 @@ class TableConnection:
 
     @classmethod
     async def open(cls) -> Self:
-        made: list[_Connection] = []
-
-        def connect(*arguments: Any, **options: Any) -> _Connection:
-            made.append(_Connection(*arguments, **options))
-            return made[0]
-
-        try:
-            db = await aiosqlite.connect(
-                ":memory:",
-                factory=connect,
-                isolation_level=None,
-                check_same_thread=False,
-                timeout=0,  # waiting for a lock would stall the loop
-            )
+        try:  # with no time-out, since waiting for a lock would stall the loop
+            db, raw = await connections.connect(_Connection, ":memory:", timeout=0)
         except RuntimeError as error:  # its thread could not be started
             raise MemoryError from error
-        return cls(db, made[0])
+        return cls(db, raw)
 
     async def close(self) -> None:
         self.is_stopped = True

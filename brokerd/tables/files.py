@@ -83,6 +83,8 @@ class TableFile:
             self.is_in_slice = True
             try:
                 return await asyncio.to_thread(self._shrink, slack)
+            except RuntimeError:  # no thread could be started, so a later check tries again
+                return False
             finally:
                 self.is_in_slice = False
 
@@ -119,12 +121,14 @@ class TableFile:
         with self._in_use:
             if self.is_closed:
                 return False
-            (outcome,) = self._db.execute(pages.checkpoint(empties_log=not slack))
-            free = self.free_pages()
-            if not (pages.is_complete(outcome) and free.can_shrink and free.size > slack):
+            try:
+                (outcome,) = self._db.execute(pages.checkpoint(slack))
+                if script := self.free_pages().next_slice(outcome, slack):
+                    self._db.executescript(script)
+                return script is not None
+            except sqlite3.Error as error:
+                pages.abandon_slice(self._db, error)
                 return False
-            self._db.executescript(free.next_slice)
-            return True
 
 
 class TableFiles:

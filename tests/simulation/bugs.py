@@ -212,7 +212,7 @@ BUGS = {
     ),
     "a failed sync of the tables passes for a rollback": Bug(
         f"{SQL}.transaction:SqlTransaction._commit_both",
-        "failure is not None and not is_full(failure)",
+        "failure is not None and not faults.left_no_commit(failure)",
         "False",
         SPLIT,
         "tsql aimed sync",

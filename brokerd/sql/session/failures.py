@@ -1,10 +1,8 @@
 """What can go wrong beneath a statement, as the error that T-SQL sees."""
 
-import errno
-
 from brokerd.sql import errors
 from brokerd.sql.errors import Ends, SqlError
-from brokerd.sqlite import faults, version
+from brokerd.sqlite import faults, refusals, version
 from brokerd.tables import connection
 from brokerd.tables.files import TablesError
 from brokerd_protocol.errors import BrokerError, DaemonBusy, DiskFull, InternalError
@@ -20,9 +18,6 @@ EXPECTED = (
     OSError,
 )
 
-_TOO_DEEP = ("stack overflow", "too many", "too large", "at most")
-_MISPLACED = ("misuse of", "no such column", "aggregate functions", "HAVING")
-
 
 def as_sql_error(failure: BaseException) -> SqlError:
     if isinstance(failure, SqlError):
@@ -34,9 +29,9 @@ def as_sql_error(failure: BaseException) -> SqlError:
         return errors.too_large("What the query holds in memory", connection.MAX_RESULT)
     if said := version.explain(failure):
         return errors.invalid(errors.UNSUPPORTED, said)
-    if isinstance(failure, RecursionError) or any(words in str(failure) for words in _TOO_DEEP):
+    if isinstance(failure, RecursionError) or refusals.is_too_complex(failure):
         return errors.too_deep()
-    if str(failure).startswith(_MISPLACED):
+    if refusals.is_misplaced_aggregate(failure):
         return errors.unsupported("this use of an aggregate or of an outer column")
     said = f"The tables could not be used: {failure}"
     return SqlError(InternalError.number, said, Ends.TRANSACTION, severity=17)
@@ -44,17 +39,17 @@ def as_sql_error(failure: BaseException) -> SqlError:
 
 def _as_shortage(failure: BaseException) -> BrokerError | None:
     cause = failure.__cause__ or failure if isinstance(failure, TablesError) else failure
-    number = cause.errno if isinstance(cause, OSError) else None
-    if faults.is_full(cause):
+    obstacle = faults.classify(cause)
+    if obstacle is faults.Obstacle.DISK_FULL:
         return DiskFull(
             "The daemon's disk, or the one with its temporary files, is full. Free some space."
         )
-    if connection.cannot_open(cause) or number in (errno.EMFILE, errno.ENFILE):
+    if obstacle in (faults.Obstacle.CANNOT_OPEN, faults.Obstacle.NO_DESCRIPTOR):
         return DaemonBusy(
             "The daemon cannot open a table file or a temporary file. If it is out of file "
             "descriptors, close some connections or raise its limit (ulimit -n), and try again."
         )
-    if isinstance(cause, MemoryError):
+    if obstacle is faults.Obstacle.NO_MEMORY:
         return DaemonBusy(
             "The daemon has no memory or no thread for the statement. Work on less at once, or "
             "raise its limits, and try again."

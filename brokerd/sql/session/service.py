@@ -22,7 +22,7 @@ from brokerd.sql.session.frame import Frame, Plan
 from brokerd.sql.syntax.statements import Program, Statement
 from brokerd.sql.values.types import Type
 from brokerd.tables.connection import Failure, TableConnection
-from brokerd.tables.files import SMALL_LOG, TableFile, TableFiles
+from brokerd.tables.files import TableFile, TableFiles
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -56,7 +56,6 @@ class SqlService:
         self._connections: set[TableConnection] = set()
         self._idle: list[TableConnection] = []
         self._leaving: set[TableFile] = set()
-        self._trimming: set[TableFile] = set()
         self._spids = count(51)
 
     @property
@@ -125,17 +124,6 @@ class SqlService:
     async def _discard(self, connection: TableConnection) -> None:
         self._connections.remove(connection)
         await connection.close()
-
-    def trim_log(self, file: TableFile) -> None:
-        """A large transaction leaves a large log, even if it rolls back."""
-        if file.log_size > SMALL_LOG and file not in self._trimming:
-            self._trimming.add(file)
-            self.spawn(self._trim_log(file))
-
-    async def _trim_log(self, file: TableFile) -> None:
-        with suppress(Failure, RuntimeError):  # the next transaction tries again
-            await file.shrink(0)
-        self._trimming.discard(file)
 
     def note_commits(self, file: TableFile) -> None:
         """A step: by this, a start knows a file that is missing or from another moment."""

@@ -18,6 +18,7 @@ from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.statements import Constraint, Layout
 from brokerd.sql.values import casts
 from brokerd.sql.values.types import Type
+from brokerd.sqlite import refusals
 from brokerd.tables import collations
 from brokerd.tables.connection import MAX_RESULT, Duplicate, Row, TableConnection, weigh
 
@@ -156,7 +157,8 @@ class FileTable:
         try:
             await connection.write(sql, rows, session.tran.need_space if grows else None)
         except Duplicate as error:
-            key = self.layout.constraints[int(str(error).rpartition("_")[2].strip("'"))]
+            keys = {self._key_index(n): key for n, key in enumerate(self.layout.constraints)}
+            key = keys[refusals.violated_index(error)]
             culprit = added[min(connection.changes - before, len(added) - 1)][1]
             raise duplicate(self.name, self.layout, key, culprit) from None
 
@@ -173,7 +175,7 @@ class FileTable:
     def drop_indexes(self, connection: TableConnection, first: int) -> None:
         for number in range(first, len(self.layout.constraints)):
             connection.execute(f"DROP INDEX IF EXISTS {self.sql}_{number}")
-            connection.execute(f"DROP INDEX IF EXISTS {self.sql}_key_{number}")
+            connection.execute(f"DROP INDEX IF EXISTS {self._schema}.{self._key_index(number)}")
 
     async def index(self, session: SqlSession, first: int = 0) -> None:
         """Build the indexes of the constraints from `first` on."""
@@ -199,7 +201,7 @@ class FileTable:
                 terms = [f"ifnull({key}, -1e999){collate_clause(kind)}" for key, kind in keys]
                 try:
                     await connection.execute_slowly(
-                        f"CREATE UNIQUE INDEX {self._schema}.{self._table}_key_{number} "
+                        f"CREATE UNIQUE INDEX {self._schema}.{self._key_index(number)} "
                         f"ON {self._table} ({', '.join(terms)}){self._where(constraint)}"
                     )
                 except Duplicate:
@@ -207,6 +209,9 @@ class FileTable:
                         f"'{constraint.name}' cannot be created: '{self.name}' has duplicate keys."
                     )
                     raise SqlError(1505, said) from None
+
+    def _key_index(self, number: int) -> str:
+        return f"{self._table}_key_{number}"
 
     def _where(self, key: Constraint) -> str:
         tests = [

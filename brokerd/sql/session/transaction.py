@@ -10,7 +10,8 @@ from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.catalog import SqlCatalog, Stored, dump
 from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
-from brokerd.tables.connection import TableConnection, is_full
+from brokerd.sqlite import faults
+from brokerd.tables.connection import TableConnection
 from brokerd.tables.files import FOLDER, LastCommit, TableFile
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
@@ -218,7 +219,7 @@ class SqlTransaction:
         def decide() -> None:
             self._decide = None
             failure = connection.finish_commit() if has_begun else None
-            if failure is not None and not is_full(failure):
+            if failure is not None and not faults.left_no_commit(failure):
                 runtime.fail(failure)  # no one knows what the disk holds, until a restart
                 return
             outcome.append(has_begun and failure is None)
@@ -268,7 +269,7 @@ class SqlTransaction:
     def _leave(self) -> None:
         if self.file is not None:
             self.file.write_lock.release()
-            self._session.service.trim_log(self.file)
+            self._runtime.disk.trim_log(self.file)
             if self.met_shortage:
                 self._session.disk.after_shortage()
             self.file = None
