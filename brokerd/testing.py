@@ -14,8 +14,8 @@ import uvloop
 
 from brokerd import daemon, settings
 from brokerd_client import Broker
-from brokerd_client._core.arguments import Time, seconds
 from brokerd_client.address import parse
+from brokerd_client.internal import Time, seconds
 
 _RECONNECT_TIMEOUT = 30
 

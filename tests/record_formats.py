@@ -19,7 +19,7 @@ import msgpack
 
 from brokerd.testing import ThreadDaemon
 from brokerd_client import NOTIFICATION_CONTRACT, BrokerError, connect
-from brokerd_client._transport.blocking import _drive
+from brokerd_client._transport.blocking import drive
 from brokerd_client.address import format_url, parse
 from brokerd_protocol.framing import Splitter
 from support.helpers import begin, do, fail, take
@@ -87,7 +87,7 @@ def furnish(broker):
         begin(broker, "refused", contract="absent")
     with broker.transaction() as tx:
         tx.post("shop", "billing", "prepared")
-        _drive(tx._commit(None, {"op": "prepare", "marker": bytes(16), "table": bytes(16)}))
+        drive(tx._core.commit(None, {"op": "prepare", "marker": bytes(16), "table": bytes(16)}))
     do(broker, "next_group", "billing")
     do(broker, "get_state", "moved", service="shop")
     broker.peek("billing")

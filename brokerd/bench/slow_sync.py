@@ -18,8 +18,8 @@ from brokerd.bench.databases import with_services
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
 from brokerd.throwaway.child import ChildFailed
-from brokerd_client._transport.transport import BEATS_OF_SILENCE
 from brokerd_client.address import URL_FILE, parse
+from brokerd_client.internal import BEATS_OF_SILENCE
 from brokerd_protocol import VERSION, framing
 
 _HEARTBEAT = 0.25  # far more often than the default, so that a short run sees many

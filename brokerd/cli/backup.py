@@ -13,7 +13,7 @@ import click
 from brokerd.cli.common import broker
 from brokerd.cli.output import say
 from brokerd.cli.storage import data_option, locked, storage_errors
-from brokerd_client._transport.blocking import _drive
+from brokerd_client.internal import ask
 
 
 @click.command("backup")
@@ -28,22 +28,18 @@ def back_up(file: Path, force: bool) -> None:
     if not file.absolute().parent.is_dir():
         raise click.ClickException(f"There is no directory {file.parent}. Create it first.")
     connected = broker()
-
-    def ask(op: str, **fields: Any) -> Any:
-        return _drive(connected._look({"op": op, **fields}))
-
     with _workspace(file.absolute().parent) as folder:
-        snapshot = ask("backup")
+        snapshot = ask(connected, "backup")
         total = sum(snapshot["files"].values())
         bar: Any = click.progressbar(length=total, label="Copying", file=sys.stderr)
         with bar:
             for name in snapshot["files"]:
                 with backup.place(folder, name).open("wb") as copy:
                     while piece := ask(
-                        "read_backup", id=snapshot["id"], file=name, offset=copy.tell()
+                        connected, "read_backup", id=snapshot["id"], file=name, offset=copy.tell()
                     ):
                         bar.update(copy.write(piece))
-        ask("read_backup", id=snapshot["id"])
+        ask(connected, "read_backup", id=snapshot["id"])
         backup.pack(folder, file.absolute())
     say(f"Wrote and verified {file} ({file.stat().st_size / 1e6:,.1f} MB).")
 

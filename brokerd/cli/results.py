@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from brokerd.cli.output import align, printable, say, show_json
-from brokerd_client._core.tsql import column_keys
+from brokerd_client.internal import column_keys
 from brokerd_protocol.text import counted
 
 _WIDEST_PADDING = 80

@@ -13,6 +13,7 @@ import click
 from brokerd.cli.common import broker, json_option
 from brokerd.cli.results import Csv, Json, Tables
 from brokerd_client import BrokerError, CommitUnknown, ConnectionLost, Transaction
+from brokerd_client.internal import script_page
 from brokerd_protocol.errors import from_wire
 from brokerd_protocol.text import decode, unicode_encoding
 
@@ -59,14 +60,14 @@ class Script:
             raise ConnectionLost(f"{_BROKE} {_SESSION_ENDED}") from None
 
     def _items(self, text: str) -> Iterator[dict[str, Any]]:
-        page = self._tx._script(text=text, create_databases=self._create_databases)
+        page = script_page(self._tx, text=text, create_databases=self._create_databases)
         while True:
             yield from page["output"]
             self.database, self.transactions = page["database"], page["transactions"]
             if not page["more"]:
                 return
             sys.stdout.flush()
-            page = self._tx._script(cancel=self.was_cancelled)
+            page = script_page(self._tx, cancel=self.was_cancelled)
 
     def _run_batch(self, text: str, source: str, lines_before: int) -> None:
         output = self._output

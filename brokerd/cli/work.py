@@ -14,6 +14,7 @@ import click
 from brokerd.cli.common import Target, broker, json_option
 from brokerd.cli.output import say, show_rows
 from brokerd_client import Worker
+from brokerd_client.internal import run_until_signal
 
 
 @click.command()
@@ -35,7 +36,7 @@ def work(target: Target, name: str, until_idle: bool) -> None:
     if not isinstance(worker, Worker):
         raise click.ClickException(f"The module {module!r} has no Worker called {attribute!r}.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
-    worker._run_at(target.url, target.database, until_idle)
+    run_until_signal(worker, target.url, target.database, until_idle)
 
 
 @click.command()

@@ -1,6 +1,5 @@
 """Finding the daemon: from a URL, the environment, or the data directory."""
 
-import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from brokerd_protocol import DEFAULT_PORT
 from brokerd_protocol.errors import ConnectionLost, InvalidArgument
+from brokerd_protocol.text import unicode_encoding
 
 URL_FILE = "admin.url"
 
@@ -95,4 +95,4 @@ def _read_url_file() -> str:
         ) from None
     if not content.strip():
         raise ConnectionLost(f"{path} is empty. Restart the daemon, which writes it.")
-    return content.decode(json.detect_encoding(content), "replace")
+    return content.decode(unicode_encoding(content), "replace")

@@ -6,15 +6,16 @@ from typing import Any
 from uuid import UUID
 
 from brokerd_protocol import system
+from brokerd_protocol.framing import Frame
 from brokerd_protocol.text import decode
 
 
 class Message:
-    """Messages sent together share one description, so each costs little more than its body."""
+    """Messages sent together share one run, so each costs little more than its body."""
 
     __slots__ = ("_index", "_run", "body")
 
-    def __init__(self, run: dict[str, Any], index: int, body: bytes) -> None:
+    def __init__(self, run: Frame, index: int, body: bytes) -> None:
         self._run = run
         self._index = index
         self.body = body
@@ -27,7 +28,7 @@ class Message:
 
     @property
     def id(self) -> int:
-        """Unique in the daemon; what `retry` and `discard` take."""
+        """Unique in the daemon. `retry` and `discard` take this id."""
         return int(self._run["id"]) + self._index
 
     @property
@@ -54,7 +55,7 @@ class Message:
 
     @property
     def text(self) -> str:
-        """The body in the encoding that it was sent in; for bytes, as validation reads them."""
+        """The body, decoded as it was sent. A body sent as bytes is decoded as validation does."""
         return decode(self.body, self._run.get("encoding"))
 
     @property
@@ -121,7 +122,13 @@ class Message:
         return system.read_error_body(self.body) if self.is_error else None
 
 
-def read_messages(runs: list[dict[str, Any]] | None) -> list[Message]:
+def handle_of(message: Message) -> bytes:
+    """`message.dialog` as the wire has it, without the cost of a UUID."""
+    handle: bytes = message._run["dialog"]
+    return handle
+
+
+def read_messages(runs: list[Frame] | None) -> list[Message]:
     return [
         Message(run, index, body) for run in runs or () for index, body in enumerate(run["bodies"])
     ]

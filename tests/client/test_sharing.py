@@ -17,11 +17,11 @@ from psycopg.rows import dict_row
 from sqlalchemy.orm import Session
 
 import brokerd_client as client
-from brokerd_client._api.transaction import Verbs
+from brokerd_client._core.state import TransactionState
 from brokerd_client._shared_commit import markers, reconciliation
 from brokerd_client._shared_commit.commit import SharedCommit
 from brokerd_client._transport import connection
-from brokerd_client._worker.consumer import Lane
+from brokerd_client._worker.consumer import Consumer
 from support import shops
 from support.helpers import PATIENCE, begin, column, do, drain, eventually, in_thread, take, texts
 from support.shops import Shop, run
@@ -137,7 +137,7 @@ def test_a_driver_whose_commit_does_nothing_commits_no_message(open_shop):
 
 def test_a_table_that_was_emptied_or_dropped_is_made_again(open_shop, monkeypatch):
     shop = open_shop("psycopg postgres")
-    monkeypatch.setattr(reconciliation, "_TIDY_AFTER_SECONDS", 3600)
+    monkeypatch.setattr(reconciliation, "_RECONCILE_AFTER_SECONDS", 3600)
     shop.commit_order("a")
     shop.select("TRUNCATE brokerd_commits")
     shop.commit_order("b")
@@ -163,7 +163,9 @@ def test_a_promoted_replica_commits_what_it_has_and_waits_for_the_rest(
     shop.connect()
     assert list(shop.broker.settle(shop.connection).values()) == [False]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reconciliation, "_settle_orphans", lambda *_, **__: settles_none())
+        patch.setattr(
+            reconciliation.SharingClient, "_settle_orphans", lambda *_, **__: settles_none()
+        )
         shop.die("missing", False)
         shop.die("committed", True)
     (data,) = shop.select("SHOW data_directory")
@@ -223,16 +225,16 @@ def test_ctrl_c_in_the_commit_leaves_it_to_the_marker(open_shop, monkeypatch):
 def test_a_workers_time_out_leaves_a_commit_alone(broker, dsn, monkeypatch):
     """The time runs out, and the supervisor acts only when the handler has ended after all."""
     late, committing, judged = threading.Event(), threading.Event(), threading.Event()
-    abandon, verdicts = Lane.abandon_if_late, []
+    abandon, verdicts = Consumer.abandon_if_late, []
 
-    def slowly(lane, reason):
+    def slowly(consumer, reason):
         late.set()
         committing.wait(PATIENCE)
-        verdicts.append(abandon(lane, reason))
+        verdicts.append(abandon(consumer, reason))
         judged.set()
         return verdicts[-1]
 
-    monkeypatch.setattr(Lane, "abandon_if_late", slowly)
+    monkeypatch.setattr(Consumer, "abandon_if_late", slowly)
     before(STEPS[2], lambda: (committing.set(), judged.wait(PATIENCE)), monkeypatch.setattr)
     worker = client.Worker("billing", timeout=0.01, share_with=lambda: psycopg.connect(dsn))
 
@@ -285,8 +287,8 @@ STEPS = ["before the marker", "before the prepare", "before the SQL commit", "be
 def before(step, act, patch=setattr):
     """Runs `act` once, when the protocol reaches the step."""
     owner, name, applies = {
-        STEPS[0]: (markers, "mark_committed", lambda *a: True),
-        STEPS[1]: (Verbs, "_commit", lambda *a: len(a) == 3 and a[2]),
+        STEPS[0]: (SharedCommit, "mark", lambda *a: True),
+        STEPS[1]: (TransactionState, "commit", lambda *a: len(a) == 3 and a[2]),
         STEPS[2]: (SharedCommit, "finish", lambda *a: True),
         STEPS[3]: (SharedCommit, "_tell", lambda *a: True),
     }[step]

@@ -482,7 +482,7 @@ def pool_taken_by_a_waiter(shop, patch, caplog):
         eventually(shop.is_waiting_for_pool)
 
     ready, go = threading.Event(), threading.Event()
-    patch.setattr(reconciliation, "_TIDY_AFTER_SECONDS", 3600)
+    patch.setattr(reconciliation, "_RECONCILE_AFTER_SECONDS", 3600)
     waiter = in_thread(wait_in_line)
     assert ready.wait(PATIENCE)
     shop.connect(dbname="narrow")
@@ -521,7 +521,7 @@ def commits_that_are_not_durable(shop, patch, caplog):
 
 @fault("postgres", but=["pgbouncer"])
 def missing_grants(shop, patch, caplog):
-    patch.setattr(reconciliation, "_TIDY_AFTER_COMMITS", 1)
+    patch.setattr(reconciliation, "_RECONCILE_AFTER_COMMITS", 1)
     shop.connect(user="clerk")
     shop.select("REVOKE CREATE ON SCHEMA public FROM PUBLIC; GRANT INSERT ON orders TO clerk")
     with pytest.raises(SharingError, match="GRANT SELECT, INSERT, DELETE"):

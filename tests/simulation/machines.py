@@ -312,7 +312,7 @@ def replacements(loop):
     return stack
 
 
-class _Channel(asyncio.Protocol):
+class _ClientTransport(asyncio.Protocol):
     """Logs in, and then stands in for the client's socket and its heartbeat thread."""
 
     def __init__(self, loop):
@@ -348,16 +348,16 @@ class _Channel(asyncio.Protocol):
             self.write(framing.encode({"t": "ping"}))
             self._loop.call_later(self.heartbeat, self.keep_alive)
 
-    def shut(self):
+    def shut_down(self):
         self.transport.close()
 
 
-class _Line(awaiting._AsyncLine):
+class _ClientConnection(awaiting.AsyncConnection):
     async def _try_to_connect(self):
-        target = address.parse(self._url)
+        target = address.parse(self.url)
         try:
             end, channel = await self.loop.create_connection(
-                lambda: _Channel(self.loop), target.host, target.port
+                lambda: _ClientTransport(self.loop), target.host, target.port
             )
         except OSError:
             return ConnectionLost("refused")
@@ -371,14 +371,14 @@ class _Line(awaiting._AsyncLine):
             end.close()
             return ConnectionLost("no welcome")
         channel.heartbeat = channel.welcome.result()["heartbeat"]
-        self._reader = channel.reader = awaiting._Reader(self, channel)
+        self._reader = channel.reader = awaiting.LoopReader(self, channel)
         self._reader.connection_made(end)
         self.adopt(channel, channel.welcome.result())
         return None
 
 
 async def connect(machine):
-    line = _Line(f"brokerd://admin:{SECRET}@here:{machine.port}", None)
+    line = _ClientConnection(f"brokerd://admin:{SECRET}@here:{machine.port}", None)
     while not line.is_up():
         try:
             await line.connect(0.01)

@@ -10,6 +10,7 @@ import math
 from types import SimpleNamespace
 
 import brokerd_client as client
+from brokerd_client._transport.awaiting import drive
 from brokerd_protocol.errors import from_wire
 from simulation.history import Attempt, Broken, Reading, Sent
 from simulation.work import POISON, Abandoned, Program, insist, tolerate
@@ -187,10 +188,10 @@ class SqlProgram(Program):
     async def run_script(self, text, attempts):
         try:
             async with self.broker.transaction() as tx:
-                await tx._script(text="SET XACT_ABORT ON")  # a first call may be repeated
-                page = await tx._script(text=text)
+                await script_page(tx, text="SET XACT_ABORT ON")  # a first call may be repeated
+                page = await script_page(tx, text=text)
                 while self.hear(page, attempts):
-                    page = await tx._script()
+                    page = await script_page(tx)
         except Abandoned:
             pass
         except client.BrokerError as error:
@@ -253,3 +254,7 @@ class SqlProgram(Program):
             attempt.sent.append(Sent(number, 1, False, stream, dialog, word == POISON))
             text += f"SEND ON CONVERSATION {name} ('[{number}, {word}]');"
         return text
+
+
+def script_page(tx, **fields):
+    return drive(tx._core.ask({"op": "tsql", "script": True, **fields}))

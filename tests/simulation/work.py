@@ -6,7 +6,7 @@ import math
 from contextlib import suppress
 
 import brokerd_client as client
-from brokerd_client._transport.awaiting import _drive
+from brokerd_client._transport.awaiting import drive
 from brokerd_protocol.system import SYSTEM_TYPES
 from simulation.history import Broken, Sent, number_of
 
@@ -46,10 +46,10 @@ async def settle_orphans(world, broker, abandoned=None):
     await asyncio.sleep(world.loop.chance.choice([0, 0.5, 2]) if abandoned else 0)
     with suppress(client.ConnectionLost):
         asking = {"op": "in_doubt", "table": SHARED_TABLE, "abandon": abandoned}
-        for marker in (await _drive(broker._look(asking)))["orphans"]:
+        for marker in (await drive(broker._client.ask(asking)))["orphans"]:
             commit = world.markers.setdefault(marker, False)
-            await _drive(
-                broker._look(
+            await drive(
+                broker._client.ask(
                     {"op": "settle", "marker": marker, "table": SHARED_TABLE, "commit": commit}
                 )
             )
@@ -98,7 +98,9 @@ class Program:
     async def share(self, tx, attempt):
         """The daemon's half of a shared commit. The world's `markers` stand for the database."""
         marker, pick = self.chance.randbytes(16), self.chance.choice
-        await _drive(tx._commit(None, {"op": "prepare", "marker": marker, "table": SHARED_TABLE}))
+        await drive(
+            tx._core.commit(None, {"op": "prepare", "marker": marker, "table": SHARED_TABLE})
+        )
         attempt.prepared = self.world.history.tick()
         await asyncio.sleep(pick([0, 0, 0.3, 2]))
         outcome = self.world.markers.setdefault(marker, pick([True, True, False]))
@@ -106,7 +108,7 @@ class Program:
         if pick([True, True, False]):  # or else the client dies here
             settle = {"op": "settle", "marker": marker, "table": SHARED_TABLE, "commit": outcome}
             with suppress(client.ConnectionLost):
-                if await _drive(self.broker._look(settle | {"own": True})) != outcome:
+                if await drive(self.broker._client.ask(settle | {"own": True})) != outcome:
                     raise Broken("the daemon did not follow the SQL commit")
                 attempt.ended = 0
         else:

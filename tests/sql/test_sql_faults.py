@@ -16,6 +16,7 @@ from brokerd.sql.values.operators import Function
 from brokerd.sql.values.types import NVARCHAR
 from brokerd.tables.connection import TableConnection
 from brokerd_client import BrokerError, DaemonBusy, InternalError, InvalidArgument, connect
+from brokerd_client.internal import script_page
 from brokerd_protocol import operations as ops
 from support.helpers import PATIENCE, begin, column, dead, drain, eventually, in_thread, texts
 from support.sql_scripts import output, script, tsql
@@ -237,8 +238,8 @@ def test_a_lock_that_lasts_fails_the_transaction(broker, daemon, monkeypatch):
 def test_a_cancel_while_waiting_to_write_leaves_the_transaction_sound(broker, daemon):
     with broker.transaction() as tx:
         with locked(daemon):
-            assert tx._script(text="BEGIN TRAN INSERT t VALUES (1)")["more"]
-            while tx._script(cancel=True)["more"]:
+            assert script_page(tx, text="BEGIN TRAN INSERT t VALUES (1)")["more"]
+            while script_page(tx, cancel=True)["more"]:
                 pass
         assert "error" not in str(list(output(tx, "INSERT t VALUES (2) ROLLBACK")))
     assert committed(broker) == ([], [])

@@ -15,7 +15,7 @@ import pytest
 from brokerd.daemon import DaemonError
 from brokerd.sqlite import version
 from brokerd.testing import ThreadDaemon
-from brokerd_client import BrokerError, connect
+from brokerd_client import BrokerError, connect, internal
 from record_formats import FOLDER
 from support.helpers import PATIENCE, do, drain, eventually, in_thread, texts
 
@@ -95,7 +95,7 @@ def test_an_open_store_needs_no_descriptor(child):
 
 
 def ask_for_snapshot(broker):
-    return broker._drive(broker._look({"op": "backup"}))
+    return internal.ask(broker, "backup")
 
 
 def test_a_batch_that_is_too_large_for_one_row_of_the_journal(start_daemon, tmp_path, monkeypatch):

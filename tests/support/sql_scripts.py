@@ -1,5 +1,6 @@
 """Runs T-SQL through `tx.tsql`, or in a session of its own as `brokerd sql` does."""
 
+from brokerd_client.internal import script_page
 from support.helpers import do
 
 
@@ -22,8 +23,8 @@ def script(broker, *batches):
 
 
 def output(tx, text):
-    page = tx._script(text=text)
+    page = script_page(tx, text=text)
     yield from page["output"]
     while page["more"]:
-        page = tx._script()
+        page = script_page(tx)
         yield from page["output"]

@@ -3,53 +3,54 @@
 from typing import Any
 from uuid import UUID
 
-from brokerd_client._api.calls import Awaiting, call
+from brokerd_client._api.base import BrokerBase
+from brokerd_client._api.calls import call
 from brokerd_client._core.arguments import optional_uuid, uuid_bytes, without_none
-from brokerd_client._core.client import Errands
-from brokerd_client._shared_commit import reconciliation
-from brokerd_client._shared_commit.commit import adapt_idle
+from brokerd_client._shared_commit.adapters import adapt_idle
 from brokerd_client._transport.steps import Steps
 
 
-class AdminCalls(Errands):
+class AdminCalls(BrokerBase):
     @call
     def create_user(self, name: str, password: str) -> Steps[None]:
-        """It can do nothing, not even connect, until it is granted something."""
-        yield from self._look({"op": "create_user", "name": name, "password": password})
+        """A new user can do nothing, not even connect, until it has a grant."""
+        yield from self._client.ask({"op": "create_user", "name": name, "password": password})
 
     @call
     def alter_user(self, name: str, password: str) -> Steps[None]:
-        yield from self._look({"op": "alter_user", "name": name, "password": password})
+        yield from self._client.ask({"op": "alter_user", "name": name, "password": password})
 
     @call
     def drop_user(self, name: str) -> Steps[None]:
-        yield from self._define("drop_user", name=name)
+        yield from self._client.define("drop_user", name=name)
 
     @call
     def grant(
         self, permission: str, *, to: str, queue: str | None = None, service: str | None = None
     ) -> Steps[None]:
         """Without a `queue` or a `service`, "receive" or "send" covers the whole database."""
-        yield from self._define("grant", permission=permission, to=to, queue=queue, service=service)
+        yield from self._client.define(
+            "grant", permission=permission, to=to, queue=queue, service=service
+        )
 
     @call
     def revoke(
         self, permission: str, *, to: str, queue: str | None = None, service: str | None = None
     ) -> Steps[None]:
         """Takes back a `grant` with the same arguments, and rolls the user's open work back."""
-        yield from self._define(
+        yield from self._client.define(
             "revoke", permission=permission, to=to, queue=queue, service=service
         )
 
     @call
     def kill(self, id: int) -> Steps[None]:
         """Roll back a transaction of the view `transactions`."""
-        yield from self._define("kill", id=id)
+        yield from self._client.define("kill", id=id)
 
     @call
     def resolve(self, id: UUID | str, *, commit: bool) -> Steps[None]:
-        """Decide a transaction in doubt by hand. It must be what its SQL database did."""
-        yield from self._define("resolve", marker=uuid_bytes("id", id), commit=commit)
+        """Decide a transaction in doubt by hand. The decision must match the SQL database's."""
+        yield from self._client.define("resolve", marker=uuid_bytes("id", id), commit=commit)
 
     @call
     def settle(self, connection: Any, *, moved: bool = False) -> Steps[dict[UUID, bool]]:
@@ -57,8 +58,8 @@ class AdminCalls(Errands):
 
         `moved` vouches that this restore or replica has replaced the database that took them.
         """
-        sql = adapt_idle(connection, isinstance(self, Awaiting))
-        settled = yield from reconciliation.settle_database(self, sql, moved)
+        sql = adapt_idle(connection, self._client.pool.is_async)
+        settled = yield from self._client.settle_database(sql, moved)
         return {UUID(bytes=marker): outcome for marker, outcome in settled.items()}
 
     @call
@@ -74,4 +75,4 @@ class AdminCalls(Errands):
         """Findings, each with its `kind`, `cause` and `cure`."""
         scope = without_none(from_service=from_service, to_service=to_service, contract=contract)
         scope |= without_none(user=user, dialog=optional_uuid("dialog", dialog))
-        return list((yield from self._look({"op": "diagnose", **scope})))
+        return list((yield from self._client.ask({"op": "diagnose", **scope})))

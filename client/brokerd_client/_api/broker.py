@@ -1,4 +1,4 @@
-"""What a broker can do outside a transaction.
+"""The public calls of a broker, which need no transaction.
 
 `create_*` does nothing if the object exists and agrees with the arguments that were passed. An
 option left at None is not passed: a new object gets its default, and an old one keeps its value.
@@ -12,9 +12,9 @@ from uuid import UUID
 from brokerd_client._api.administration import AdminCalls
 from brokerd_client._api.calls import call
 from brokerd_client._api.links import LinkCalls
-from brokerd_client._api.transaction import opening
-from brokerd_client._core.arguments import Body, Time, optional_uuid, seconds
-from brokerd_client._core.client import DROP_PATIENCE, Errand
+from brokerd_client._core.arguments import Body, Time, listed, optional_uuid, seconds
+from brokerd_client._core.client import DROP_TIMEOUT, InternalTransaction
+from brokerd_client._core.messaging import opening
 from brokerd_client._transport.steps import Steps
 from brokerd_client.message import Message, read_messages
 from brokerd_protocol import errors
@@ -27,7 +27,7 @@ _REQUEST_GRACE = 1.0
 class BrokerCalls(LinkCalls, AdminCalls):
     @call
     def create_database(self, name: str) -> Steps[None]:
-        yield from self._define("create_database", name=name)
+        yield from self._client.define("create_database", name=name)
 
     @call
     def alter_database(
@@ -39,23 +39,23 @@ class BrokerCalls(LinkCalls, AdminCalls):
         error_conversations: bool = False,
         honor_priority: bool | None = None,
     ) -> Steps[None]:
-        """`new_broker` erases its dialogs and draws a new id; `error_conversations` fails them."""
+        """`new_broker` erases its dialogs and renews its id; `error_conversations` fails them."""
         options = {"new_broker": new_broker, "error_conversations": error_conversations}
-        yield from self._sweep(
+        yield from self._client.sweep(
             "alter_database", name=name, enabled=enabled, honor_priority=honor_priority, **options
         )
 
     @call
     def drop_database(self, name: str) -> Steps[None]:
         """Delete the database with all its messages."""
-        yield from self._sweep("drop_database", name=name)
+        yield from self._client.sweep("drop_database", name=name)
 
     @call
     def create_message_type(
         self, name: str, *, validation: str | None = None, schema: str | None = None
     ) -> Steps[None]:
         """`validation` is "none", "empty", "well_formed_xml", "valid_xml" or "json"."""
-        yield from self._define(
+        yield from self._client.define(
             "create_message_type", name=name, validation=validation, schema=schema
         )
 
@@ -63,24 +63,24 @@ class BrokerCalls(LinkCalls, AdminCalls):
     def alter_message_type(
         self, name: str, *, validation: str, schema: str | None = None
     ) -> Steps[None]:
-        yield from self._define(
+        yield from self._client.define(
             "alter_message_type", name=name, validation=validation, schema=schema
         )
 
     @call
     def drop_message_type(self, name: str) -> Steps[None]:
-        yield from self._define("drop_message_type", name=name)
+        yield from self._client.define("drop_message_type", name=name)
 
     @call
     def create_contract(self, name: str, types: Mapping[str, str]) -> Steps[None]:
         """`types` says who may send each message type: "initiator", "target" or "any"."""
         if not isinstance(types, Mapping) or not all(isinstance(key, str) for key in types):
             raise errors.InvalidArgument("'types' must map message type names to their senders.")
-        yield from self._define("create_contract", name=name, types=dict(types))
+        yield from self._client.define("create_contract", name=name, types=dict(types))
 
     @call
     def drop_contract(self, name: str) -> Steps[None]:
-        yield from self._sweep("drop_contract", name=name)
+        yield from self._client.sweep("drop_contract", name=name)
 
     @call
     def create_queue(
@@ -97,7 +97,7 @@ class BrokerCalls(LinkCalls, AdminCalls):
         activation_enabled: bool | None = None,
     ) -> Steps[None]:
         """By default it is enabled, retains nothing, has no size limit and backs off."""
-        yield from self._define(
+        yield from self._client.define(
             "create_queue",
             name=name,
             enabled=enabled,
@@ -113,12 +113,12 @@ class BrokerCalls(LinkCalls, AdminCalls):
     @call
     def alter_queue(self, name: str, /, **changes: Any) -> Steps[None]:
         """Takes the options of `create_queue`. None removes `max_messages` or `activation`."""
-        changes = _lifting(_lifting(changes, "max_messages"), "activation", "")
-        yield from self._define("alter_queue", **changes | {"name": name})
+        changes = _none_as_unset(_none_as_unset(changes, "max_messages"), "activation", "")
+        yield from self._client.define("alter_queue", **changes | {"name": name})
 
     @call
     def drop_queue(self, name: str) -> Steps[None]:
-        yield from self._define("drop_queue", name=name)
+        yield from self._client.define("drop_queue", name=name)
 
     @call
     def create_service(
@@ -131,18 +131,18 @@ class BrokerCalls(LinkCalls, AdminCalls):
     ) -> Steps[None]:
         """By default it gets a queue of its own name and accepts the contract DEFAULT."""
         options = _service_options(queue=queue, contracts=contracts, idle_limit=idle_limit)
-        yield from self._define("create_service", name=name, **options)
+        yield from self._client.define("create_service", name=name, **options)
 
     @call
     def alter_service(self, name: str, /, **changes: Any) -> Steps[None]:
         """Takes the options of `create_service`, and `add_contracts` and `drop_contracts`."""
-        options = _service_options(**_lifting(changes, "idle_limit"))
-        yield from self._sweep("alter_service", **options | {"name": name})
+        options = _service_options(**_none_as_unset(changes, "idle_limit"))
+        yield from self._client.sweep("alter_service", **options | {"name": name})
 
     @call
     def drop_service(self, name: str) -> Steps[None]:
         """Its unread messages become dead letters, and its dialogs' far sides get an Error."""
-        yield from self._sweep("drop_service", DROP_PATIENCE, name=name)
+        yield from self._client.sweep("drop_service", DROP_TIMEOUT, name=name)
 
     @call
     def create_priority(
@@ -156,7 +156,7 @@ class BrokerCalls(LinkCalls, AdminCalls):
     ) -> Steps[None]:
         """New endpoints that match get this level, from 1 to 10. Higher ones are received first."""
         criteria = {"local_service": local_service, "remote_service": remote_service}
-        yield from self._define(
+        yield from self._client.define(
             "create_priority", name=name, level=level, contract=contract, **criteria
         )
 
@@ -164,27 +164,27 @@ class BrokerCalls(LinkCalls, AdminCalls):
     def alter_priority(self, name: str, /, **changes: Any) -> Steps[None]:
         """Takes the arguments of `create_priority`. None makes a criterion match anything."""
         changes = {field: "ANY" if value is None else value for field, value in changes.items()}
-        yield from self._define("alter_priority", **changes | {"name": name})
+        yield from self._client.define("alter_priority", **changes | {"name": name})
 
     @call
     def drop_priority(self, name: str) -> Steps[None]:
-        yield from self._define("drop_priority", name=name)
+        yield from self._client.define("drop_priority", name=name)
 
     @call
     def create_topic(self, name: str) -> Steps[None]:
-        yield from self._define("create_topic", name=name)
+        yield from self._client.define("create_topic", name=name)
 
     @call
     def drop_topic(self, name: str) -> Steps[None]:
-        yield from self._define("drop_topic", name=name)
+        yield from self._client.define("drop_topic", name=name)
 
     @call
     def subscribe(self, topic: str, service: str, *, link: str | None = None) -> Steps[None]:
-        yield from self._define("subscribe", topic=topic, service=service, link=link)
+        yield from self._client.define("subscribe", topic=topic, service=service, link=link)
 
     @call
     def unsubscribe(self, topic: str, service: str, *, link: str | None = None) -> Steps[None]:
-        yield from self._define("unsubscribe", topic=topic, service=service, link=link)
+        yield from self._client.define("unsubscribe", topic=topic, service=service, link=link)
 
     @call
     def create_event_notification(
@@ -197,7 +197,7 @@ class BrokerCalls(LinkCalls, AdminCalls):
         broker_instance: UUID | str | None = None,
     ) -> Steps[None]:
         """Send `service` a message whenever rollbacks disable `queue`."""
-        yield from self._define(
+        yield from self._client.define(
             "create_event_notification",
             name=name,
             queue=queue,
@@ -208,17 +208,17 @@ class BrokerCalls(LinkCalls, AdminCalls):
 
     @call
     def drop_event_notification(self, name: str) -> Steps[None]:
-        yield from self._define("drop_event_notification", name=name)
+        yield from self._client.define("drop_event_notification", name=name)
 
     @call
     def retry(self, id: int) -> Steps[None]:
         """Post a dead letter again, or end a failing message's pause."""
-        yield from self._define("retry", id=id)
+        yield from self._client.define("retry", id=id)
 
     @call
     def discard(self, id: int) -> Steps[None]:
         """Delete a dead letter, or a failing message so that its dialog goes on without it."""
-        yield from self._define("discard", id=id)
+        yield from self._client.define("discard", id=id)
 
     @call
     def purge(
@@ -236,7 +236,9 @@ class BrokerCalls(LinkCalls, AdminCalls):
         """
         options = {"older_than": seconds("older_than", older_than), "dry_run": dry_run}
         return (
-            yield from self._sweep("purge", queue=queue, service=service, state=state, **options)
+            yield from self._client.sweep(
+                "purge", queue=queue, service=service, state=state, **options
+            )
         )
 
     @call
@@ -245,7 +247,7 @@ class BrokerCalls(LinkCalls, AdminCalls):
     ) -> Steps[list[Message]]:
         """Messages in the order that they would be received, without taking or locking them."""
         op = {"op": "peek", "queue": queue, "top": top, "dialog": optional_uuid("dialog", dialog)}
-        return read_messages((yield from self._look(op)))
+        return read_messages((yield from self._client.ask(op)))
 
     @call
     def view(
@@ -259,16 +261,13 @@ class BrokerCalls(LinkCalls, AdminCalls):
         **where: Any,
     ) -> Steps[list[dict[str, Any]]]:
         """A `sys.` view's rows. Other keywords keep the rows where that column has that value."""
-        errand = Errand(self)
-        try:
-            return (yield from errand._view(name, limit, offset, body_limit, where))
-        finally:
-            errand._end(cancel=True)
+        with InternalTransaction(self._client.pool) as tx:
+            return (yield from tx.view(name, limit, offset, body_limit, where))
 
     @call
     def status(self) -> Steps[dict[str, Any]]:
         """Health, queue depths, and whatever needs an operator."""
-        return dict((yield from self._look({"op": "status"})))
+        return dict((yield from self._client.ask({"op": "status"})))
 
     @call
     def request(
@@ -288,50 +287,28 @@ class BrokerCalls(LinkCalls, AdminCalls):
         lifetime = seconds("timeout", timeout)
         if lifetime is None or not lifetime > 0:
             raise errors.InvalidArgument("A request's 'timeout' must be above 0.")
-        errand = Errand(self)
         op = opening(from_service, contract, None, target_group, lifetime, broker_instance)
-        dialog = errand._begin_dialog(op | {"request": True}, to_service)
-        errand._send(dialog, body, type, headers, None, False)
-        receive = {"op": "receive", "dialog": dialog.bytes, "top": 1}
-        try:
-            with suppress(errors.UnknownDialog):  # it has expired
-                runs = yield from errand._commit(receive | {"timeout": lifetime + _REQUEST_GRACE})
-                for reply in read_messages(runs):
-                    yield from self._end_request(errand, receive)
-                    return _check_reply(reply)
-        finally:
-            errand._end(cancel=True)
+        # The dialog is unknown once it has expired.
+        with InternalTransaction(self._client.pool) as tx, suppress(errors.UnknownDialog):
+            dialog = tx.begin_dialog(op | {"request": True}, to_service)
+            tx.send(dialog, body, type, headers, None, False)
+            receive = {"op": "receive", "dialog": dialog.bytes, "top": 1}
+            runs = yield from tx.commit(receive | {"timeout": lifetime + _REQUEST_GRACE})
+            for reply in read_messages(runs):
+                yield from self._client.end_request(tx, receive)
+                return _check_reply(reply)
         raise errors.RequestTimeout(f"Service {to_service!r} did not reply in {lifetime:g} s.")
 
-    def _end_request(self, errand: Errand, receive: dict[str, Any]) -> Steps[None]:
-        """The reply is in hand whatever happens here; a dialog left open expires by itself."""
-        end = {"op": "end", "dialog": receive["dialog"]}
-        with suppress(errors.BrokerError):
-            try:
-                errand._defer(end)
-                yield from errand._commit()
-            except errors.ConnectionLost:
-                again = Errand(self)
-                try:
-                    yield from again._ask(receive)
-                    again._defer(end)
-                    yield from again._commit()
-                finally:
-                    again._end(cancel=True)
 
-
-def _lifting(changes: dict[str, Any], option: str, unset: object = 0) -> dict[str, Any]:
-    """On the wire, None means that an option was not passed."""
+def _none_as_unset(changes: dict[str, Any], option: str, unset: object = 0) -> dict[str, Any]:
+    """The wire takes None for "not passed", so an option is removed with the value `unset`."""
     return changes | {option: unset} if changes.get(option, 0) is None else changes
 
 
 def _service_options(**options: Any) -> dict[str, Any]:
-    for field, value in options.items():
-        if field == "idle_limit":
-            options[field] = seconds(field, value)
-        elif field.endswith("contracts") and isinstance(value, Iterable):
-            options[field] = [value] if isinstance(value, str) else list(value)
-    return options
+    for field in options.keys() & {"contracts", "add_contracts", "drop_contracts"}:
+        options[field] = listed(options[field])
+    return options | {"idle_limit": seconds("idle_limit", options.get("idle_limit"))}
 
 
 def _check_reply(reply: Message) -> Message:

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
+from brokerd_client._api.base import BrokerBase
 from brokerd_client._api.calls import call
-from brokerd_client._core.arguments import Time, optional_uuid, seconds, without_none
-from brokerd_client._core.client import DROP_PATIENCE, Errands
+from brokerd_client._core.arguments import Time, listed, optional_uuid, seconds, without_none
+from brokerd_client._core.client import DROP_TIMEOUT
 from brokerd_client._transport.steps import Steps
 
 
-class LinkCalls(Errands):
+class LinkCalls(BrokerBase):
     @call
     def create_route(
         self,
@@ -25,16 +26,16 @@ class LinkCalls(Errands):
         """`address` is "link://NAME", "tcp://HOST:PORT" or "local". Mirrors are refused."""
         options = _route_options(broker_instance=broker_instance, lifetime=lifetime)
         options |= {"service": service, "mirror_address": mirror_address}
-        yield from self._define("create_route", name=name, address=address, **options)
+        yield from self._client.define("create_route", name=name, address=address, **options)
 
     @call
     def alter_route(self, name: str, /, **changes: Any) -> Steps[None]:
         """Takes the arguments of `create_route`. Dialogs that have begun keep their daemon."""
-        yield from self._define("alter_route", **_route_options(**changes) | {"name": name})
+        yield from self._client.define("alter_route", **_route_options(**changes) | {"name": name})
 
     @call
     def drop_route(self, name: str) -> Steps[None]:
-        yield from self._define("drop_route", name=name)
+        yield from self._client.define("drop_route", name=name)
 
     @call
     def invite_link(
@@ -47,21 +48,21 @@ class LinkCalls(Errands):
     ) -> Steps[str]:
         """A one-time token for `join_link` on the daemon that this one will call `name`."""
         options = without_none(address=address, lifetime=seconds("lifetime", lifetime))
-        op = {"op": "invite_link", "name": name, "allow": _names(allow), **options}
-        return str((yield from self._look(op)))
+        op = {"op": "invite_link", "name": name, "allow": listed(allow), **options}
+        return str((yield from self._client.ask(op)))
 
     @call
     def join_link(
         self, name: str, token: str, *, allow: Iterable[str] = ()
     ) -> Steps[dict[str, Any]]:
         """Trust the inviter and be trusted, with routes to the services that each allows."""
-        op = {"op": "join_link", "name": name, "token": token, "allow": _names(allow)}
-        return dict((yield from self._look(op)))
+        op = {"op": "join_link", "name": name, "token": token, "allow": listed(allow)}
+        return dict((yield from self._client.ask(op)))
 
     @call
     def certificate(self) -> Steps[str]:
         """This daemon's certificate, as PEM, for `create_link` on another."""
-        return str((yield from self._look({"op": "certificate"})))
+        return str((yield from self._client.ask({"op": "certificate"})))
 
     @call
     def create_link(
@@ -74,8 +75,8 @@ class LinkCalls(Errands):
     ) -> Steps[None]:
         """Trust the daemon with this certificate. With an `address`, keep dialling it."""
         content = certificate.encode() if isinstance(certificate, str) else certificate
-        options = without_none(address=address, allow=_names(allow))
-        yield from self._look(
+        options = without_none(address=address, allow=listed(allow))
+        yield from self._client.ask(
             {"op": "create_link", "name": name, "certificate": content, **options}
         )
 
@@ -89,29 +90,25 @@ class LinkCalls(Errands):
         deny: Iterable[str] = (),
     ) -> Steps[None]:
         """`allow` and `deny` name services of this database. An empty `address` removes it."""
-        grants = {"allow": _names(allow), "deny": _names(deny)}
-        yield from self._define("alter_link", name=name, address=address, **grants)
+        grants = {"allow": listed(allow), "deny": listed(deny)}
+        yield from self._client.define("alter_link", name=name, address=address, **grants)
 
     @call
     def reset_link(self, name: str) -> Steps[None]:
         """Start afresh after a restore. The link's dialogs fail, on both sides."""
-        yield from self._sweep("reset_link", DROP_PATIENCE, name=name)
+        yield from self._client.sweep("reset_link", DROP_TIMEOUT, name=name)
 
     @call
     def drop_link(self, name: str) -> Steps[None]:
         """Its dialogs fail, and what it had not acknowledged becomes dead letters."""
-        yield from self._sweep("drop_link", DROP_PATIENCE, name=name)
+        yield from self._client.sweep("drop_link", DROP_TIMEOUT, name=name)
 
     @call
     def rotate_key(self, *, new_identity: bool = False) -> Steps[dict[str, Any]]:
         """Replace this daemon's key. `new_identity`, for a copy, also removes every link."""
-        return dict((yield from self._look({"op": "rotate_key", "new_identity": new_identity})))
-
-
-def _names(names: Any) -> Any:
-    return (
-        [names] if isinstance(names, str) else list(names) if isinstance(names, Iterable) else names
-    )
+        return dict(
+            (yield from self._client.ask({"op": "rotate_key", "new_identity": new_identity}))
+        )
 
 
 def _route_options(**options: Any) -> dict[str, Any]:

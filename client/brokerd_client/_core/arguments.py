@@ -1,9 +1,9 @@
-"""Python's values as the wire's. The daemon checks everything else."""
+"""Converts Python's values to the wire's. The daemon does all other checks of arguments."""
 
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -72,7 +72,7 @@ def encode_body(body: object) -> tuple[bytes, str | None]:
 
 
 def copy_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-    """A copy that later changes cannot reach, and its size."""
+    """A deep copy, since the caller may change the headers before they are sent; and its size."""
     if not isinstance(headers, Mapping) or not are_headers(plain := dict(headers)):
         raise InvalidArgument(f"'headers' must be {HEADERS.wanted}.")
     packed = pack("headers", plain)
@@ -95,5 +95,12 @@ def pack_state(value: object) -> bytes:
     return packed
 
 
-def without_none(**fields: Any) -> dict[str, Any]:
+def listed(names: object) -> object:
+    """One name or several, as a list. Any other value is left for the daemon to refuse."""
+    if isinstance(names, str):
+        return [names]
+    return list(names) if isinstance(names, Iterable) else names
+
+
+def without_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

@@ -1,77 +1,66 @@
 """Calls that run in a transaction of their own, which the user never sees."""
 
-import logging
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
-from brokerd_client._api.transaction import Verbs
-from brokerd_client._core.arguments import Time, seconds, without_none
-from brokerd_client._shared_commit.reconciliation import Housekeeping
-from brokerd_client._transport.connection import Line
+from brokerd_client._core.arguments import without_none
+from brokerd_client._core.messaging import MessagingTransaction
+from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.steps import Steps
 from brokerd_protocol import errors
 from brokerd_protocol.framing import Frame
 
-log = logging.getLogger("brokerd_client")
-
-#: What is dropped is gone at once, so its caller need not sit through a long clearing.
-DROP_PATIENCE = 2.0
+#: A dropped object is gone at once, so the caller waits at most this long for its data to go.
+DROP_TIMEOUT = 2.0
 
 
-class Errand(Verbs):
-    _names_calls = False
+class InternalTransaction(MessagingTransaction):
+    """Its `with` block cancels whatever has not been committed."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        super().__init__(pool, None, names_calls=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.finish(cancel=True)
 
 
-class Errands:
-    def __init__(self, line: Line, reconnect_timeout: Time) -> None:
-        self.reconnect_timeout = seconds("reconnect_timeout", reconnect_timeout) or 0.0
-        self._limits: Frame = line.welcome
-        self._housekeeping = Housekeeping()
-        self._owed: list[dict[str, Any]] = []  # how shared commits ended, yet to be told
-        self._warned_at: dict[str, float] = {}
+class Client:
+    def __init__(self, pool: ConnectionPool) -> None:
+        self.pool = pool
 
-    def _borrow(self) -> Line:
-        raise NotImplementedError
+    def ask(self, op: Frame) -> Steps[Any]:
+        """Run an operation that needs no commit, and return its result."""
+        with InternalTransaction(self.pool) as tx:
+            return (yield from tx.ask(op))
 
-    def _give_back(self, line: Line) -> None:
-        self._limits = line.welcome or self._limits
+    def define(self, op: str, /, **fields: object) -> Steps[None]:
+        """Run and commit one operation."""
+        with InternalTransaction(self.pool) as tx:
+            tx.defer(without_none(**fields) | {"op": op})
+            yield from tx.commit()
 
-    def _send_owed(self) -> Steps[None]:
-        """Before any other request, which might wait for those commits' groups or overtake them.
-
-        Each stays listed until it is answered, so concurrent requests repeat it and none passes it.
-        """
-        for op in self._owed.copy():
-            try:
-                yield from self._look(op)
-            except (errors.ConnectionLost, errors.TooManyConnections):
-                raise
-            except errors.BrokerError as error:
-                log.warning("The daemon refused to hear how a shared commit ended: %s", error)
-            with suppress(ValueError):  # a concurrent request has sent it too
-                self._owed.remove(op)
-
-    def _define(self, op: str, /, **fields: Any) -> Steps[None]:
-        errand = Errand(self)
-        errand._defer(without_none(**fields) | {"op": op})
-        yield from errand._commit()
-
-    def _sweep(
-        self, op: str, patience: float | None = None, /, **fields: Any
+    def sweep(
+        self, op: str, timeout: float | None = None, /, **fields: object
     ) -> Steps[dict[str, int] | None]:
-        errand = Errand(self)
-        errand._defer(without_none(**fields) | {"op": op})
-        try:
-            counts: dict[str, int] | None = yield from errand._commit(
-                {"op": "await_sweep", "timeout": patience}
-            )
-        finally:
-            errand._end(cancel=True)
-        return counts
+        """As `define`, and wait for the daemon's sweep of the dialogs that this affects."""
+        with InternalTransaction(self.pool) as tx:
+            tx.defer(without_none(**fields) | {"op": op})
+            wait = {"op": "await_sweep", "timeout": timeout}
+            counts: dict[str, int] | None = yield from tx.commit(wait)
+            return counts
 
-    def _look(self, op: dict[str, Any]) -> Steps[Any]:
-        errand = Errand(self)
-        try:
-            return (yield from errand._ask(op))
-        finally:
-            errand._end(cancel=True)
+    def end_request(self, tx: InternalTransaction, receive: Frame) -> Steps[None]:
+        """End a request's dialog. If that fails, the reply still counts and the dialog expires."""
+        end = {"op": "end", "dialog": receive["dialog"]}
+        with suppress(errors.BrokerError):
+            try:
+                tx.defer(end)
+                yield from tx.commit()
+            except errors.ConnectionLost:
+                with InternalTransaction(self.pool) as again:
+                    yield from again.ask(receive)
+                    again.defer(end)
+                    yield from again.commit()

@@ -59,14 +59,14 @@ def column_keys(names: list[str]) -> list[str]:
 
 
 class LastResult:
-    """Reads a batch's pages of output. What it prints goes to the log."""
+    """Reads a batch's pages of output. The batch's PRINT output goes to the log."""
 
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []
         self._columns: list[tuple[str, Callable[[Any], Any] | None]] = []
 
     def read(self, page: dict[str, Any]) -> bool:
-        """Whether more pages follow."""
+        """Returns whether more pages follow."""
         for item in page["output"]:
             if "columns" in item:
                 keys = column_keys([name for name, _ in item["columns"]])

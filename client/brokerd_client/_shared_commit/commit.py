@@ -3,42 +3,25 @@
 import logging
 import os
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 from brokerd_client._shared_commit import markers, reconciliation
-from brokerd_client._shared_commit.adapters import Sql, adapt
+from brokerd_client._shared_commit.adapters import Adapter
 from brokerd_client._shared_commit.dialects import TABLE, dialect_of
-from brokerd_client._shared_commit.reconciliation import Asker, Housekeeping, Upkeep
+from brokerd_client._shared_commit.reconciliation import KnownTable, SharingClient
 from brokerd_client._transport.steps import Steps
 from brokerd_protocol import errors
+from brokerd_protocol.framing import Frame
 
 log = logging.getLogger("brokerd_client")
 
 
-class Sharer(Asker, Protocol):
-    _housekeeping: Housekeeping
-    _owed: list[dict[str, Any]]
-
-
-def adapt_idle(connection: object, is_async: bool) -> Sql:
-    sql = adapt(connection)
-    if sql.is_async and not is_async:
-        raise errors.SharingError("An async SQL connection needs the async client.")
-    if sql.is_busy():
-        raise errors.SharingError(
-            "The SQL connection is in a transaction that someone else would commit. End that "
-            "first, or put this transaction around it. If you can do neither, use an outbox: "
-            "insert the message into a table in that transaction, and post it from there."
-        )
-    return sql
-
-
 class SharedCommit:
-    def __init__(self, broker: Sharer, sql: Sql, upkeep: Upkeep) -> None:
+    def __init__(self, client: SharingClient, sql: Adapter, known: KnownTable) -> None:
         self.sql = sql
-        #: The broker calls that the SQL counter must show. A savepoint that undid one leaves less.
+        #: What the SQL counter must show. It shows less if a SQL savepoint has undone a call.
         self.calls = 0
-        self._broker, self._upkeep, self._table = broker, upkeep, upkeep.table
+        self._client, self._known, self._table = client, known, known.table
         self._dialect = dialect_of(sql)
         self._marker = os.urandom(16)
         self._is_pooled = False
@@ -47,7 +30,7 @@ class SharedCommit:
     def begin(self, will_write: bool) -> Steps[None]:
         try:
             yield from self.sql.begin()
-            yield from self._dialect.open(self.sql, self._marker, self._upkeep.daemon, will_write)
+            yield from self._dialect.open(self.sql, self._marker, self._known.daemon, will_write)
         except errors.SharingError:
             raise
         except Exception as error:
@@ -77,9 +60,9 @@ class SharedCommit:
             except Exception as error:  # the commit is refused, unless tx.savepoint() undoes this
                 self._count_failure = error
 
-    def mark(self) -> Steps[dict[str, Any]]:
+    def mark(self) -> Steps[Frame]:
         """Insert the marker, and return the operation that prepares the daemon's side."""
-        sql, tables = self.sql, self._broker._housekeeping
+        sql, client = self.sql, self._client
         if not sql.can_end():
             raise errors.SharingError(
                 "The transaction cannot commit inside the SQL library's own nested block, COPY or "
@@ -87,43 +70,43 @@ class SharedCommit:
             )
         yield from sql.before_commit()
         try:
-            marked = yield from markers.mark_committed(sql, self._marker, self._upkeep.daemon)
+            marked = yield from self._dialect.mark(sql, self._marker, self._known.daemon)
         except Exception:
-            tables.forget(sql)
+            client.forget_table(sql)
             raise
         self._check_count(marked.calls)
         if marked.location is not None and marked.location != self._table.location:
-            upkeep = yield from tables.follow(sql, self._upkeep, marked.location)
-            if upkeep is None:
+            known = yield from client.follow_marker(sql, self._known, marked.location)
+            if known is None:
                 yield from self.roll_back()
                 yield from markers.find_or_create(sql, marked.location.name)
                 raise errors.SharingError(
                     f"The search_path led to a {TABLE} that had no identity yet, so nothing was "
                     "committed. It has one now. Run the work again."
                 )
-            self._upkeep = upkeep
-            self._table = markers.Table(upkeep.table.identity, marked.location)
+            self._known = known
+            self._table = markers.Table(known.table.identity, marked.location)
         if marked.unsafe_setting is not None:
-            self._upkeep.warn_once(
+            self._known.warn_once(
                 f"The SQL database runs with {marked.unsafe_setting}, so a crash can lose rows "
                 "whose messages have been delivered. Turn it on for shared commits."
             )
         if self._table.location.is_restricted:
-            self._upkeep.warn_once(
+            self._known.warn_once(
                 "This SQL user may not identify the server, so a transaction that is in doubt "
                 "across a restart of PostgreSQL may need `brokerd resolve --moved`. GRANT EXECUTE "
                 "on pg_control_system, pg_current_wal_lsn, pg_walfile_name and inet_server_addr."
             )
         self._is_pooled = marked.is_pooled
-        self._upkeep.commits += 1
+        self._known.commits += 1
         prepare, location = self._op("prepare"), self._table.location
-        if location.place is not None and reconciliation.has_places(self._broker):
+        if location.place is not None and client.has_places:
             prepare |= {"place": location.place, "server": list(location.server)}
         return prepare
 
     def cancel(self) -> None:
         """The SQL side will never commit, and the daemon's side may have been prepared."""
-        self._broker._owed.append(self._settle(False))
+        self._client.pool.owed.append(self._settle(False))
 
     def finish(self) -> Steps[None]:
         """Commit the SQL side, settle the daemon's as the marker says, and run the hooks."""
@@ -131,8 +114,8 @@ class SharedCommit:
             yield from self._commit_and_settle()
         except BaseException as error:
             if not isinstance(error, Exception):  # such as Ctrl-C, at any step
-                self._upkeep.make_due()
-                self._broker._owed.append(self._abandon())
+                self._known.make_due()
+                self._client.pool.owed.append(self._abandon())
             yield from self.roll_back()
             raise
         try:
@@ -172,10 +155,10 @@ class SharedCommit:
         """The commit or its proof has failed, so only the marker can say what happened."""
         with suppress(Exception):  # a connection that has gone has nothing open
             yield from self.sql.recover()
-        daemon = self._upkeep.daemon
+        daemon = self._known.daemon
         outcome = yield from reconciliation.decide(self.sql, self._table, self._marker, daemon)
         if outcome is None:
-            self._upkeep.make_due()
+            self._known.make_due()
             yield from self._tell(self._abandon())
             raise errors.CommitUnknown(
                 f"The SQL commit was interrupted ({failure}). The messages will follow whatever "
@@ -199,22 +182,22 @@ class SharedCommit:
             + (f" (Counting a call failed: {failure})" if failure else "")
         ) from failure
 
-    def _op(self, name: str) -> dict[str, Any]:
+    def _op(self, name: str) -> Frame:
         return {"op": name, "marker": self._marker, "table": self._table.identity}
 
-    def _settle(self, commit: bool) -> dict[str, Any]:
+    def _settle(self, commit: bool) -> Frame:
         return self._op("settle") | {"commit": commit, "own": True}
 
-    def _abandon(self) -> dict[str, Any]:
+    def _abandon(self) -> Frame:
         return {"op": "in_doubt", "table": self._table.identity, "abandon": self._marker}
 
-    def _tell(self, op: dict[str, Any], owe: bool = True) -> Steps[Any]:
-        """None if the daemon could not be told."""
+    def _tell(self, op: Frame, owe: bool = True) -> Steps[Any]:
+        """Returns None if the daemon could not be told. With `owe`, the next request tells it."""
         try:
-            return (yield from self._broker._look(op))
+            return (yield from self._client.ask(op))
         except errors.BrokerError as error:
-            self._upkeep.make_due()
+            self._known.make_due()
             if owe:
-                self._broker._owed.append(op)
+                self._client.pool.owed.append(op)
                 log.warning("The daemon has yet to hear how a shared commit ended: %s", error)
         return None

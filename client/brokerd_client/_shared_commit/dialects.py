@@ -8,7 +8,7 @@ import os
 from dataclasses import dataclass
 from weakref import WeakSet
 
-from brokerd_client._shared_commit.adapters import Sql
+from brokerd_client._shared_commit.adapters import Adapter
 from brokerd_client._shared_commit.adapters.base import sqlstate
 from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
@@ -52,27 +52,27 @@ class Location:
 
 @dataclass(frozen=True, slots=True)
 class Marked:
-    """What the database says as it takes a marker."""
+    """What the database reports when a marker is inserted."""
 
     calls: int  # the counted broker calls that no SQL savepoint has undone
     location: Location | None = None  # None if it can only be the table that the block began with
-    unsafe_setting: str | None = None  # one that lets a commit be lost
+    unsafe_setting: str | None = None  # a setting under which a crash can lose the commit
     is_pooled: bool = False
 
 
 class Dialect:
     """Standard SQL, which can neither count calls nor tell a copy."""
 
-    #: Adds one to a counter that rolls back with a savepoint.
+    #: A statement that adds one to a counter that rolls back with a savepoint.
     count: str | None = None
-    #: These precede a write of housekeeping, which must not wait long and may be lost.
-    before_housekeeping: tuple[str, ...] = ()
+    #: These precede a veto or a deletion, which must not wait long and may be lost.
+    before_maintenance: tuple[str, ...] = ()
 
-    def open(self, sql: Sql, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
-        """Leave something in the new transaction that is gone if the user ends it."""
+    def open(self, sql: Adapter, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
+        """Put a guard in the new transaction, which disappears if the user ends that."""
         yield from sql.run("SAVEPOINT brokerd_guard")
 
-    def mark(self, sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
+    def mark(self, sql: Adapter, marker: bytes, daemon: bytes) -> Steps[Marked]:
         """Check that the transaction is still the one opened, and insert its marker."""
         try:
             yield from sql.run("RELEASE SAVEPOINT brokerd_guard")
@@ -90,10 +90,10 @@ class Dialect:
         return Location()
 
     def is_at(self, location: Location) -> str:
-        """A condition on the table's rows. A pool may lead each statement to another server."""
+        """A SQL condition that holds only at `location`, as a pooler may switch servers."""
         return "1 = 1"
 
-    def list_tables(self, sql: Sql) -> Steps[list[str]]:
+    def list_tables(self, sql: Adapter) -> Steps[list[str]]:
         """The names of the database's marker tables."""
         yield from ()
         return [TABLE]
@@ -102,7 +102,7 @@ class Dialect:
 class _Sqlite(Dialect):
     count = "UPDATE temp.brokerd_calls SET calls = calls + 1"
 
-    def open(self, sql: Sql, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
+    def open(self, sql: Adapter, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
         if will_write:  # SQLite waits for its write lock only in a transaction that has not read
             yield from sql.run(f"DELETE FROM {TABLE} WHERE 0")
         yield from sql.run(
@@ -111,7 +111,7 @@ class _Sqlite(Dialect):
         yield from sql.run("REPLACE INTO temp.brokerd_calls VALUES (1, 0)")
         yield from super().open(sql, marker, daemon, will_write)
 
-    def mark(self, sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
+    def mark(self, sql: Adapter, marker: bytes, daemon: bytes) -> Steps[Marked]:
         yield from super().mark(sql, marker, daemon)
         ((calls,),) = yield from sql.run("SELECT calls FROM temp.brokerd_calls")
         is_off = (yield from sql.run("PRAGMA synchronous")) == [["0"]]
@@ -131,8 +131,8 @@ class _Sqlite(Dialect):
         text = path.encode(errors="backslashreplace").decode()[-_LONGEST_PATH:]
         return Location(TABLE, f"sqlite:{os.stat(path).st_ino}:{text}")
 
-    def list_tables(self, sql: Sql) -> Steps[list[str]]:
-        found = yield from sql.alone(f"PRAGMA table_info({TABLE})")
+    def list_tables(self, sql: Adapter) -> Steps[list[str]]:
+        found = yield from sql.run_alone(f"PRAGMA table_info({TABLE})")
         return [TABLE] if found else []
 
 
@@ -145,7 +145,7 @@ class _Postgres(Dialect):
     _TIMELINE = "left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 
     count = f"SELECT set_config('brokerd.calls', ({_CALLS} + 1)::text, true)"
-    before_housekeeping = ("SET LOCAL lock_timeout = '1s'", "SET LOCAL synchronous_commit = off")
+    before_maintenance = ("SET LOCAL lock_timeout = '1s'", "SET LOCAL synchronous_commit = off")
 
     def __init__(self, is_restricted: bool) -> None:
         system = "''" if is_restricted else "(pg_control_system()).system_identifier"
@@ -165,10 +165,10 @@ class _Postgres(Dialect):
             f"pg_backend_pid(), {self._location}"
         )
 
-    def open(self, sql: Sql, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
+    def open(self, sql: Adapter, marker: bytes, daemon: bytes, will_write: bool) -> Steps[None]:
         yield from sql.run(f"SET LOCAL brokerd.marker = '{marker.hex()}{daemon.hex()}'")
 
-    def mark(self, sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
+    def mark(self, sql: Adapter, marker: bytes, daemon: bytes) -> Steps[Marked]:
         try:
             (row,) = yield from sql.run_constant(self._mark)
         except Exception as error:
@@ -200,8 +200,8 @@ class _Postgres(Dialect):
     def is_at(self, location: Location) -> str:
         return f"{self._place} = '{location.place}' AND {self._STARTED} = '{location.server[0]}'"
 
-    def list_tables(self, sql: Sql) -> Steps[list[str]]:
-        rows = yield from sql.alone(
+    def list_tables(self, sql: Adapter) -> Steps[list[str]]:
+        rows = yield from sql.run_alone(
             "SELECT (pg_identify_object('pg_class'::regclass, oid, 0)).identity FROM pg_class "
             f"WHERE relname = '{TABLE}' AND relkind IN ('r', 'p') AND relpersistence <> 't' "
             "ORDER BY oid"
@@ -216,7 +216,7 @@ RESTRICTED_POSTGRES = _Postgres(is_restricted=True)
 restricted: WeakSet[object] = WeakSet()
 
 
-def dialect_of(sql: Sql) -> Dialect:
+def dialect_of(sql: Adapter) -> Dialect:
     return RESTRICTED_POSTGRES if sql.key in restricted else _DIALECTS.get(sql.dialect, _STANDARD)
 
 

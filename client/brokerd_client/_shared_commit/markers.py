@@ -10,14 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from brokerd_client._shared_commit import dialects
-from brokerd_client._shared_commit.adapters import Sql
+from brokerd_client._shared_commit.adapters import Adapter
 from brokerd_client._shared_commit.adapters.base import Rows, sqlstate
 from brokerd_client._shared_commit.dialects import (
     COMMITTED,
     ROLLED_BACK,
     TABLE,
     Location,
-    Marked,
     dialect_of,
 )
 from brokerd_client._transport.steps import Steps
@@ -37,26 +36,26 @@ class Table:
     location: Location
 
 
-def find(sql: Sql, name: str, *first: str) -> Steps[Table | None]:
+def find(sql: Adapter, name: str, *first: str) -> Steps[Table | None]:
     """Run the statements `first`, and read the table's identity. None if it has none yet."""
     try:
-        rows = yield from sql.alone(*first, dialect_of(sql).locate(name))
+        rows = yield from sql.run_alone(*first, dialect_of(sql).locate(name))
     except Exception as error:
         if sqlstate(error) != dialects.NO_PRIVILEGE or sql.key in dialects.restricted:
             raise
-        rows = yield from sql.alone(*first, dialects.RESTRICTED_POSTGRES.locate(name))
+        rows = yield from sql.run_alone(*first, dialects.RESTRICTED_POSTGRES.locate(name))
         dialects.restricted.add(sql.key)
     return read_table(sql, rows)
 
 
-def read_table(sql: Sql, rows: Rows) -> Table | None:
+def read_table(sql: Adapter, rows: Rows) -> Table | None:
     if not rows:
         return None
     identity, *location = rows[0]
     return Table(bytes.fromhex(identity), dialect_of(sql).read_location(location))
 
 
-def find_or_create(sql: Sql, name: str = TABLE) -> Steps[Table]:
+def find_or_create(sql: Adapter, name: str = TABLE) -> Steps[Table]:
     identify = f"INSERT INTO {name} VALUES ('table', '', '{os.urandom(16).hex()}')"
     create = [DDL, identify] if name == TABLE else [identify]
     fault: Exception | None = None
@@ -74,11 +73,6 @@ def find_or_create(sql: Sql, name: str = TABLE) -> Steps[Table]:
     ) from fault
 
 
-def mark_committed(sql: Sql, marker: bytes, daemon: bytes) -> Steps[Marked]:
-    """Within the user's transaction. A veto of the same marker will wait for that to end."""
-    return dialect_of(sql).mark(sql, marker, daemon)
-
-
 def outcome_query(table: Table, marker: bytes) -> str:
     return f"SELECT outcome FROM {table.location.name} WHERE id = '{marker.hex()}'"
 
@@ -87,16 +81,16 @@ def read_outcome(rows: Rows) -> bool | None:
     return {COMMITTED: True, ROLLED_BACK: False}.get(rows[0][0]) if rows else None
 
 
-def look_up(sql: Sql, table: Table, marker: bytes) -> Steps[bool | None]:
+def look_up(sql: Adapter, table: Table, marker: bytes) -> Steps[bool | None]:
     """Whether the marker's transaction committed. None if no marker can be read."""
     try:
-        return read_outcome((yield from sql.alone(outcome_query(table, marker))))
+        return read_outcome((yield from sql.run_alone(outcome_query(table, marker))))
     except Exception:
         return None
 
 
-def veto(sql: Sql, table: Table, marker: bytes, daemon: bytes) -> Steps[bool | None]:
-    """Whether the marker's transaction committed. It no longer can. None if that is in doubt."""
+def veto(sql: Adapter, table: Table, marker: bytes, daemon: bytes) -> Steps[bool | None]:
+    """Stop the marker's transaction from committing, and return whether it had. None if unknown."""
     dialect, name = dialect_of(sql), table.location.name
     insert = (
         f"INSERT INTO {name} SELECT '{marker.hex()}', '{daemon.hex()}', '{ROLLED_BACK}' "
@@ -104,12 +98,12 @@ def veto(sql: Sql, table: Table, marker: bytes, daemon: bytes) -> Steps[bool | N
         f"AND {dialect.is_at(table.location)}"
     )
     with suppress(Exception):  # for a marker that is there already, or one that is still held
-        yield from sql.alone(*dialect.before_housekeeping, insert)
+        yield from sql.run_alone(*dialect.before_maintenance, insert)
     return (yield from look_up(sql, table, marker))
 
 
-def list_markers(sql: Sql, table: Table, daemon: bytes) -> Steps[set[bytes]]:
-    rows = yield from sql.alone(
+def list_markers(sql: Adapter, table: Table, daemon: bytes) -> Steps[set[bytes]]:
+    rows = yield from sql.run_alone(
         f"SELECT id FROM {table.location.name} WHERE daemon = '{daemon.hex()}' "
         f"LIMIT {_MOST_DELETED}"
     )
@@ -120,7 +114,7 @@ def list_markers(sql: Sql, table: Table, daemon: bytes) -> Steps[set[bytes]]:
     return markers
 
 
-def delete(sql: Sql, table: Table, markers: Iterable[bytes]) -> Steps[None]:
+def delete(sql: Adapter, table: Table, markers: Iterable[bytes]) -> Steps[None]:
     listed = ", ".join(f"'{marker.hex()}'" for marker in sorted(markers))
     statement = f"DELETE FROM {table.location.name} WHERE id IN ({listed})"
-    yield from sql.alone(*dialect_of(sql).before_housekeeping, statement)
+    yield from sql.run_alone(*dialect_of(sql).before_maintenance, statement)

@@ -5,50 +5,62 @@ decides; the marker read back; the daemon's side settled; the SQL library's comm
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from brokerd_client._api.calls import Awaiting
-from brokerd_client._api.transaction import Verbs
-from brokerd_client._shared_commit.commit import SharedCommit, Sharer, adapt_idle
-from brokerd_client._transport.requester import Pending
+from brokerd_client._core.messaging import MessagingTransaction
+from brokerd_client._core.state import Savepoint, describe
+from brokerd_client._shared_commit.adapters import adapt_idle
+from brokerd_client._shared_commit.commit import SharedCommit
+from brokerd_client._shared_commit.reconciliation import SharingClient
 from brokerd_client._transport.steps import Steps, Uninterrupted
 from brokerd_protocol import errors
+from brokerd_protocol.framing import Frame
 
 R = TypeVar("R")
 
 
-class Sharing(Verbs):
-    #: The SQL connection that this transaction shares its commit with, if any.
-    connection: Any = None
-    _shared: SharedCommit | None = None  # while its SQL transaction is open
+class SharedTransaction(MessagingTransaction):
+    """A user's transaction. Until `share` is called, it behaves as its base class does."""
 
-    def _share(self, connection: Any, will_write: bool = False) -> Steps[None]:
-        sql, broker = adapt_idle(connection, isinstance(self, Awaiting)), cast(Sharer, self._owner)
-        shared = SharedCommit(broker, sql, (yield from broker._housekeeping.attend(broker, sql)))
-        self.connection, self._shared, self._will_write = connection, shared, will_write
-        self._calls_before: dict[int, int] = {}  # the count at each open savepoint, by its number
+    def __init__(self, client: SharingClient, key: str | None) -> None:
+        super().__init__(client.pool, key, names_calls=True)
+        self._client = client
+        self.connection: object = None  # the user's SQL connection
+        self.to_share: object = None  # that connection, until `async with` begins the block
+        self.shared: SharedCommit | None = None  # while the SQL transaction is open
+        self._will_write = False
+
+    def share_later(self, connection: object) -> None:
+        self.to_share, self._refusal = connection, "With 'share_with', use `async with`."
+
+    def share(self, connection: object, will_write: bool = False) -> Steps[None]:
+        if self.to_share is not None:
+            self.to_share = self._refusal = None
+        sql = adapt_idle(connection, self.pool.is_async)
+        shared = SharedCommit(self._client, sql, (yield from self._client.open_table(sql)))
+        self.connection, self.shared, self._will_write = connection, shared, will_write
         try:
             yield from shared.begin(will_write)
         except BaseException:
-            yield from self._drop_sql()
+            yield from self.roll_back_sql()
             raise
 
-    def _counted(self, change: Callable[[], R]) -> Steps[R]:
-        """A deferred call of a shared transaction."""
-        assert self._shared is not None
-        counter = self._shared.counter()
+    def counted(self, change: Callable[[], R]) -> Steps[R]:
+        """Make a deferred call, and count it on the SQL side."""
+        assert self.shared is not None
+        counter = self.shared.counter()
         result = change()
-        yield from self._count(self._shared, counter)
+        yield from self._count(self.shared, counter)
         return result
 
-    def _ask(self, op: dict[str, Any]) -> Steps[Any]:
-        if self._shared is None or op["op"] not in ("receive", "tsql"):
-            return super()._ask(op)
-        return self._ask_counted(self._shared, op)
+    def ask(self, op: Frame) -> Steps[Any]:
+        if self.shared is None or op["op"] not in ("receive", "tsql"):
+            return super().ask(op)
+        return self._ask_counted(self.shared, op)
 
-    def _ask_counted(self, shared: SharedCommit, op: dict[str, Any]) -> Steps[Any]:
+    def _ask_counted(self, shared: SharedCommit, op: Frame) -> Steps[Any]:
         counter = shared.counter()
-        result = yield from super()._ask(op)
+        result = yield from super().ask(op)
         if result:  # an empty receive has changed nothing
             yield from self._count(shared, counter)
         return result
@@ -57,91 +69,90 @@ class Sharing(Verbs):
         try:
             yield from shared.count(counter)
         except BaseException:  # a cancellation: the call has acted, and its caller will not know
-            self._end("A call was cancelled, which ended the transaction.", cancel=True)
+            self.finish("A call was cancelled, which ended the transaction.", cancel=True)
             raise
 
-    def _commit(self, then: dict[str, Any] | None = None, how: Any = None) -> Steps[Any]:
+    def commit(self, then: Frame | None = None, prepare: Frame | None = None) -> Steps[Any]:
         if self.connection is None:
-            return super()._commit(then, how)
+            return super().commit(then, prepare)
         return self._commit_both(then)
 
-    def _rollback(self, reason: str | None) -> Steps[None]:
-        yield from self._drop_sql_if_possible()
-        yield from super()._rollback(reason)
+    def rollback(self, reason: str | None) -> Steps[None]:
+        yield from self._roll_back_sql_if_possible()
+        yield from super().rollback(reason)
 
-    def _leave(self, error: BaseException | None) -> Steps[None]:
-        return super()._leave(error) if self._shared is None else self._leave_both(error)
+    def leave(self, error: BaseException | None) -> Steps[None]:
+        return super().leave(error) if self.shared is None else self._leave_both(error)
 
-    def _enter_both_savepoints(self) -> Steps[Pending]:
-        self._check_open()
-        if (shared := self._shared) is not None:
+    def enter_both_savepoints(self) -> Steps[Savepoint]:
+        self.check_open()
+        if (shared := self.shared) is not None:
             yield from shared.sql.enter_savepoint()
-        savepoint = self._enter_savepoint()
-        savepoint.ended_before = set(self._ended or ())
+        savepoint = self.enter_savepoint()
         if shared is not None:
-            self._calls_before[savepoint.number] = shared.calls
+            savepoint.shared, savepoint.counted_calls = shared, shared.calls
         return savepoint
 
-    def _leave_savepoint(self, savepoint: Pending, failed: bool) -> Steps[None]:
-        shared, undo = self._shared, True
-        calls = None if shared is None else self._calls_before.pop(savepoint.number, None)
+    def leave_savepoint(self, savepoint: Savepoint, failed: bool) -> Steps[None]:
+        shared, undo = self.shared, True
+        calls = savepoint.counted_calls if savepoint.shared is shared else None
         if shared is not None and not failed:
             try:
                 yield from shared.sql.flush()
             except Exception:
                 yield from self._leave_sql_savepoint(calls, undo=True)
-                yield from super()._leave_savepoint(savepoint, failed=True)
+                yield from super().leave_savepoint(savepoint, failed=True)
                 raise
         try:
-            yield from super()._leave_savepoint(savepoint, failed)
+            yield from super().leave_savepoint(savepoint, failed)
             undo = failed
         finally:
             if undo:
-                self._ended = savepoint.ended_before
+                self.ended = savepoint.ended
             yield from self._leave_sql_savepoint(calls, undo)
 
     def _leave_sql_savepoint(self, calls_before: int | None, undo: bool) -> Steps[None]:
-        if self._shared is None or calls_before is None:
+        if self.shared is None or calls_before is None:
             return
         if undo:
-            self._shared.calls = calls_before
+            self.shared.calls = calls_before
         try:
-            yield from self._shared.sql.leave_savepoint(undo)
+            yield from self.shared.sql.leave_savepoint(undo)
         except Exception as error:  # the two sides no longer agree on what was done
-            yield from self._drop_sql_if_possible()
-            self._end(f"A SQL savepoint failed, which ended the transaction: {error}", True)
+            yield from self._roll_back_sql_if_possible()
+            self.finish(f"A SQL savepoint failed, which ended the transaction: {error}", True)
             raise
 
     def _leave_both(self, error: BaseException | None) -> Steps[None]:
         try:
-            yield from super()._leave(error)
+            yield from super().leave(error)
         finally:
-            yield from self._drop_sql()
+            yield from self.roll_back_sql()
 
-    def _drop_sql_if_possible(self) -> Steps[None]:
-        """Inside a nested block of the SQL library, it is left to the end of our own."""
-        if self._shared is not None and self._shared.sql.can_end():
-            yield from self._drop_sql()
+    def _roll_back_sql_if_possible(self) -> Steps[None]:
+        """Inside a nested block of the SQL library, the rollback waits for our block's end."""
+        if self.shared is not None and self.shared.sql.can_end():
+            yield from self.roll_back_sql()
 
-    def _drop_sql(self) -> Steps[None]:
-        shared, self._shared = self._shared, None
+    def roll_back_sql(self) -> Steps[None]:
+        shared, self.shared = self.shared, None
         if shared is not None:
             yield from shared.roll_back()
 
-    def _commit_both(self, then: dict[str, Any] | None) -> Steps[Any]:
+    def _commit_both(self, then: Frame | None) -> Steps[Any]:
         try:
-            self._check_open()
+            self.check_open()
         except errors.TransactionClosed as error:
-            yield from self._rollback(str(error))
+            yield from self.rollback(str(error))
             raise
-        assert self._shared is not None
-        yield Uninterrupted(self._run_protocol(self._shared))
+        assert self.shared is not None
+        yield Uninterrupted(self._run_protocol(self.shared))
         if then is None:
             return None
         self._reopen()
         try:
-            yield from self._share(self.connection, self._will_write)
-            return (yield from super()._ask(then))  # no savepoint can be open around it
+            yield from self.share(self.connection, self._will_write)
+            return (yield from super().ask(then))  # no savepoint can be open around it
         except errors.BrokerError as error:
             error.committed = True
             raise
@@ -150,17 +161,17 @@ class Sharing(Verbs):
         try:
             prepare = yield from shared.mark()
         except Exception as error:
-            yield from self._rollback(f"{type(error).__name__}: {error}")
+            yield from self.rollback(describe(error))
             raise
         try:
-            yield from super()._commit(None, prepare)
+            yield from super().commit(None, prepare)
         except BaseException as error:
-            yield from self._drop_sql()
+            yield from self.roll_back_sql()
             if isinstance(error, errors.CommitUnknown):
                 shared.cancel()
                 raise errors.ConnectionLost(f"Nothing was committed. {error}") from None
             if not isinstance(error, errors.BrokerError):  # such as Ctrl-C
                 shared.cancel()
             raise
-        self._shared = None
+        self.shared = None
         yield from shared.finish()

@@ -1,11 +1,20 @@
 """The blocking client's I/O. A transaction borrows a connection, and its thread reads it."""
 
+import os
 import time
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar, cast
+from weakref import WeakSet
 
-from brokerd_client._transport.connection import Line
-from brokerd_client._transport.steps import Dial, Exchange, Interrupted, Pause, Steps, Uninterrupted
+from brokerd_client._transport.connection import Connection, ConnectionPool
+from brokerd_client._transport.steps import (
+    Connect,
+    Effect,
+    Exchange,
+    Interrupted,
+    Pause,
+    Steps,
+    Uninterrupted,
+)
 from brokerd_protocol import errors
 from brokerd_protocol.framing import Frame
 
@@ -14,73 +23,118 @@ R = TypeVar("R")
 _JUST_NOW = 0.001
 
 
-class _BlockingLine(Line):
-    _heard_at = 0.0
+class BlockingConnection(Connection):
+    def __init__(self, url: str | None, database: str | None) -> None:
+        super().__init__(url, database)
+        self._heard_at = 0.0
 
     def is_up(self) -> bool:
-        """Looks for a close that came while idle, lest a commit be sent into doubt."""
+        """Checks for a close that came while idle, so that no commit goes to a dead socket."""
         if time.monotonic() - self._heard_at < _JUST_NOW:
-            return self.channel is not None
+            return self.transport is not None
         try:
-            while self.channel is not None and self.channel.read_available():
+            while self.transport is not None and self.transport.read_available():
                 pass
         except OSError:
-            self.hang_up()
-        return self.channel is not None
+            self.disconnect()
+        return self.transport is not None
 
     def connect(self) -> None:
-        self.adopt(*self.dial())
+        self.adopt(*self.log_in())
         if self.is_closed:
             self.close()
 
-    def cancel(self, tx_id: int, reason: str | None) -> None:
-        if self.channel is not None:
-            with suppress(OSError):
-                self.channel.write(
-                    self.encoder.encode({"t": "cancel", "tx": tx_id, "reason": reason})
-                )
-
     def exchange(self, exchange: Exchange) -> Frame:
-        channel, refusal = self.channel, None
+        transport, refusal = self.transport, None
         try:
-            if channel is not None and not channel.write(exchange.data):
-                channel.drain(also_read=True)
-            while channel is not None:
-                frame = channel.read_frame()
-                if self.note(frame, exchange if frame.get("id") == exchange.id else None):
+            if transport is not None and not transport.write(exchange.data):
+                transport.drain(also_read=True)
+            while transport is not None:
+                frame = transport.read_frame()
+                if self.read_answer(frame, exchange if frame.get("id") == exchange.id else None):
                     self._heard_at = time.monotonic()
                     return frame
         except OSError:
             pass
         except errors.BrokerError as error:
             refusal = error
-        except BaseException:  # Ctrl-C may have left half a frame either way
-            self.hang_up()
+        except BaseException:  # Ctrl-C may have left half a frame written or read
+            self.disconnect()
             raise
-        self.hang_up()
+        self.disconnect()
         raise Interrupted(refusal)
 
 
-def _drive(steps: Steps[R]) -> R:
-    resume = steps.send
-    outcome: Any = None
+class BlockingPool(ConnectionPool):
+    """Keeps a connection for each concurrent transaction, and starts afresh after a fork."""
+
+    def __init__(self, url: str | None, database: str | None, reconnect_timeout: float) -> None:
+        super().__init__(url, database, reconnect_timeout)
+        self.is_closed = False
+        self._reset()
+        connection = self.borrow()
+        connection.connect()
+        self.give_back(connection)
+
+    def borrow(self) -> BlockingConnection:
+        if self._process != os.getpid():
+            self._reset()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            connection = BlockingConnection(self.url, self.database)
+            self._connections.add(connection)
+            connection.is_closed = self.is_closed
+            return connection
+
+    def give_back(self, connection: Connection) -> None:
+        super().give_back(connection)
+        assert isinstance(connection, BlockingConnection)
+        self._idle.append(connection)
+
+    def close(self) -> None:
+        self.is_closed = True
+        if self._process == os.getpid():
+            for connection in self._connections.copy():
+                connection.close()
+        self._idle.clear()
+
+    def _reset(self) -> None:
+        self._process = os.getpid()
+        self._idle: list[BlockingConnection] = []
+        # Weak, so that a forgotten transaction loses its connection and with it its locks.
+        self._connections: WeakSet[BlockingConnection] = WeakSet()
+
+
+def drive(steps: Steps[R]) -> R:
+    """Every exception is thrown into the steps, even a signal's, so that they can clean up."""
+    failure: BaseException | None = None
     while True:
         try:
-            effect: Any = resume(outcome)
+            effect = steps.send(None) if failure is None else steps.throw(failure)
+            failure = None
+            while True:
+                effect = steps.send(_perform(effect))
         except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        resume, outcome = steps.send, None
-        try:
-            if type(effect) is Exchange:
-                outcome = effect.line.exchange(effect)  # type: ignore[attr-defined]
-            elif type(effect) is Dial:
-                time.sleep(effect.pause)
-                effect.line.connect()  # type: ignore[attr-defined]
-            elif type(effect) is Pause:
-                time.sleep(effect.seconds)
-            elif type(effect) is Uninterrupted:
-                _drive(effect.steps)
-            else:
-                raise errors.InvalidArgument("Something async was used with the blocking client.")
+            result: R = stop.value
+            return result
         except BaseException as error:
-            resume, outcome = steps.throw, error
+            if error is failure:  # the steps have ended
+                failure = None  # or the traceback's cycle would keep a transaction alive
+                raise
+            failure = error
+
+
+def _perform(effect: Effect) -> Frame | None:
+    if isinstance(effect, Exchange):
+        return cast(BlockingConnection, effect.connection).exchange(effect)
+    if isinstance(effect, Connect):
+        time.sleep(effect.pause)
+        cast(BlockingConnection, effect.connection).connect()
+    elif isinstance(effect, Pause):
+        time.sleep(effect.seconds)
+    elif isinstance(effect, Uninterrupted):
+        drive(effect.steps)
+    else:
+        raise errors.InvalidArgument("Something async was used with the blocking client.")
+    return None

@@ -1,4 +1,4 @@
-"""A client identity, and the connections that carry it one after another."""
+"""A connection to the daemon, which keeps its client id through any number of sockets."""
 
 import itertools
 import socket
@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from brokerd_client import address
-from brokerd_client._transport.transport import BEATS_OF_SILENCE, Channel
+from brokerd_client._transport.transport import BEATS_OF_SILENCE, Transport
 from brokerd_protocol import FEATURES, VERSION, errors, framing
 from brokerd_protocol.framing import Frame
 
@@ -17,12 +17,11 @@ _CONNECT_TIMEOUT = 5.0
 _LOGIN_TIMEOUT = 20.0
 
 
-class Line:
+class Connection:
     def __init__(self, url: str | None, database: str | None) -> None:
-        self._url = url
-        self._database = database
-        self.channel: Channel | None = None
-        self.generation = 0  # counts connections; a transaction lives on one
+        self.url, self.database = url, database
+        self.transport: Transport | None = None
+        self.generation = 0  # counts the sockets; a transaction ends with its socket
         self.welcome: Frame = {}
         self.seen = 0  # the daemon's newest commit number that we know of
         self.is_closed = False
@@ -32,7 +31,7 @@ class Line:
         self._new_slots = itertools.count()
 
     def is_up(self) -> bool:
-        return self.channel is not None
+        return self.transport is not None
 
     def hello(self, target: address.Address) -> Frame:
         return {
@@ -41,32 +40,31 @@ class Line:
             "features": FEATURES,
             "user": target.user,
             "secret": target.secret,
-            "database": self._database or target.database,
+            "database": self.database or target.database,
             "client": self.welcome.get("client"),
             "epoch": self.welcome.get("epoch"),
             "seen": self.seen,
         }
 
-    def dial(self) -> tuple[Channel, Frame]:
+    def log_in(self) -> tuple[Transport, Frame]:
         """Connect and log in, blocking. The URL's file is read anew, as the port may change."""
-        target = address.locate(self._url)
-        channel = None
+        target = address.locate(self.url)
+        transport = None
         try:
             connected = socket.create_connection((target.host, target.port), _CONNECT_TIMEOUT)
             cipher = None
             if target.is_tls:
                 from brokerd_client._transport import tls  # loading OpenSSL takes a while
 
-                cipher = tls.shake_hands(connected, target)
-            channel = Channel(connected, _LOGIN_TIMEOUT / BEATS_OF_SILENCE)
-            channel.cipher = cipher
-            channel.splitter.limit = framing.FRAME_ALLOWANCE
-            if not channel.write(framing.encode(self.hello(target))):
-                channel.drain(also_read=True)
-            answer = channel.read_frame()
+                cipher = tls.handshake(connected, target)
+            transport = Transport(connected, _LOGIN_TIMEOUT / BEATS_OF_SILENCE, cipher)
+            transport.splitter.limit = framing.FRAME_ALLOWANCE
+            if not transport.write(framing.encode(self.hello(target))):
+                transport.drain(also_read=True)
+            answer = transport.read_frame()
         except (OSError, UnicodeError, errors.ProtocolError) as error:
-            if channel is not None:
-                channel.shut()
+            if transport is not None:
+                transport.shut_down()
             other = isinstance(error, errors.ProtocolError)
             why = "something else answers there" if other else getattr(error, "strerror", None)
             scheme = "without TLS (brokerd://)" if target.is_tls else "with TLS (brokerds://)"
@@ -76,33 +74,37 @@ class Line:
                 f"Is `brokerd serve` running{hint}?"
             ) from None
         if answer["t"] != "welcome":
-            channel.shut()
+            transport.shut_down()
             raise errors.from_wire(answer.get("number", 0), answer.get("message", "No welcome."))
-        channel.heartbeat, channel.splitter.limit = answer["heartbeat"], framing.MAX_LENGTH
-        return channel, answer
+        transport.heartbeat, transport.splitter.limit = answer["heartbeat"], framing.MAX_LENGTH
+        return transport, answer
 
-    def adopt(self, channel: Channel, welcome: Frame) -> None:
-        self.channel, self.welcome, self.seen = channel, welcome, welcome["at"]
+    def adopt(self, transport: Transport, welcome: Frame) -> None:
+        self.transport, self.welcome, self.seen = transport, welcome, welcome["at"]
         self.generation += 1
-        channel.keep_alive()
+        transport.keep_alive()
 
-    def hang_up(self) -> None:
-        channel, self.channel = self.channel, None
-        if channel is not None:
-            channel.shut()
+    def disconnect(self) -> None:
+        transport, self.transport = self.transport, None
+        if transport is not None:
+            transport.shut_down()
 
     def close(self) -> None:
         self.is_closed = True
-        if self.channel is not None:
+        self.notify({"t": "bye"})
+        self.disconnect()
+
+    def notify(self, frame: Frame) -> None:
+        """From any thread: write a frame that has no answer, unless the socket has gone."""
+        if (transport := self.transport) is not None:
             with suppress(OSError):
-                self.channel.write(framing.encode({"t": "bye"}))
-        self.hang_up()
+                transport.write(framing.encode(frame))
 
     def cancel(self, tx_id: int, reason: str | None) -> None:
         """Have the daemon roll a transaction back, without waiting for it."""
-        raise NotImplementedError
+        self.notify({"t": "cancel", "tx": tx_id, "reason": reason})
 
-    def note(self, frame: Frame, exchange: "Exchange | None") -> bool:
+    def read_answer(self, frame: Frame, exchange: "Exchange | None") -> bool:
         """Take in a frame from the daemon. True if it is the answer to `exchange`."""
         self.seen = frame.get("at", self.seen)
         kind = frame["t"]
@@ -120,8 +122,25 @@ class Line:
         self._free_slots.append(slot)
 
     def has_committed(self, client: bytes, slot: int, number: int) -> bool | None:
-        """By the last welcome, how a commit from an earlier connection ended. None is unknown."""
+        """Whether a commit on an earlier socket happened. None if the daemon has forgotten."""
         if self.welcome["client"] != client:
             return None
         commits: list[int] = self.welcome["commits"]
         return slot < len(commits) and commits[slot] >= number
+
+
+class ConnectionPool:
+    """A broker's connections, and the state that all its transactions use."""
+
+    def __init__(self, url: str | None, database: str | None, reconnect_timeout: float) -> None:
+        self.url, self.database, self.reconnect_timeout = url, database, reconnect_timeout
+        self.is_async = False
+        self.limits: Frame = {}  # the newest welcome
+        self.owed: list[Frame] = []  # outcomes of shared commits that the daemon has yet to hear
+        self.warned_at: dict[str, float] = {}
+
+    def borrow(self) -> Connection:
+        raise NotImplementedError
+
+    def give_back(self, connection: Connection) -> None:
+        self.limits = connection.welcome or self.limits

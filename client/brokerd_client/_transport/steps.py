@@ -1,53 +1,47 @@
-"""How the logic is written once: as generators that yield the I/O they need.
+"""The client's logic is written once, as generators that yield the I/O that they need.
 
-`@call` marks such a generator as a public method, and `@deferred` a plain function. A class
-that inherits `Blocking` or `Awaiting` gets each of them as an ordinary method of that kind. A
-deferred call does no I/O, except in a shared transaction, whose SQL side counts it.
+Such a generator has the type `Steps`. `blocking.drive` and `awaiting.drive` perform what it yields.
 """
 
+from asyncio import Future
 from collections.abc import Awaitable, Generator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from brokerd_client._transport.connection import Line
+from brokerd_client._transport.connection import Connection
 from brokerd_protocol.errors import BrokerError
 from brokerd_protocol.framing import Frame
+
+if TYPE_CHECKING:
+    from brokerd_client._transport.requester import Requester
 
 R = TypeVar("R")
 
 
-class Committer(Protocol):
-    def abandon(self) -> bool:
-        """The caller has stopped waiting. True if a commit has begun and must be seen through."""
-
-
-@dataclass(slots=True)
-class Dial:
+class Connect:
     """Make one attempt to connect, after a pause."""
 
-    owner: Committer
-    line: Line
-    pause: float
+    def __init__(self, owner: "Requester", connection: Connection, pause: float) -> None:
+        self.owner, self.connection, self.pause = owner, connection, pause
 
 
-@dataclass(slots=True)
 class Exchange:
     """Send a request and wait for its answer."""
 
-    owner: Committer
-    line: Line
-    id: int
-    data: bytes
-    has_committed: bool = False  # the daemon said so, and went on waiting
-    answer: "Frame | Interrupted | None" = None
-    waiter: Any = None
+    def __init__(self, owner: "Requester", connection: Connection, id: int, data: bytes) -> None:
+        self.owner, self.connection = owner, connection
+        self.id, self.data = id, data
+        self.has_committed = False  # the daemon has reported the commit, and a receive still waits
+        self.answer: Frame | Interrupted | None = None
+        self.waiter: Future[None] | None = None
 
 
 @dataclass(slots=True)
 class Await:
-    """Something of the user's to wait for. Only the async client meets this."""
+    """Wait for a user's handler or SQL library. Only the async client can do that."""
 
-    work: Awaitable[Any]
+    work: Awaitable[object]
 
 
 @dataclass(slots=True)
@@ -69,4 +63,10 @@ class Interrupted(Exception):
         self.refusal = refusal
 
 
-Steps = Generator[Dial | Exchange | Await | Pause | Uninterrupted, Any, R]
+Effect = Connect | Exchange | Await | Pause | Uninterrupted
+Steps = Generator[Effect, Any, R]
+
+
+def awaited(result: Any) -> Steps[Any]:
+    """The result of a foreign call, which may have been a blocking or an async one."""
+    return (yield Await(result)) if isawaitable(result) else result

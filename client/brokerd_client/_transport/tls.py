@@ -34,7 +34,7 @@ class Cipher:
         return b"".join(parts)
 
 
-def shake_hands(connected: socket.socket, target: Address) -> Cipher:
+def handshake(connected: socket.socket, target: Address) -> Cipher:
     """Raises, and closes the socket, before the secret could reach the wrong server."""
     try:
         cipher = Cipher(_context(target), target.host)

@@ -11,9 +11,9 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from brokerd_protocol import framing
 
@@ -28,8 +28,8 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _READ_SIZE = 64 * 1024
 
 
-def _waiter(connected: socket.socket) -> Callable[[float], list[Any]]:
-    """It takes milliseconds. A selector would add a twentieth to the cost of each request."""
+def _make_poll(connected: socket.socket) -> Callable[[float], Sequence[object]]:
+    """A function that waits some milliseconds for data. A selector would cost 5% per request."""
     if not hasattr(select, "poll"):
         return lambda time: select.select([connected], [], [], time / 1000)[0]
     poll = select.poll()
@@ -37,21 +37,21 @@ def _waiter(connected: socket.socket) -> Callable[[float], list[Any]]:
     return poll.poll
 
 
-class Channel:
-    def __init__(self, connected: socket.socket, heartbeat: float) -> None:
+class Transport:
+    def __init__(self, connected: socket.socket, heartbeat: float, cipher: "Cipher | None") -> None:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connected.setblocking(False)
         self.socket = connected
         self.heartbeat = heartbeat
         self.splitter = framing.Splitter()
-        self.cipher: Cipher | None = None
+        self.cipher = cipher
         self._unsent = bytearray()
         self._writing = threading.Lock()
-        self._await_data = _waiter(connected)
+        self._await_data = _make_poll(connected)
         weakref.finalize(self, connected.close)
 
     def write(self, data: bytes = b"") -> bool:
-        """Send what the socket takes now and keep the rest. True if nothing is kept."""
+        """Send what the socket takes now, and buffer the rest. True if all has been sent."""
         with self._writing:
             if self.cipher is not None and data:
                 data = self.cipher.encrypt(data)
@@ -107,11 +107,11 @@ class Channel:
                 raise TimeoutError("the daemon went silent")
 
     def keep_alive(self) -> None:
-        _keeper.add(self)
+        _heartbeats.add(self)
 
-    def shut(self) -> None:
-        """Wakes any thread that waits on the socket, which is closed once none has it."""
-        _keeper.discard(self)
+    def shut_down(self) -> None:
+        """Wake any thread that waits on the socket. The garbage collector closes the socket."""
+        _heartbeats.discard(self)
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
@@ -122,26 +122,26 @@ class Channel:
             return 0
 
 
-class _Keeper:
+class _Heartbeats:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._next_beats: weakref.WeakKeyDictionary[Channel, float] = weakref.WeakKeyDictionary()
+        self._next_beats: weakref.WeakKeyDictionary[Transport, float] = weakref.WeakKeyDictionary()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
-    def add(self, channel: Channel) -> None:
+    def add(self, transport: Transport) -> None:
         with self._changed:
-            self._next_beats[channel] = time.monotonic() + channel.heartbeat
+            self._next_beats[transport] = time.monotonic() + transport.heartbeat
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="brokerd", daemon=True)
                 self._thread.start()
             self._changed.notify()
 
-    def discard(self, channel: Channel) -> None:
+    def discard(self, transport: Transport) -> None:
         with self._changed:
-            self._next_beats.pop(channel, None)
+            self._next_beats.pop(transport, None)
 
     def _run(self) -> None:
         with self._changed:
@@ -149,16 +149,16 @@ class _Keeper:
                 self._changed.wait(self._beat())
 
     def _beat(self) -> float | None:
-        """Ping where it is nearly time, and return how long to sleep."""
+        """Ping each socket whose heartbeat is nearly due, and return how long to sleep."""
         now = time.monotonic()
-        for channel, due in list(self._next_beats.items()):
-            if due - now < channel.heartbeat / 4:
-                self._next_beats[channel] = now + channel.heartbeat
-                with suppress(OSError):  # its user finds out at the next call
-                    channel.write(_PING)
+        for transport, due in list(self._next_beats.items()):
+            if due - now < transport.heartbeat / 4:
+                self._next_beats[transport] = now + transport.heartbeat
+                with suppress(OSError):  # the next request finds the broken socket
+                    transport.write(_PING)
         return min((due - now for due in self._next_beats.values()), default=None)
 
 
-_keeper = _Keeper()
+_heartbeats = _Heartbeats()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_keeper.reset)
+    os.register_at_fork(after_in_child=_heartbeats.reset)

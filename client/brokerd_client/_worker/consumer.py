@@ -1,17 +1,21 @@
-"""One of a worker's readers: receive, handle, and commit with the next receive."""
+"""One of a worker's consumers: it receives, runs handlers, and commits with the next receive."""
 
 import logging
 import math
 import threading
 import time
+import traceback
 from asyncio import CancelledError
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from brokerd_client._api.base import client_of
+from brokerd_client._api.transaction import core_of
+from brokerd_client._shared_commit.adapters import adapt_idle
+from brokerd_client._shared_commit.transaction import SharedTransaction
 from brokerd_client._transport.steps import Pause, Steps
-from brokerd_client._worker import handlers
-from brokerd_client.message import Message, read_messages
+from brokerd_client._worker.handlers import AnyBroker, AnyTransaction, Caller, SqlConnection, handle
 from brokerd_protocol import errors
+from brokerd_protocol.framing import Frame
 
 if TYPE_CHECKING:
     from brokerd_client.worker import Worker
@@ -20,8 +24,8 @@ log = logging.getLogger("brokerd_client")
 
 _WAIT, _WAIT_UNTIL_IDLE = 0.5, 0.02
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-#: At the start these are a mistake; later, an operator's doing, which may be undone.
-_MISTAKES = (
+#: These stop a worker that has never received. Later an operator caused them, and may undo that.
+_FATAL_AT_START = (
     errors.UnknownObject,
     errors.PermissionDenied,
     errors.UnknownDatabase,
@@ -29,36 +33,37 @@ _MISTAKES = (
 )
 
 
-class Lane:
-    def __init__(
-        self, worker: "Worker", broker: Any, call: Callable[..., Any], brief: bool
-    ) -> None:
+class Consumer:
+    def __init__(self, worker: "Worker", broker: AnyBroker, call: Caller, until_idle: bool) -> None:
         self.deadline = math.inf  # of the handlers that are running
         self.is_busy = self.is_abandoned = False
-        self.found_none_since = 0.0  # when the last empty receive began
-        self.tx: Any = None
+        self.found_empty_at = 0.0  # when the last empty receive began
+        self._tx: SharedTransaction | None = None
         self._worker, self._broker, self._call = worker, broker, call
-        self._database = worker.share_with and handlers.Database(worker.share_with)
-        self._receive = {"op": "receive", "queue": worker.queue, "top": worker.batch}
-        self._receive |= {"timeout": _WAIT_UNTIL_IDLE if brief else _WAIT}
+        self._database = SqlConnection(worker.share_with) if worker.share_with else None
+        self._receive: Frame = {"op": "receive", "queue": worker.queue, "top": worker.batch}
+        self._receive |= {"timeout": _WAIT_UNTIL_IDLE if until_idle else _WAIT}
         if worker.batch > 1:
             self._receive["groups"] = worker.batch
         self._has_worked = False
-        self._timing = threading.Lock()  # handlers either end in time or are abandoned, never both
+        self._deadline_lock = (
+            threading.Lock()
+        )  # handlers either end in time or are abandoned, never both
 
     def run(self) -> Steps[None]:
         worker, pause = self._worker, _FIRST_PAUSE
         while not (worker.is_stopping or self.is_abandoned):
-            tx = self.tx = self._broker.transaction()
+            public = self._broker.transaction()
+            tx = self._tx = core_of(public)
             try:
-                yield from self._work(tx)
+                yield from self._work(public, tx)
                 pause = _FIRST_PAUSE
             except Exception as error:
                 was_busy = self.is_busy
-                if handlers.is_no_fault_of_the_message(error):
-                    tx._end(cancel=True)
-                yield from tx._drop_sql()
-                yield from tx._rollback(handlers.explain(error))
+                if isinstance(error, errors.ConnectionLost | errors.Deadlock):
+                    tx.finish(cancel=True)  # without a reason, so that no message is blamed
+                yield from tx.roll_back_sql()
+                yield from tx.rollback("".join(traceback.format_exception(error)).rstrip())
                 if self._database:
                     yield from self._database.close()
                 if not isinstance(error, errors.QueueDisabled):
@@ -69,79 +74,85 @@ class Lane:
                         "A message of queue %r was rolled back.", worker.queue, exc_info=error
                     )
                 elif not was_busy:
-                    self._check_hope(error)
+                    self._raise_if_fatal(error)
                     if isinstance(error, errors.QueueDisabled):
-                        self.found_none_since = time.monotonic()
+                        self.found_empty_at = time.monotonic()
                     log.warning("Cannot work on queue %r yet: %s", worker.queue, error)
                     yield Pause(pause)
                     pause = min(2 * pause, _LONGEST_PAUSE)
             except CancelledError:
-                yield from tx._drop_sql()
+                yield from tx.roll_back_sql()
                 self.is_abandoned = True
         if self._database:
             yield from self._database.close()
 
     def abandon_if_late(self, reason: str) -> bool:
-        """From any thread. Once its handlers have ended, the lane is left to commit."""
-        with self._timing:
-            if self.deadline >= time.monotonic():
+        """From any thread. Once its handlers have ended, the consumer is left to commit."""
+        with self._deadline_lock:
+            if self._tx is None or self.deadline >= time.monotonic():
                 return False
             self.is_abandoned = True
-            self.tx._forfeit(reason)
+            self._tx.cancel_from_any_thread(reason)
             if self._database:
-                self._database.sever()
+                self._database.close_from_any_thread()
         return True
 
-    def _check_hope(self, error: Exception) -> None:
+    def _raise_if_fatal(self, error: Exception) -> None:
         is_misused = isinstance(error, errors.SharingError) and error.__cause__ is None
-        is_mistake = isinstance(error, _MISTAKES) and not self._has_worked
+        is_mistake = isinstance(error, _FATAL_AT_START) and not self._has_worked
         if is_misused or is_mistake or isinstance(error, errors.LoginFailed):
             raise error
 
-    def _work(self, tx: Any) -> Steps[None]:
+    def _work(self, public: AnyTransaction, tx: SharedTransaction) -> Steps[None]:
         worker, database = self._worker, self._database
-        if database:  # before receiving, so that no message is blamed for a database that is down
-            yield from database.settle_orphans(self._broker)
+        if database:
+            # Orphans may hold the groups that an idle worker waits for. And finding the database
+            # down before a receive blames no message.
+            sql = adapt_idle((yield from database.open()), tx.pool.is_async)
+            yield from client_of(self._broker).open_table(sql)
         asked_at = time.monotonic()
-        messages = self._note((yield from tx._ask(dict(self._receive))), asked_at)
-        while messages:
+        runs = self._read(tx, (yield from tx.ask(dict(self._receive))), asked_at)
+        while runs:
             self.is_busy = True
             if database:
                 yield from self._share(tx, database)
             self.deadline = time.monotonic() + worker.timeout
             try:
-                yield from handlers.handle(tx, messages, worker.handlers, self._call)
+                yield from handle(public, runs, worker.handlers, self._call)
             finally:
-                with self._timing:
+                with self._deadline_lock:
                     self.deadline = math.inf
-            if database or worker.is_stopping or tx._is_over:
+            if database or worker.is_stopping or tx.is_over:
                 break
-            asked_at, tx._ended = time.monotonic(), None
+            asked_at = time.monotonic()
+            tx.ended.clear()
             try:
-                runs = yield from tx._commit(dict(self._receive))
+                received = yield from tx.commit(dict(self._receive))
             except errors.BrokerError as error:
                 self.is_busy = not error.committed
                 raise
             worker.note_activity()
-            messages = self._note(runs, asked_at)
-        if messages:
-            yield from tx._leave(None)
+            runs = self._read(tx, received, asked_at)
+        if runs:
+            yield from tx.leave(None)
             worker.note_activity()
         else:
-            tx._end(cancel=True)
+            tx.finish(cancel=True)
         self.is_busy = False
 
-    def _share(self, tx: Any, database: handlers.Database) -> Steps[None]:
+    def _share(self, tx: SharedTransaction, database: SqlConnection) -> Steps[None]:
         try:
-            yield from tx._share((yield from database.connection()), will_write=True)
+            yield from tx.share((yield from database.open()), will_write=True)
         except Exception:  # a database that is locked or away is no fault of the message
-            tx._end(cancel=True)
+            tx.finish(cancel=True)
             self.is_busy = False
             raise
 
-    def _note(self, runs: Any, asked_at: float) -> list[Message]:
+    def _read(
+        self, tx: SharedTransaction, runs: list[Frame] | None, asked_at: float
+    ) -> list[Frame]:
         self._has_worked = True
         if not runs:
-            self.found_none_since = asked_at
-        self.tx._has_received = bool(runs)
-        return read_messages(runs)
+            self.found_empty_at = asked_at
+        tx.has_received = bool(runs)
+        return runs or []

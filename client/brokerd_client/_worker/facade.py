@@ -1,14 +1,16 @@
-"""An async transaction as a plain handler on another thread sees it."""
+"""Lets a plain handler, on a thread of its own, use an async worker's transaction."""
 
 import asyncio
 import inspect
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from brokerd_client.awaiting import AsyncTransaction
 
-class Bridge:
-    def __init__(self, loop: asyncio.AbstractEventLoop, tx: Any) -> None:
+
+class BlockingFacade:
+    def __init__(self, loop: asyncio.AbstractEventLoop, tx: AsyncTransaction) -> None:
         self._loop, self._tx = loop, tx
 
     def __getattr__(self, name: str) -> Any:
@@ -28,5 +30,5 @@ class Bridge:
             raise
         self._await(block.__aexit__(None, None, None))
 
-    def _await(self, work: Any) -> Any:
+    def _await(self, work: Coroutine[Any, Any, object]) -> object:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

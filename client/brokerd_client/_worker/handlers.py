@@ -2,19 +2,24 @@
 
 import asyncio
 import inspect
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from brokerd_client._api.calls import Awaiting
-from brokerd_client._shared_commit.commit import Sharer, adapt_idle
-from brokerd_client._transport.steps import Await, Steps
+from brokerd_client._api.transaction import core_of
+from brokerd_client._transport.steps import Await, Steps, awaited
+from brokerd_client.awaiting import AsyncBroker, AsyncTransaction
+from brokerd_client.blocking import Broker, Transaction
 from brokerd_client.message import Message
-from brokerd_protocol import errors, system
+from brokerd_protocol import system
+from brokerd_protocol.framing import Frame
 
-Handler = Callable[[Any, Message], Any]
+AnyBroker = Broker | AsyncBroker
+AnyTransaction = Transaction | AsyncTransaction
+Handler = Callable[[Any, Message], object]  # the user's function takes either kind of transaction
+Caller = Callable[[Handler, AnyTransaction, Message], object]
 
+_CANCELLED = "Something that the handler waited for was cancelled."
 _ENDED_FIRST = "A handler ended the dialog before this message had its turn."
 _TRACE_HEADERS = ("traceparent", "tracestate")
 
@@ -24,36 +29,37 @@ class Unhandled(Exception):
 
 
 def handle(
-    tx: Any, messages: list[Message], handlers: dict[str, Handler], call: Callable[..., Any]
+    tx: AnyTransaction, runs: list[Frame], handlers: dict[str, Handler], call: Caller
 ) -> Steps[None]:
-    tx._is_in_batch = len(messages) > 1
-    for message in messages:
-        if tx._is_over:  # a handler has rolled back
-            return
-        run = message._run
-        handler, kind = handlers.get(run["type"]), run["type"]
-        if tx._ended and run["dialog"] in tx._ended:
-            if kind not in system.SYSTEM_TYPES:  # as it would be, had it not been in the batch
-                tx._defer({"op": "bury", "id": message.id, "reason": _ENDED_FIRST})
-            continue
-        tx._trace = None
-        if headers := run.get("headers"):
-            tx._trace = {name: headers[name] for name in _TRACE_HEADERS if name in headers}
-        if handler is not None:
-            try:
-                if inspect.isawaitable(result := call(handler, tx, message)):
-                    yield Await(result)
-            except asyncio.CancelledError as error:
-                if _is_being_cancelled():
-                    raise
-                raise Unhandled("Something that the handler waited for was cancelled.") from error
-        elif kind not in system.SYSTEM_TYPES or kind == system.TIMER:
-            raise Unhandled(f"The worker has no handler for message type {kind!r}.")
-        if (kind == system.END or kind == system.ERROR) and not tx._is_over:
-            if kind == system.ERROR and handler is None:
-                tx._defer({"op": "bury", "id": message.id, "reason": _describe(message)})
-            if run["dialog"] not in (tx._ended or ()):
-                tx._defer({"op": "end", "dialog": run["dialog"]})
+    core = core_of(tx)
+    core.is_in_batch = len(runs) > 1 or len(runs[0]["bodies"]) > 1
+    for run in runs:
+        handler, kind, dialog = handlers.get(run["type"]), run["type"], run["dialog"]
+        headers = run.get("headers")
+        core.trace = headers and {name: headers[name] for name in _TRACE_HEADERS if name in headers}
+        for index, body in enumerate(run["bodies"]):
+            message = Message(run, index, body)
+            if core.is_over:  # a handler has rolled back
+                return
+            if dialog in core.ended:
+                if kind not in system.SYSTEM_TYPES:  # outside a batch it would be a dead letter too
+                    core.defer({"op": "bury", "id": message.id, "reason": _ENDED_FIRST})
+                continue
+            if handler is not None:
+                try:
+                    if inspect.isawaitable(result := call(handler, tx, message)):
+                        yield Await(result)
+                except asyncio.CancelledError as error:
+                    if _is_being_cancelled():
+                        raise
+                    raise Unhandled(_CANCELLED) from error
+            elif kind not in system.SYSTEM_TYPES or kind == system.TIMER:
+                raise Unhandled(f"The worker has no handler for message type {kind!r}.")
+            if (kind == system.END or kind == system.ERROR) and not core.is_over:
+                if kind == system.ERROR and handler is None:
+                    core.defer({"op": "bury", "id": message.id, "reason": _describe(message)})
+                if dialog not in core.ended:
+                    core.defer({"op": "end", "dialog": dialog})
 
 
 def _is_being_cancelled() -> bool:
@@ -62,7 +68,7 @@ def _is_being_cancelled() -> bool:
     return False
 
 
-def is_async(function: Any) -> bool:
+def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     )
@@ -74,30 +80,20 @@ def _describe(message: Message) -> str:
     return f"No handler took the dialog's Error {code}: {description}"
 
 
-def explain(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error)).rstrip()
+class SqlConnection:
+    """One consumer's SQL connection, made when it is needed and made anew after a failure."""
 
-
-class Database:
-    """One lane's SQL connection, made when it is needed and made anew after a failure."""
-
-    def __init__(self, factory: Callable[[], Any]) -> None:
+    def __init__(self, factory: Callable[[], object]) -> None:
         self._factory = factory
         self._connection: Any = None
 
-    def connection(self) -> Steps[Any]:
+    def open(self) -> Steps[object]:
         if self._connection is None:
-            made = self._factory()
-            self._connection = (yield Await(made)) if inspect.isawaitable(made) else made
+            self._connection = yield from awaited(self._factory())
         return self._connection
 
-    def settle_orphans(self, broker: Sharer) -> Steps[None]:
-        """They may hold the very groups that an idle worker waits for."""
-        sql = adapt_idle((yield from self.connection()), isinstance(broker, Awaiting))
-        yield from broker._housekeeping.attend(broker, sql)
-
-    def sever(self) -> None:
-        """From another thread, where the library allows it: free a hung handler's row locks."""
+    def close_from_any_thread(self) -> None:
+        """Free a hung handler's row locks, if the library lets another thread close it."""
         with suppress(Exception):
             if not is_async(self._connection.close):
                 self._connection.close()
@@ -106,9 +102,4 @@ class Database:
         connection, self._connection = self._connection, None
         if connection is not None:
             with suppress(Exception):
-                if inspect.isawaitable(closing := connection.close()):
-                    yield Await(closing)
-
-
-def is_no_fault_of_the_message(error: BaseException) -> bool:
-    return isinstance(error, errors.ConnectionLost | errors.Deadlock)
+                yield from awaited(connection.close())

@@ -1,125 +1,84 @@
-"""The two ways to run a worker's lanes: on threads, or as tasks."""
+"""The two ways to run a worker's consumers: on threads, or as tasks."""
 
 import asyncio
-import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from brokerd_client import awaiting, blocking
-from brokerd_client._transport.awaiting import _drive as drive_async
-from brokerd_client._transport.blocking import _drive
-from brokerd_client._worker.consumer import Lane
-from brokerd_client._worker.facade import Bridge
-from brokerd_client._worker.handlers import Handler, is_async
-from brokerd_protocol import errors
+from brokerd_client._transport import awaiting, blocking
+from brokerd_client._worker.consumer import Consumer
+from brokerd_client._worker.facade import BlockingFacade
+from brokerd_client._worker.handlers import AnyBroker, AnyTransaction, Handler, is_async
+from brokerd_client.awaiting import AsyncBroker, AsyncTransaction, connect_async
+from brokerd_client.blocking import Broker
+from brokerd_client.message import Message
 
 if TYPE_CHECKING:
     from brokerd_client.worker import Worker
 
-log = logging.getLogger("brokerd_client")
-
-_RECONNECT_TIMEOUT = 1  # a lane then tries again, so this only bounds how long a stop takes
+_RECONNECT_TIMEOUT = 1  # a consumer then tries again, so this only bounds how long a stop takes
 
 
-class Crew:
+class ThreadPool:
     def __init__(self, worker: "Worker") -> None:
         self.worker = worker
-        self.lanes: dict[Lane, asyncio.Future[None]] = {}
-        self.broker: Any = None
+        self.consumers: dict[Consumer, asyncio.Future[None]] = {}
 
-    async def connect(self, url: str | None, database: str | None, must: bool) -> bool:
-        try:
-            self.broker = await self._connect(url, database)
-        except errors.ConnectionLost as error:
-            if must:
-                raise
-            log.warning("%s", error)
-        return self.broker is not None
+    async def connect(self, url: str | None, database: str | None) -> AnyBroker:
+        return await asyncio.to_thread(Broker, url, database, _RECONNECT_TIMEOUT)
 
-    def add(self, brief: bool) -> None:
-        raise NotImplementedError
-
-    def abandon(self, lane: Lane, reason: str) -> None:
-        """Stop waiting for a lane that has lost its transaction."""
-        log.error("A message of queue %r was rolled back. %s", self.worker.queue, reason)
-        del self.lanes[lane]
-
-    async def finish(self) -> None:
-        raise NotImplementedError
-
-    async def _connect(self, url: str | None, database: str | None) -> Any:
-        raise NotImplementedError
-
-
-class Threads(Crew):
-    def add(self, brief: bool) -> None:
-        loop, lane = asyncio.get_running_loop(), Lane(self.worker, self.broker, _call, brief)
-        ended = self.lanes[lane] = loop.create_future()
+    def add(self, broker: AnyBroker, until_idle: bool) -> None:
+        loop, consumer = (
+            asyncio.get_running_loop(),
+            Consumer(self.worker, broker, _call, until_idle),
+        )
+        ended = self.consumers[consumer] = loop.create_future()
 
         def run() -> None:
             try:
-                _drive(lane.run())
+                blocking.drive(consumer.run())
                 report = partial(ended.set_result, None)
             except BaseException as error:
                 report = partial(ended.set_exception, error)
-            if not lane.is_abandoned:
+            if not consumer.is_abandoned:
                 with suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(report)
 
         threading.Thread(target=run, name="brokerd-worker", daemon=True).start()
 
-    async def finish(self) -> None:
-        await _let_end(self)
-        if self.broker is not None:
-            self.broker.close()
-
-    async def _connect(self, url: str | None, database: str | None) -> Any:
-        return await asyncio.to_thread(blocking.Broker, url, database, _RECONNECT_TIMEOUT)
+    async def close(self, broker: AnyBroker | None) -> None:
+        if isinstance(broker, Broker):
+            broker.close()
 
 
-class Tasks(Crew):
+class TaskPool:
     def __init__(self, worker: "Worker") -> None:
-        super().__init__(worker)
+        self.worker = worker
+        self.consumers: dict[Consumer, asyncio.Future[None]] = {}
         self._threads = ThreadPoolExecutor(4 * worker.concurrency, "brokerd-worker")
-        self._plain = {h for h in worker.handlers.values() if not is_async(h)}
+        self._plain = {handler for handler in worker.handlers.values() if not is_async(handler)}
 
-    def add(self, brief: bool) -> None:
-        lane = Lane(self.worker, self.broker, self._call, brief)
-        self.lanes[lane] = asyncio.ensure_future(drive_async(lane.run()))
+    async def connect(self, url: str | None, database: str | None) -> AnyBroker:
+        return await connect_async(url, database=database, reconnect_timeout=_RECONNECT_TIMEOUT)
 
-    def abandon(self, lane: Lane, reason: str) -> None:
-        self.lanes[lane].cancel()
-        super().abandon(lane, reason)
+    def add(self, broker: AnyBroker, until_idle: bool) -> None:
+        consumer = Consumer(self.worker, broker, self._call, until_idle)
+        self.consumers[consumer] = asyncio.ensure_future(awaiting.drive(consumer.run()))
 
-    async def finish(self) -> None:
-        await _let_end(self)
+    async def close(self, broker: AnyBroker | None) -> None:
         self._threads.shutdown(wait=False)
-        if self.broker is not None:
-            await self.broker.close()
+        if isinstance(broker, AsyncBroker):
+            await broker.close()
 
-    async def _connect(self, url: str | None, database: str | None) -> Any:
-        return await awaiting.connect_async(
-            url, database=database, reconnect_timeout=_RECONNECT_TIMEOUT
-        )
-
-    def _call(self, handler: Handler, tx: Any, message: Any) -> Any:
+    def _call(self, handler: Handler, tx: AnyTransaction, message: Message) -> object:
         if handler not in self._plain:
             return handler(tx, message)
+        assert isinstance(tx, AsyncTransaction)
         loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._threads, handler, Bridge(loop, tx), message)
+        return loop.run_in_executor(self._threads, handler, BlockingFacade(loop, tx), message)
 
 
-def _call(handler: Handler, tx: Any, message: Any) -> Any:
+def _call(handler: Handler, tx: AnyTransaction, message: Message) -> object:
     return handler(tx, message)
-
-
-async def _let_end(crew: Crew) -> None:
-    """After a failure or a cancellation too, running handlers get their time."""
-    if crew.lanes:
-        await asyncio.wait(crew.lanes.values(), timeout=crew.worker.timeout)
-    for running in crew.lanes.values():
-        if not running.cancel():
-            running.exception()

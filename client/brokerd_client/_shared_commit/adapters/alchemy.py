@@ -10,17 +10,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from brokerd_client._shared_commit.adapters import sqlite
-from brokerd_client._shared_commit.adapters.base import (
-    COMMIT_AND_CHAIN,
-    Rows,
-    Sql,
-    as_text,
-    closed,
-    refuse_autocommit,
-    require,
-    sqlstate,
-)
+from brokerd_client._shared_commit.adapters import base, sqlite
+from brokerd_client._shared_commit.adapters.base import Adapter, Rows
 from brokerd_client._shared_commit.adapters.psycopg import Psycopg
 from brokerd_client._transport.steps import Await, Steps
 from brokerd_protocol.errors import SharingError
@@ -44,21 +35,21 @@ class _OuterCommitHooks:
         return getattr(self.listeners, name)  # for event.listen() inside the block
 
 
-class Alchemy(Sql):
+class Alchemy(Adapter):
     def __init__(self, session: Any) -> None:
         from sqlalchemy.exc import UnboundExecutionError
 
-        self.is_async = inspect.iscoroutinefunction(session.commit)
+        is_async = inspect.iscoroutinefunction(session.commit)
         self._given = session
-        self._session = session.sync_session if self.is_async else session
+        self._session = session.sync_session if is_async else session
         try:
-            self.key = self._bind = session.get_bind()
+            self._bind = session.get_bind()
         except UnboundExecutionError:
             raise SharingError(
                 "The session has no default bind, so it is not clear which database shares the "
                 "commit. Make it with Session(engine)."
             ) from None
-        self.dialect = self._bind.dialect.name
+        super().__init__(self._bind.dialect.name, self._bind, is_async)
         self._is_bound_to_connection = hasattr(self._bind, "in_transaction")
         self._transaction: Any = None
         self._connection: Any = None
@@ -91,37 +82,37 @@ class Alchemy(Sql):
     def run(self, statement: str) -> Steps[Rows]:
         def work() -> Rows:
             if self._session.in_nested_transaction():
-                self._session.connection()  # until which the session keeps its SAVEPOINT back
+                self._session.connection()  # the session sends its SAVEPOINT only now
             return _execute(self._connection, statement)
 
         return self._call(work)
 
-    def alone(self, *statements: str) -> Steps[Rows]:
-        """Through the session, whose `after_begin` hooks may choose the schema or the role."""
+    def run_alone(self, *statements: str) -> Steps[Rows]:
+        """Runs through the session, whose `after_begin` hooks may choose the schema or the role."""
         try:
-            return (yield from self._call(lambda: self._alone(*self._isolation(), *statements)))
+            return (yield from self._call(lambda: self._run_alone(*self._isolation(), *statements)))
         except Exception as error:
-            if sqlstate(error) != _TOO_LATE_FOR_ISOLATION:
+            if base.sqlstate(error) != _TOO_LATE_FOR_ISOLATION:
                 raise
-        return (yield from self._call(lambda: self._alone(*statements)))
+        return (yield from self._call(lambda: self._run_alone(*statements)))
 
     def begin(self) -> Steps[None]:
         if self._session.twophase:
             raise SharingError("A session with twophase=True cannot share a commit. Turn it off.")
         self._connection = yield from self._call(self._session.connection)
         self._transaction = self._session.get_transaction()
-        require("SQLAlchemy", self._transaction, "_prepare_impl", "_connections")
+        base.require("SQLAlchemy", self._transaction, "_prepare_impl", "_connections")
         events = self._session.dispatch
-        require("SQLAlchemy", events.after_commit, "for_modify")
+        base.require("SQLAlchemy", events.after_commit, "for_modify")
         events.after_commit = _OuterCommitHooks(events.after_commit.for_modify(events))
         pooled = self._connection.connection
-        refuse_autocommit(pooled.dbapi_connection)
+        base.refuse_autocommit(pooled.dbapi_connection)
         self._driver = pooled.driver_connection
         self._psycopg = Psycopg.of(self._driver)
         if self.dialect == "sqlite":
             if self.is_async:  # aiosqlite hides `autocommit`, which only its own thread may read
-                require("aiosqlite", self._driver, "_execute", "_conn")
-                yield Await(self._driver._execute(refuse_autocommit, self._driver._conn))
+                base.require("aiosqlite", self._driver, "_execute", "_conn")
+                yield Await(self._driver._execute(base.refuse_autocommit, self._driver._conn))
             if not self._driver.in_transaction:  # sqlite3 begins only before a write
                 yield from self.run("BEGIN")
 
@@ -150,15 +141,15 @@ class Alchemy(Sql):
 
     def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
         if self._connection.closed:
-            raise closed()
+            raise base.closed()
         self._transaction._connections.clear()
         self._has_taken_connection = True
         if is_pooled:
-            yield from self.run(COMMIT_AND_CHAIN)
+            yield from self.run(base.COMMIT_AND_CHAIN)
         else:
             yield from self._call(self._connection.commit)
             if self._psycopg is not None:
-                return (yield from self._psycopg.alone(query))
+                return (yield from self._psycopg.run_alone(query))
             if self.dialect == "sqlite" and not self.is_async:
                 sqlite.check_ended(self._driver)
         rows = yield from self._run_all(*self._isolation(), query)
@@ -180,7 +171,7 @@ class Alchemy(Sql):
         yield from self._call(self._release)
         yield from self._call(self._session.rollback)
 
-    def _alone(self, *statements: str) -> Rows:
+    def _run_alone(self, *statements: str) -> Rows:
         if self._has_taken_connection:
             with self._connection.begin():
                 self._session.dispatch.after_begin(
@@ -224,4 +215,4 @@ class Alchemy(Sql):
 
 def _execute(connection: Any, statement: str) -> Rows:
     result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
-    return as_text(result) if result.returns_rows else []
+    return base.as_text(result) if result.returns_rows else []

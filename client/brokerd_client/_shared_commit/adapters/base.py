@@ -1,22 +1,20 @@
 """What a shared commit needs of a SQL library.
 
-Each method is steps, so one adapter serves a library's blocking and async connections alike.
+Each method returns steps, so one adapter serves a library's blocking and async connections alike.
 """
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
-from brokerd_client._transport.steps import Await, Steps
+from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 
 Rows = list[list[str]]
 
 #: At SERIALIZABLE, a read of the markers would conflict with every transaction that adds one.
 READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
-#: It keeps the server's connection, which a pooler would hand to the next in line after COMMIT.
+#: This keeps the server's connection, which a pooler would hand to the next in line after COMMIT.
 COMMIT_AND_CHAIN = "COMMIT AND CHAIN"
 
 
@@ -24,18 +22,17 @@ class Undo(Exception):
     """Given to a library's block, to make it roll back."""
 
 
-class Sql(ABC):
+class Adapter(ABC):
     """One connection, for the length of one shared transaction."""
 
-    #: "postgresql", "sqlite", or the library's name for another database.
-    dialect: str
-    is_async = False
-    #: A weak key that outlives this adapter, if the connection has one.
-    key: object = None
+    def __init__(self, dialect: str, key: object, is_async: bool = False) -> None:
+        self.dialect = dialect  # "postgresql", "sqlite", or the library's name for another database
+        self.key = key  # stands for the connection in weak collections; None if nothing can
+        self.is_async = is_async
 
     @abstractmethod
     def is_busy(self) -> bool:
-        """Whether someone else has a transaction open on it."""
+        """Whether someone else has a transaction open on the connection."""
 
     def is_streaming(self) -> bool:
         """Whether COPY or a streamed result has the connection, so that nothing else can run."""
@@ -46,36 +43,38 @@ class Sql(ABC):
         return False
 
     def can_end(self) -> bool:
-        """False inside a block of the user's that the library must leave before ours."""
+        """False inside a nested block, COPY or stream, which the user must leave first."""
         return True
 
     def is_pooled(self, backend: int) -> bool:
-        """Whether a pooler stands between it and the server's process with this id."""
+        """Whether a pooler stands between the connection and the server process with this id."""
         return False
 
     @abstractmethod
     def run(self, statement: str) -> Steps[Rows]:
-        """In the shared transaction."""
+        """Run a statement in the shared transaction."""
 
     def run_constant(self, statement: str) -> Steps[Rows]:
-        """As `run`, for a text that every transaction uses, which the driver may prepare."""
+        """As `run`, for a statement that every transaction uses, which the driver may prepare."""
         return self.run(statement)
 
     @abstractmethod
-    def alone(self, *statements: str) -> Steps[Rows]:
-        """In a transaction of their own, which runs no commit hook. Returns the last one's rows."""
+    def run_alone(self, *statements: str) -> Steps[Rows]:
+        """Run and commit statements, without commit hooks. Returns the last one's rows."""
 
     @abstractmethod
     def begin(self) -> Steps[None]: ...
 
-    @abstractmethod
-    def enter_savepoint(self) -> Steps[None]: ...
+    def enter_savepoint(self) -> Steps[None]:
+        yield from self.run("SAVEPOINT brokerd")
 
-    @abstractmethod
-    def leave_savepoint(self, undo: bool) -> Steps[None]: ...
+    def leave_savepoint(self, undo: bool) -> Steps[None]:
+        if undo:
+            yield from self.run("ROLLBACK TO SAVEPOINT brokerd")
+        yield from self.run("RELEASE SAVEPOINT brokerd")
 
     def flush(self) -> Steps[None]:
-        """Send what an ORM has kept back."""
+        """Write the changes that an ORM still holds in memory."""
         yield from ()
 
     def before_commit(self) -> Steps[None]:
@@ -90,7 +89,7 @@ class Sql(ABC):
         """
 
     def recover(self) -> Steps[None]:
-        """After `commit` raised or proved nothing: end what it left open, so that `alone` works.
+        """After `commit` raised or proved nothing: end what it left open, for `run_alone`.
 
         The commit may have happened, so an ORM keeps its objects for `after_commit` or `rollback`.
         """
@@ -111,10 +110,6 @@ class Sql(ABC):
 
     def _isolation(self) -> list[str]:
         return [READ_COMMITTED] if self.dialect == "postgresql" else []
-
-
-def done(result: Any) -> Steps[Any]:
-    return (yield Await(result)) if inspect.isawaitable(result) else result
 
 
 def as_text(rows: Iterable[Sequence[object]]) -> Rows:

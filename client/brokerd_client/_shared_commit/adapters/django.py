@@ -2,18 +2,8 @@
 
 from typing import Any
 
-from brokerd_client._shared_commit.adapters import sqlite
-from brokerd_client._shared_commit.adapters.base import (
-    COMMIT_AND_CHAIN,
-    READ_COMMITTED,
-    Rows,
-    Sql,
-    Undo,
-    as_text,
-    closed,
-    refuse_autocommit,
-    require,
-)
+from brokerd_client._shared_commit.adapters import base, sqlite
+from brokerd_client._shared_commit.adapters.base import Adapter, Rows
 from brokerd_client._shared_commit.adapters.psycopg import Psycopg
 from brokerd_client._transport.steps import Steps
 
@@ -26,13 +16,13 @@ _UNDOCUMENTED = (
 )
 
 
-class Django(Sql):
+class Django(Adapter):
     def __init__(self, connection: Any) -> None:
         from django.db import connections
 
-        self.key = self._connection = connections[connection.alias]
-        require("Django", self._connection, *_UNDOCUMENTED)
-        self.dialect = connection.vendor
+        self._connection = connections[connection.alias]
+        super().__init__(connection.vendor, self._connection)
+        base.require("Django", self._connection, *_UNDOCUMENTED)
         self._blocks: list[Any] = []  # our atomic blocks: the transaction, then its savepoints
         self._hooks: list[object] = []
 
@@ -56,9 +46,9 @@ class Django(Sql):
         yield from ()
         with self._connection.cursor() as cursor:
             cursor.execute(statement)
-            return as_text(cursor.fetchall()) if cursor.description else []
+            return base.as_text(cursor.fetchall()) if cursor.description else []
 
-    def alone(self, *statements: str) -> Steps[Rows]:
+    def run_alone(self, *statements: str) -> Steps[Rows]:
         from django.db.transaction import atomic
 
         connection = self._connection
@@ -67,16 +57,16 @@ class Django(Sql):
         connection.ensure_connection()
         if (driver := self._psycopg()) is not None:
             with connection.wrap_database_errors:
-                return (yield from driver.alone(*statements))
+                return (yield from driver.run_alone(*statements))
         if self.dialect == "sqlite":
             with connection.wrap_database_errors:
-                return (yield from sqlite.Sqlite(connection.connection).alone(*statements))
+                return (yield from sqlite.Sqlite(connection.connection).run_alone(*statements))
         with atomic(connection.alias):
             return (yield from self._run_all(*self._isolation(), *statements))
 
     def begin(self) -> Steps[None]:
         if self.dialect == "sqlite":
-            refuse_autocommit(self._connection.connection)
+            base.refuse_autocommit(self._connection.connection)
         yield from self.enter_savepoint()
 
     def enter_savepoint(self) -> Steps[None]:
@@ -88,8 +78,8 @@ class Django(Sql):
 
     def leave_savepoint(self, undo: bool) -> Steps[None]:
         yield from ()
-        error = Undo() if undo else None
-        self._blocks.pop().__exit__(error and Undo, error, None)
+        error = base.Undo() if undo else None
+        self._blocks.pop().__exit__(error and base.Undo, error, None)
 
     def before_commit(self) -> Steps[None]:
         while len(self._blocks) > 1:
@@ -98,16 +88,16 @@ class Django(Sql):
     def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
         connection = self._connection
         if connection.closed_in_transaction:  # Django would leave its block without a word
-            raise closed()
+            raise base.closed()
         self._hooks, connection.run_on_commit = connection.run_on_commit, []
         if is_pooled:
-            rows = yield from self._run_all(COMMIT_AND_CHAIN, READ_COMMITTED, query)
+            rows = yield from self._run_all(base.COMMIT_AND_CHAIN, base.READ_COMMITTED, query)
             yield from self.leave_savepoint(undo=False)
             return rows
         yield from self.leave_savepoint(undo=False)
         if self.dialect == "sqlite":
             sqlite.check_ended(connection.connection)
-        return (yield from self.alone(query))
+        return (yield from self.run_alone(query))
 
     def after_commit(self) -> Steps[None]:
         yield from ()

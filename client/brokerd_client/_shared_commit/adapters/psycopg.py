@@ -4,37 +4,25 @@ import inspect
 from contextlib import suppress
 from typing import Any
 
-from brokerd_client._shared_commit.adapters.base import (
-    COMMIT_AND_CHAIN,
-    READ_COMMITTED,
-    Rows,
-    Sql,
-    Undo,
-    as_text,
-    closed,
-    done,
-    libraries_of,
-    require,
-)
-from brokerd_client._transport.steps import Steps
+from brokerd_client._shared_commit.adapters import base
+from brokerd_client._shared_commit.adapters.base import Adapter, Rows
+from brokerd_client._transport.steps import Steps, awaited
 from brokerd_protocol.errors import SharingError
 
 _ACTIVE, _IN_TRANSACTION, _IN_ERROR = 1, 2, 3  # libpq's PGTransactionStatusType
 
 
-class Psycopg(Sql):
-    dialect = "postgresql"
-
+class Psycopg(Adapter):
     def __init__(self, connection: Any) -> None:
-        require("psycopg", connection, "lock", "_num_transactions")
-        self.key = self._connection = connection
-        self.is_async = inspect.iscoroutinefunction(connection.commit)
+        base.require("psycopg", connection, "lock", "_num_transactions")
+        super().__init__("postgresql", connection, inspect.iscoroutinefunction(connection.commit))
+        self._connection = connection
         self._block: Any = None
 
     @classmethod
     def of(cls, driver: object) -> "Psycopg | None":
-        """Another library's driver, if that is psycopg."""
-        return cls(driver) if "psycopg" in libraries_of(driver) else None
+        """An adapter for the driver under Django or SQLAlchemy, if that driver is psycopg."""
+        return cls(driver) if "psycopg" in base.libraries_of(driver) else None
 
     def is_busy(self) -> bool:
         self._refuse_pipeline()
@@ -54,7 +42,7 @@ class Psycopg(Sql):
         return not (self.is_in_native_savepoint() or self.is_streaming())
 
     def is_pooled(self, backend: int) -> bool:
-        return bool(self._connection.pgconn.backend_pid != backend)  # a pooler makes one up
+        return bool(self._connection.pgconn.backend_pid != backend)  # a pooler invents a process id
 
     def run(self, statement: str) -> Steps[Rows]:
         return self._execute(statement, prepare=False)
@@ -62,28 +50,20 @@ class Psycopg(Sql):
     def run_constant(self, statement: str) -> Steps[Rows]:
         return self._execute(statement, prepare=None)  # as the connection's prepare_threshold says
 
-    def alone(self, *statements: str) -> Steps[Rows]:
+    def run_alone(self, *statements: str) -> Steps[Rows]:
         """One round trip: statements that are sent together are one transaction."""
         was_on = self._connection.autocommit
         yield from self._set_autocommit(True)  # which psycopg refuses within a transaction
         try:
-            return (yield from self.run("; ".join([READ_COMMITTED, *statements])))
+            return (yield from self.run("; ".join([base.READ_COMMITTED, *statements])))
         finally:
             with suppress(Exception):  # the connection has gone
                 yield from self._set_autocommit(was_on)
 
     def begin(self) -> Steps[None]:
         block = self._connection.transaction()  # inside which psycopg refuses a commit()
-        yield from done(block.__aenter__() if self.is_async else block.__enter__())
+        yield from awaited(block.__aenter__() if self.is_async else block.__enter__())
         self._block = block
-
-    def enter_savepoint(self) -> Steps[None]:
-        yield from self.run("SAVEPOINT brokerd")
-
-    def leave_savepoint(self, undo: bool) -> Steps[None]:
-        if undo:
-            yield from self.run("ROLLBACK TO SAVEPOINT brokerd")
-        yield from self.run("RELEASE SAVEPOINT brokerd")
 
     def before_commit(self) -> Steps[None]:
         yield from ()
@@ -91,16 +71,16 @@ class Psycopg(Sql):
 
     def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
         if self._connection.closed:  # psycopg would leave its block without a word
-            raise closed()
+            raise base.closed()
         if is_pooled:
-            rows = yield from self.run(f"{COMMIT_AND_CHAIN}; {READ_COMMITTED}; {query}")
+            rows = yield from self.run(f"{base.COMMIT_AND_CHAIN}; {base.READ_COMMITTED}; {query}")
             yield from self._leave(None)
             return rows
         yield from self._leave(None)
-        return (yield from self.alone(query))
+        return (yield from self.run_alone(query))
 
     def rollback(self) -> Steps[None]:
-        yield from self._leave(Undo())
+        yield from self._leave(base.Undo())
 
     def _execute(self, statement: str, prepare: bool | None) -> Steps[Rows]:
         connection = self._connection
@@ -108,21 +88,21 @@ class Psycopg(Sql):
         # psycopg would refuse a schema's name that is not ASCII to a SQL_ASCII database.
         is_raw = not statement.isascii() and connection.info.encoding == "ascii"
         query = statement.encode(errors="surrogateescape") if is_raw else statement
-        yield from done(cursor.execute(query, prepare=prepare))
+        yield from awaited(cursor.execute(query, prepare=prepare))
         while cursor.nextset():
             pass
         has_rows = cursor.pgresult is not None and cursor.pgresult.nfields
-        return as_text((yield from done(cursor.fetchall()))) if has_rows else []
+        return base.as_text((yield from awaited(cursor.fetchall()))) if has_rows else []
 
     def _leave(self, error: BaseException | None) -> Steps[None]:
         block, self._block = self._block, None
         if block is not None:
             leave = block.__aexit__ if self.is_async else block.__exit__
-            yield from done(leave(error and type(error), error, None))
+            yield from awaited(leave(error and type(error), error, None))
 
     def _set_autocommit(self, is_on: bool) -> Steps[None]:
         if self.is_async:
-            yield from done(self._connection.set_autocommit(is_on))
+            yield from awaited(self._connection.set_autocommit(is_on))
         else:
             self._connection.autocommit = is_on
 

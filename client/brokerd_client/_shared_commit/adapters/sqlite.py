@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from brokerd_client._shared_commit.adapters.base import Rows, Sql, as_text
+from brokerd_client._shared_commit.adapters.base import Adapter, Rows, as_text
 from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 
@@ -11,12 +11,11 @@ if TYPE_CHECKING:
     import sqlite3
 
 
-class Sqlite(Sql):
+class Sqlite(Adapter):
     """Transactions are begun and ended in SQL, which works under every value of `autocommit`."""
 
-    dialect = "sqlite"
-
     def __init__(self, connection: "sqlite3.Connection") -> None:
+        super().__init__("sqlite", None)
         self._connection = connection
         self._is_always_open = _is_always_open(connection)
 
@@ -29,7 +28,7 @@ class Sqlite(Sql):
         yield from ()
         return self._execute(statement)
 
-    def alone(self, *statements: str) -> Steps[Rows]:
+    def run_alone(self, *statements: str) -> Steps[Rows]:
         yield from self.begin()
         try:
             rows = yield from self._run_all(*statements)
@@ -44,17 +43,9 @@ class Sqlite(Sql):
             yield from self.run("COMMIT")  # it has only read, and its snapshot may be old
         yield from self.run("BEGIN")
 
-    def enter_savepoint(self) -> Steps[None]:
-        yield from self.run("SAVEPOINT brokerd")
-
-    def leave_savepoint(self, undo: bool) -> Steps[None]:
-        if undo:
-            yield from self.run("ROLLBACK TO SAVEPOINT brokerd")
-        yield from self.run("RELEASE SAVEPOINT brokerd")
-
     def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
         self._end("COMMIT")
-        return (yield from self.alone(query))
+        return (yield from self.run_alone(query))
 
     def rollback(self) -> Steps[None]:
         yield from ()
@@ -72,7 +63,7 @@ class Sqlite(Sql):
         return as_text(cursor.execute(statement).fetchall())
 
     def _has_written(self) -> bool:
-        """sqlite3 lacks sqlite3_txn_state(), but a backup says "busy" of a source that writes."""
+        """sqlite3 lacks sqlite3_txn_state(), but a backup of a writing connection reports busy."""
         import sqlite3
 
         def stop(status: int, remaining: int, total: int) -> None:
@@ -99,6 +90,6 @@ def _is_always_open(driver: "sqlite3.Connection") -> bool:
 
 
 def check_ended(driver: "sqlite3.Connection") -> None:
-    """After another library's commit. A marker read in the same transaction would prove nothing."""
+    """Check a library's commit. A marker read in a transaction still open would prove nothing."""
     if driver.in_transaction and not _is_always_open(driver):
         raise SharingError("The SQL driver's commit() left the transaction open.")

@@ -1,0 +1,162 @@
+"""The operations that send messages and read views, for users' and internal transactions."""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from brokerd_client._core import arguments
+from brokerd_client._core.arguments import Body, Time, group_reference, seconds, uuid_bytes
+from brokerd_client._core.state import CALL_SIZE, TransactionState
+from brokerd_client._transport.steps import Steps
+from brokerd_client.message import Message, read_messages
+from brokerd_protocol import errors
+from brokerd_protocol.framing import MAX_ARRAY, Frame
+from brokerd_protocol.system import DEFAULT
+
+Headers = Mapping[str, Any] | None
+
+_BATCH_SIZE = 64 * 1024
+_MESSAGE_SIZE = 48
+_SEVERAL = (list, tuple, set)
+
+
+class MessagingTransaction(TransactionState):
+    def begin_dialog(self, op: Frame, to_service: str) -> UUID:
+        handle = arguments.new_handle()
+        op["op"], op["handle"], op["to_service"] = "begin_dialog", handle.bytes, to_service
+        self.defer(op)
+        return handle
+
+    def send(
+        self,
+        dialog: Any,
+        body: Body,
+        type_name: str,
+        headers: Headers,
+        delay: Time | None,
+        reply: bool,
+    ) -> None:
+        encoding = None
+        if self.trace:
+            headers = self._traced(headers)
+        if type(body) is not bytes:
+            body, encoding = arguments.encode_body(body)
+        size = self._add_body_size(body)
+        envelope = (dialog, type_name, encoding, reply)
+        if self._last_send is not None and headers is None and delay is None:
+            last_envelope, pending = self._last_send
+            if pending.size + size < _BATCH_SIZE and envelope == last_envelope:
+                pending.op["bodies"].append(body)
+                pending.size += size
+                self._calls += 1
+                return
+        several = isinstance(dialog, _SEVERAL)
+        if several and len(dialog) > MAX_ARRAY:
+            raise errors.InvalidArgument(f"'dialog' may list at most {MAX_ARRAY} handles.")
+        handles = (
+            [uuid_bytes("dialog", one) for one in dialog]
+            if several
+            else [dialog if reply else uuid_bytes("dialog", dialog)]
+        )
+        op: Frame = {"op": "send", "dialogs": handles, "bodies": [body]}
+        if reply:
+            op["reply"] = True
+        size += 20 * len(handles) + _add_envelope(op, type_name, encoding, headers, delay)
+        pending = self.defer(op, size)
+        if headers is None and delay is None and not several:
+            self._last_send = envelope, pending
+
+    def post(
+        self, op: Frame, body: Body, type_name: str, headers: Headers, delay: Time | None
+    ) -> None:
+        op["body"], encoding = arguments.encode_body(body)
+        if self.trace:
+            headers = self._traced(headers)
+        size = self._add_body_size(op["body"]) + _add_envelope(
+            op, type_name, encoding, headers, delay
+        )
+        self.defer(op, size)
+
+    def refuse_in_batch(self) -> None:
+        if self.is_in_batch:
+            raise errors.InvalidArgument(
+                "A handler cannot commit a batch, whose other messages would be lost. Just return."
+            )
+
+    def _traced(self, headers: Headers) -> Headers:
+        own = {} if headers is None else headers
+        return {**(self.trace or {}), **own} if isinstance(own, Mapping) else headers
+
+    def _add_body_size(self, body: bytes) -> int:
+        """Refuse a body that the daemon would refuse, before it is uploaded."""
+        limits, size = self.pool.limits, len(body)
+        if size > limits["max_body"]:
+            raise errors.body_too_large(size, limits["max_body"])
+        if self._body_size + size > limits["max_transaction"]:
+            raise errors.transaction_too_large(limits["max_transaction"])
+        self._body_size += size
+        return size + _MESSAGE_SIZE
+
+    def note_received(self, runs: list[Frame] | None) -> list[Message]:
+        if runs:
+            self.has_received = True
+        return read_messages(runs)
+
+    def view(
+        self,
+        name: str,
+        limit: int | None,
+        offset: int,
+        body_limit: int | None,
+        where: dict[str, Any],
+    ) -> Steps[list[dict[str, Any]]]:
+        for field, value in (("limit", limit or 0), ("offset", offset)):
+            if type(value) is not int or value < 0:
+                raise errors.InvalidArgument(f"{field!r} must be an integer from 0.")
+        where = {c: value.bytes if isinstance(value, UUID) else value for c, value in where.items()}
+        op = {"op": "view", "name": name, "where": where, "body_limit": body_limit}
+        rows: list[dict[str, Any]] = []
+        after = None
+        while True:
+            page = yield from self.ask(op | {"after": after})
+            rows += [dict(zip(page["columns"], row, strict=True)) for row in page["rows"][offset:]]
+            offset, after = max(0, offset - len(page["rows"])), page["after"]
+            if after is None or (limit is not None and len(rows) >= limit):
+                return rows[:limit]
+
+
+def opening(
+    from_service: str,
+    contract: str,
+    group: UUID | str | None,
+    target_group: str | None,
+    lifetime: Time | None,
+    broker_instance: UUID | str | None,
+) -> Frame:
+    op: Frame = {"from_service": from_service}
+    if contract != DEFAULT:
+        op["contract"] = contract
+    if group is not None:
+        op["group"] = group_reference(group)
+    if target_group is not None:
+        op["target_group"] = target_group
+    if lifetime is not None:
+        op["lifetime"] = seconds("lifetime", lifetime)
+    if broker_instance is not None:
+        op["broker_instance"] = uuid_bytes("broker_instance", broker_instance)
+    return op
+
+
+def _add_envelope(
+    op: Frame, type_name: str, encoding: str | None, headers: Headers, delay: Time | None
+) -> int:
+    size = 0
+    if type_name != DEFAULT:
+        op["type"] = type_name
+    if encoding is not None:
+        op["encoding"] = encoding
+    if headers is not None:
+        op["headers"], size = arguments.copy_headers(headers)
+    if delay is not None:
+        op["delay"] = seconds("delay", delay)
+    return CALL_SIZE + size

@@ -1,0 +1,25 @@
+"""What brokerd's own commands need beyond the documented API. It may change in any release."""
+
+from typing import Any
+
+from brokerd_client._api.base import client_of
+from brokerd_client._api.transaction import core_of
+from brokerd_client._core.arguments import Time as Time
+from brokerd_client._core.arguments import seconds as seconds
+from brokerd_client._core.tsql import column_keys as column_keys
+from brokerd_client._transport.blocking import drive
+from brokerd_client._transport.transport import BEATS_OF_SILENCE as BEATS_OF_SILENCE
+from brokerd_client._worker.supervisor import run_until_signal as run_until_signal
+from brokerd_client.blocking import Broker, Transaction
+from brokerd_protocol.framing import Frame
+
+
+def ask(broker: Broker, op: str, /, **fields: object) -> Any:
+    """Run an operation of the protocol that has no public call."""
+    return drive(client_of(broker).ask({"op": op, **fields}))
+
+
+def script_page(tx: Transaction, /, **fields: object) -> Frame:
+    """A page of output from the T-SQL session that `brokerd sql` keeps in this transaction."""
+    page: Frame = drive(core_of(tx).ask({"op": "tsql", "script": True, **fields}))
+    return page
