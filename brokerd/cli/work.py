@@ -16,6 +16,12 @@ from brokerd.cli.output import say, show_rows
 from brokerd_client import Worker
 from brokerd_client.internal import run_until_signal
 
+_WHY_SOME_REMAIN = (
+    "This database did not decide these. One that is no orphan belongs to a client that is still "
+    "connected. Unless a warning above explains it, an orphan's marker is in another database, or "
+    "in a SQL transaction that is still open."
+)
+
 
 @click.command()
 @click.argument("name", metavar="MODULE:WORKER")
@@ -84,7 +90,10 @@ def resolve(
             for settled, committed in connected.settle(connection, moved=moved).items():
                 click.echo(f"{settled} is {'committed' if committed else 'rolled back'}.", err=True)
     columns = ["id", "database", "prepared_at", "is_orphan", "locks"]
-    show_rows(connected.view("prepared_transactions"), as_json, columns, "None is in doubt.")
+    remaining = connected.view("prepared_transactions")
+    show_rows(remaining, as_json, columns, "None is in doubt.")
+    if remaining and (postgres or sqlite) and not as_json:
+        click.echo(_WHY_SOME_REMAIN, err=True)
 
 
 def _open(postgres: str | None, sqlite: Path | None) -> Any:

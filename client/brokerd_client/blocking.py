@@ -28,7 +28,11 @@ class Transaction(TransactionCalls, Blocking):
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        drive(self._core.leave(error))
+        try:
+            drive(self._core.leave(error))
+        except BaseException:  # a signal's exception may have come before the steps began
+            drive(self._core.rollback(None))
+            raise
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ from psycopg.rows import dict_row
 from sqlalchemy.orm import Session
 
 import brokerd_client as client
+from brokerd.engine.rules.transactions import prepared
 from brokerd_client._core.state import TransactionState
 from brokerd_client._shared_commit import markers, reconciliation
 from brokerd_client._shared_commit.commit import SharedCommit
@@ -198,6 +199,15 @@ def test_a_restored_sqlite_file_waits_to_be_called_moved(daemon, open_shop, comm
     assert "--postgres or --sqlite" in command(*words, "--moved", status=2)
     assert command(*words, "--sqlite", restored, "--moved") == []
     shop.check()
+
+
+def test_after_a_restore_a_missing_marker_decides_nothing(daemon, open_shop, caplog):
+    shop = open_shop("sqlite3 sqlite")
+    shop.die("missing", False)
+    daemon.runtime.loop.call_soon_threadsafe(prepared.distrust_markers, daemon.runtime.engine)
+    eventually(lambda: shop.in_doubt[0]["place"].startswith("restored:"))
+    assert shop.broker.settle(shop.connection, moved=True) == {}
+    assert "restored from a backup" in caplog.text and len(shop.in_doubt) == 1
 
 
 def test_no_place_is_sent_unless_the_daemon_grants_the_feature(open_shop, monkeypatch):

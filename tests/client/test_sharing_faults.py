@@ -1,5 +1,7 @@
 """Every library that can share a commit, against every way in which a commit could split."""
 
+import inspect
+import itertools
 import shutil
 import sqlite3
 import sys
@@ -14,6 +16,7 @@ import sqlalchemy.orm
 import brokerd_client as client
 from brokerd_client import SharingError
 from brokerd_client._shared_commit import dialects, markers, reconciliation
+from brokerd_client._shared_commit.adapters import Adapter
 from brokerd_client._shared_commit.commit import SharedCommit
 from brokerd_client._transport.steps import Await
 from support import shops
@@ -422,6 +425,99 @@ def monitoring_functions_revoked(shop, patch, caplog):
     with revoked("pg_postmaster_start_time"), refusal:
         shop.commit_order("refused")
     shop.check(*functions)
+
+
+@fault(but=["async", "pgbouncer", "autocommit-off"])
+def signal_at_every_step(shop, patch, caplog):
+    """Python runs signal handlers as a function starts. Nothing can guard those of `with`."""
+
+    def profile(frame, event, argument):
+        code = frame.f_code
+        is_ours = event == "call" and "brokerd_client" in code.co_filename
+        is_guarded = code.co_name not in ("__enter__", "__exit__")
+        is_function = not code.co_flags & inspect.CO_GENERATOR  # others are also called to close
+        if is_ours and is_guarded and is_function and code not in struck:
+            struck.append(code)
+            raise signal
+
+    observer = shop.another().broker  # the shop's own client would first send what it owes
+    shop.commit_order("first")
+    for signal in (Undone, KeyboardInterrupt):
+        struck = []
+        for step in itertools.count():
+            item, raised = f"{signal.__name__} {step}", False
+            sys.setprofile(profile)
+            try:
+                shop.commit_order(item, target_group="account")
+            except signal:
+                raised = True
+            finally:
+                sys.setprofile(None)
+            assert observer.view("prepared_transactions") == [], struck[-1]
+            assert raised or item in shop.rows, struck[-1]
+            if len(struck) == step:
+                break
+        assert step > 30
+    shop.check(*shop.rows)
+
+
+@fault()
+def signal_while_a_call_is_counted(shop, patch, caplog):
+    def interrupted(*_):
+        raise Undone
+
+    with pytest.raises(Undone), shop.transaction() as tx, pytest.MonkeyPatch.context() as signal:
+        shop.run("INSERT INTO orders VALUES ('lost')")
+        for adapter in Adapter.__subclasses__():
+            signal.setattr(adapter, "run_constant", interrupted)
+        tx.post("shop", "billing", "lost")
+    shop.check()
+
+
+@fault("sqlite")
+def sqlite_rolls_back_by_itself(shop, patch, caplog):
+    if shop.library == "sqlite3 sqlite":
+        shop.connect(isolation_level=None)
+    shop.select("CREATE UNIQUE INDEX once ON orders (item)")
+    if {"alchemy", "autocommit-off"} <= shop.traits:
+        pytest.skip("with autocommit=False under SQLAlchemy, later writes commit alone")
+    with pytest.raises(SharingError, match="inside the block"), shop.transaction() as tx:
+        shop.order(tx, "undone")
+        with suppress(Exception):
+            shop.run("INSERT OR ROLLBACK INTO orders VALUES ('undone')")
+        shop.order(tx, "alone")
+    assert getattr(shop.connection, "isolation_level", None) in (None, "")
+    shop.commit_order("next")
+    shop.check("next")
+
+
+@fault("django")
+def django_marks_a_savepoint_for_rollback(shop, patch, caplog):
+    hooks = []
+    with shop.transaction() as tx:
+        with pytest.raises(SharingError, match="set_rollback"), tx.savepoint():
+            shop.order(tx, "undone")
+            shop.connection.set_rollback(True)
+        shop.order(tx, "kept")
+        shop.on_commit(lambda: 1 / 0)
+        shop.on_commit(lambda: hooks.append("after one that raised"))
+    assert hooks
+    shop.check("kept")
+
+
+@fault("alchemy")
+def session_that_does_not_begin_by_itself(shop, patch, caplog):
+    getattr(shop.connection, "sync_session", shop.connection).autobegin = False
+    shop.commit_order("kept")
+    shop.check("kept")
+
+
+@fault("psycopg")
+def connection_dead_at_the_start(shop, patch, caplog):
+    shop.close(shop.connection)
+    with pytest.raises(SharingError, match="failed before the block began") as refusal:
+        shop.commit_order("lost")
+    assert "GRANT" not in str(refusal.value)
 
 
 @fault(but=["pgbouncer"])

@@ -24,16 +24,14 @@ class SharedCommit:
         self._client, self._known, self._table = client, known, known.table
         self._dialect = dialect_of(sql)
         self._marker = os.urandom(16)
-        self._is_pooled = False
-        self._count_failure: Exception | None = None
+        self._is_pooled = self._is_reported = False
+        self._count_failures: dict[int, Exception] = {}  # by the call's number
 
     def begin(self, will_write: bool) -> Steps[None]:
         try:
             yield from self.sql.begin()
             yield from self._dialect.open(self.sql, self._marker, self._known.daemon, will_write)
-        except errors.SharingError:
-            raise
-        except Exception as error:
+        except self.sql.errors as error:
             raise errors.SharingError(f"No SQL transaction could be begun: {error}") from error
 
     def roll_back(self) -> Steps[None]:
@@ -55,10 +53,11 @@ class SharedCommit:
     def count(self, counter: str | None) -> Steps[None]:
         if counter is not None:
             self.calls += 1
+            self._count_failures.pop(self.calls, None)
             try:
                 yield from self.sql.run_constant(counter)
-            except Exception as error:  # the commit is refused, unless tx.savepoint() undoes this
-                self._count_failure = error
+            except self.sql.errors as error:  # `mark` refuses, unless tx.savepoint() undoes this
+                self._count_failures[self.calls] = error
 
     def mark(self) -> Steps[Frame]:
         """Insert the marker, and return the operation that prepares the daemon's side."""
@@ -104,37 +103,39 @@ class SharedCommit:
             prepare |= {"place": location.place, "server": list(location.server)}
         return prepare
 
-    def cancel(self) -> None:
+    def cancel(self, is_daemon_away: bool) -> Steps[None]:
         """The SQL side will never commit, and the daemon's side may have been prepared."""
         self._client.pool.owed.append(self._settle(False))
+        if not is_daemon_away:
+            yield from self._tell(self._settle(False), owe=False)
 
     def finish(self) -> Steps[None]:
         """Commit the SQL side, settle the daemon's as the marker says, and run the hooks."""
+        proof, failure = markers.outcome_query(self._table, self._marker), None
         try:
-            yield from self._commit_and_settle()
-        except BaseException as error:
-            if not isinstance(error, Exception):  # such as Ctrl-C, at any step
-                self._known.make_due()
-                self._client.pool.owed.append(self._abandon())
-            yield from self.roll_back()
-            raise
+            is_proven = markers.read_outcome((yield from self.sql.commit(proof, self._is_pooled)))
+        except Exception as error:
+            failure = error
+        if failure is not None:
+            yield from self._settle_after(failure)
+        elif is_proven:
+            yield from self._tell(self._settle(True))
+        else:
+            yield from self._settle_without_marker()
+        self._is_reported = True
         try:
             yield from self.sql.after_commit()
         except Exception:
             log.exception("The shared commit succeeded, but a commit hook or the library raised.")
 
-    def _commit_and_settle(self) -> Steps[None]:
-        proof, failure = markers.outcome_query(self._table, self._marker), None
+    def clean_up(self) -> Steps[None]:
+        """After `finish` has raised. A signal's exception may have come at any of its steps."""
         try:
-            if markers.read_outcome((yield from self.sql.commit(proof, self._is_pooled))):
-                yield from self._tell(self._settle(True))
-                return
-        except Exception as error:
-            failure = error
-        if failure is None:
-            yield from self._settle_without_marker()
-        else:
-            yield from self._settle_after(failure)
+            if not self._is_reported:
+                self._client.pool.owed.append(self._abandon())  # in case of a second signal
+                yield from self._settle_by_marker()
+        finally:
+            yield from self.roll_back()
 
     def _settle_without_marker(self) -> Steps[None]:
         """The library reported a commit, but no committed marker is there."""
@@ -153,34 +154,45 @@ class SharedCommit:
 
     def _settle_after(self, failure: Exception) -> Steps[None]:
         """The commit or its proof has failed, so only the marker can say what happened."""
-        with suppress(Exception):  # a connection that has gone has nothing open
-            yield from self.sql.recover()
-        daemon = self._known.daemon
-        outcome = yield from reconciliation.decide(self.sql, self._table, self._marker, daemon)
+        outcome = yield from self._settle_by_marker()
         if outcome is None:
-            self._known.make_due()
-            yield from self._tell(self._abandon())
             raise errors.CommitUnknown(
                 f"The SQL commit was interrupted ({failure}). The messages will follow whatever "
                 "it did, once a client shares that database again."
             ) from failure
-        settled = yield from self._tell(self._settle(outcome))
-        if settled is None and not outcome:
-            # Someone else may have settled it, and deleted its marker, before we looked.
-            raise errors.CommitUnknown(f"The SQL commit failed ({failure}).") from failure
-        if not (outcome or settled):
+        if not outcome:
             raise failure
         log.error("The shared commit succeeded, but the SQL library raised.", exc_info=failure)
+
+    def _settle_by_marker(self) -> Steps[bool | None]:
+        """Returns whether both sides committed, or None if that is not known."""
+        with suppress(*self.sql.errors):  # a connection that has gone has nothing open
+            yield from self.sql.recover()
+        self._known.make_due()
+        daemon = self._known.daemon
+        outcome = yield from reconciliation.decide(self.sql, self._table, self._marker, daemon)
+        answer = yield from self._tell(
+            self._abandon() if outcome is None else self._settle(outcome)
+        )
+        self._is_reported = True
+        # A veto proves nothing if another client had settled the commit and deleted its marker.
+        # The daemon's answer then has the true outcome.
+        return answer if outcome is False else outcome
 
     def _check_count(self, counted: int) -> None:
         if counted == self.calls:
             return
-        failure = self._count_failure
+        for call, failure in self._count_failures.items():
+            if call <= self.calls:
+                raise errors.SharingError(
+                    f"A broker call could not be counted in the SQL transaction ({failure}), so "
+                    "nothing was committed. Make calls on the connection's own thread, and use "
+                    "tx.savepoint() to go on after a SQL error."
+                ) from failure
         raise errors.SharingError(
             "A SQL savepoint was rolled back around a broker call, which it cannot undo, so "
             "nothing was committed. Use tx.savepoint(), which covers both sides."
-            + (f" (Counting a call failed: {failure})" if failure else "")
-        ) from failure
+        )
 
     def _op(self, name: str) -> Frame:
         return {"op": name, "marker": self._marker, "table": self._table.identity}

@@ -43,8 +43,6 @@ class Location:
 
     def is_same_as(self, place: str, server: tuple[str, ...]) -> bool:
         """Whether this is the table that was there, on the same server or on it restarted."""
-        if place.startswith(RESTORED):
-            return False
         if server and self.server[:1] == server[:1]:  # the same run of one server: compare OIDs
             return (self.place or "").partition("/")[2] == place.partition("/")[2]
         return self.place == place and self.server[1:] == server[1:] and not self.is_restricted
@@ -76,7 +74,7 @@ class Dialect:
         """Check that the transaction is still the one opened, and insert its marker."""
         try:
             yield from sql.run("RELEASE SAVEPOINT brokerd_guard")
-        except Exception as error:
+        except sql.errors as error:
             raise _broken(error) from error
         values = f"'{marker.hex()}', '{daemon.hex()}', '{COMMITTED}'"
         yield from sql.run(f"INSERT INTO {TABLE} VALUES ({values})")
@@ -171,7 +169,7 @@ class _Postgres(Dialect):
     def mark(self, sql: Adapter, marker: bytes, daemon: bytes) -> Steps[Marked]:
         try:
             (row,) = yield from sql.run_constant(self._mark)
-        except Exception as error:
+        except sql.errors as error:
             if (code := sqlstate(error)) in (None, _IN_FAILED_TRANSACTION):
                 raise _broken(error) from error
             if code == _NULL_REFUSED:

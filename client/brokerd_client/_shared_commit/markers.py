@@ -40,7 +40,7 @@ def find(sql: Adapter, name: str, *first: str) -> Steps[Table | None]:
     """Run the statements `first`, and read the table's identity. None if it has none yet."""
     try:
         rows = yield from sql.run_alone(*first, dialect_of(sql).locate(name))
-    except Exception as error:
+    except sql.errors as error:
         if sqlstate(error) != dialects.NO_PRIVILEGE or sql.key in dialects.restricted:
             raise
         rows = yield from sql.run_alone(*first, dialects.RESTRICTED_POSTGRES.locate(name))
@@ -64,12 +64,15 @@ def find_or_create(sql: Adapter, name: str = TABLE) -> Steps[Table]:
         try:
             if table := (yield from find(sql, name, *statements)):
                 return table
-        except Exception as error:
+        except sql.errors as error:
             if fault is None or (statements is create and sqlstate(fault) != dialects.NO_PRIVILEGE):
                 fault = error
+    cure = f"{dialects.GRANTS} If this user may not create the table, see docs/sharing.md."
+    is_denied = fault is not None and sqlstate(fault) == dialects.NO_PRIVILEGE
     raise SharingError(
-        f"The table {TABLE} cannot be read or created: {fault}. {dialects.GRANTS} If this SQL user "
-        "may not create the table, create it as docs/sharing.md shows."
+        f"The table {TABLE} cannot be read or created: {fault}. {cure}"
+        if is_denied
+        else f"The SQL database failed before the block began: {fault}"
     ) from fault
 
 
@@ -85,7 +88,7 @@ def look_up(sql: Adapter, table: Table, marker: bytes) -> Steps[bool | None]:
     """Whether the marker's transaction committed. None if no marker can be read."""
     try:
         return read_outcome((yield from sql.run_alone(outcome_query(table, marker))))
-    except Exception:
+    except sql.errors:
         return None
 
 
@@ -97,7 +100,7 @@ def veto(sql: Adapter, table: Table, marker: bytes, daemon: bytes) -> Steps[bool
         f"FROM {name} WHERE id = 'table' AND outcome = '{table.identity.hex()}' "
         f"AND {dialect.is_at(table.location)}"
     )
-    with suppress(Exception):  # for a marker that is there already, or one that is still held
+    with suppress(*sql.errors):  # for a marker that is there already, or one that is still held
         yield from sql.run_alone(*dialect.before_maintenance, insert)
     return (yield from look_up(sql, table, marker))
 

@@ -22,6 +22,15 @@ log = logging.getLogger("brokerd_client")
 
 _RECONCILE_AFTER_COMMITS, _RECONCILE_AFTER_SECONDS = 32, 0.5
 
+_IS_COPY = (
+    "this database is a copy of the one that took the marker. Settle it from the original. If "
+    "this database has replaced the original, run `brokerd resolve` on it with --moved."
+)
+_IS_RESTORED = (
+    "the daemon was restored from a backup, and the marker may have been deleted since. Check its "
+    "rows, then run `brokerd resolve ID --commit` or `--rollback`."
+)
+
 Origin = tuple[str, tuple[str, ...]]  # the place and the server that took a marker
 
 
@@ -106,7 +115,7 @@ class SharingClient(Client):
         for name in (yield from dialect_of(sql).list_tables(sql)):
             try:
                 table = yield from markers.find(sql, name)
-            except Exception as error:
+            except sql.errors as error:
                 problem = f"The table {name} cannot be read: {error}"
                 if moved or sqlstate(error) != NO_PRIVILEGE:  # it may hold the marker that we miss
                     raise SharingError(problem) from error
@@ -130,7 +139,7 @@ class SharingClient(Client):
         """Reconcile a table that the connection has used under another search_path."""
         try:
             table = yield from markers.find(sql, known.table.location.name)
-        except Exception:  # it was dropped, or is another role's
+        except sql.errors:  # it was dropped, or is another role's
             return
         if table is not None:
             yield from self._reconcile(sql, self._remember(table))
@@ -150,7 +159,7 @@ class SharingClient(Client):
             return
         try:
             yield from markers.delete(sql, table, spent)
-        except Exception as error:  # the next reconciliation tries again
+        except sql.errors as error:  # the next reconciliation tries again
             if sqlstate(error) == NO_PRIVILEGE:
                 known.warn_once(
                     f"Spent markers cannot be deleted, so {TABLE} grows with every shared commit. "
@@ -167,30 +176,21 @@ class SharingClient(Client):
         self, sql: Adapter, known: KnownTable, tables: list[Table], doubt: Frame, moved: bool
     ) -> Steps[dict[bytes, bool]]:
         """`tables` have one identity, so all but one at most are copies."""
-        origins = {
-            one: (place, tuple(server or ())) for one, place, server in doubt.get("origins", ())
-        }
+        origins = {id: (at, tuple(server or ())) for id, at, server in doubt.get("origins", ())}
         settled = {}
         for marker in doubt["orphans"]:
-            origin = None if moved else origins.get(marker)
-            deciders = [table for table in tables if _may_veto(table, origin)]
+            origin = origins.get(marker)
+            is_restored = origin is not None and origin[0].startswith(dialects.RESTORED)
+            deciders = [] if is_restored else [t for t in tables if moved or _may_veto(t, origin)]
             outcome = yield from _decide_orphan(sql, tables, deciders, marker, doubt["daemon"])
             if outcome is not None:
-                op = {
-                    "op": "settle",
-                    "marker": marker,
-                    "table": tables[0].identity,
-                    "commit": outcome,
-                }
-                settled[marker] = outcome = yield from self.ask(op)
+                op = {"op": "settle", "marker": marker, "table": tables[0].identity}
+                settled[marker] = outcome = yield from self.ask(op | {"commit": outcome})
                 ending = dialects.COMMITTED if outcome else dialects.ROLLED_BACK
                 log.warning("Settled a transaction in doubt: it %s.", ending)
             elif not deciders:
-                known.warn_once(
-                    f"Transaction {UUID(bytes=marker)} stays in doubt: this database lacks its "
-                    "marker, but is a copy of the one that took it. Settle it from the original. "
-                    "If this has replaced the original, run `brokerd resolve` on it with --moved."
-                )
+                why = _IS_RESTORED if is_restored else _IS_COPY
+                known.warn_once(f"Transaction {UUID(bytes=marker)} has no marker here, but {why}")
         return settled
 
 
@@ -198,7 +198,7 @@ def decide(sql: Adapter, table: Table, marker: bytes, daemon: bytes) -> Steps[bo
     """The outcome of our own marker, which `table` took. The connection may lead elsewhere now."""
     try:
         present = yield from markers.find(sql, table.location.name)
-    except Exception:
+    except sql.errors:
         return None
     if present is None or present.identity != table.identity:
         return (yield from markers.look_up(sql, table, marker))

@@ -68,8 +68,8 @@ class SharedTransaction(MessagingTransaction):
     def _count(self, shared: SharedCommit, counter: str | None) -> Steps[None]:
         try:
             yield from shared.count(counter)
-        except BaseException:  # a cancellation: the call has acted, and its caller will not know
-            self.finish("A call was cancelled, which ended the transaction.", cancel=True)
+        except BaseException:  # a signal or a cancellation: the call has acted, but will raise
+            self.finish("A call was interrupted, which ended the transaction.", cancel=True)
             raise
 
     def commit(self, then: Frame | None = None, prepare: Frame | None = None) -> Steps[Any]:
@@ -160,18 +160,22 @@ class SharedTransaction(MessagingTransaction):
     def _run_protocol(self, shared: SharedCommit) -> Steps[None]:
         try:
             prepare = yield from shared.mark()
-        except Exception as error:
+        except BaseException as error:
             yield from self.rollback(describe(error))
             raise
         try:
             yield from super().commit(None, prepare)
         except BaseException as error:
-            yield from self.roll_back_sql()
+            yield from self.rollback(describe(error))
             if isinstance(error, errors.CommitUnknown):
-                shared.cancel()
+                yield from shared.cancel(is_daemon_away=True)
                 raise errors.ConnectionLost(f"Nothing was committed. {error}") from None
             if not isinstance(error, errors.BrokerError):  # such as Ctrl-C
-                shared.cancel()
+                yield from shared.cancel(is_daemon_away=False)
             raise
         self.shared = None
-        yield from shared.finish()
+        try:
+            yield from shared.finish()
+        except BaseException:
+            yield from shared.clean_up()
+            raise

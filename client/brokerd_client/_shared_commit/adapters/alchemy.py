@@ -37,7 +37,7 @@ class _OuterCommitHooks:
 
 class Alchemy(Adapter):
     def __init__(self, session: Any) -> None:
-        from sqlalchemy.exc import UnboundExecutionError
+        from sqlalchemy.exc import SQLAlchemyError, UnboundExecutionError
 
         is_async = inspect.iscoroutinefunction(session.commit)
         self._given = session
@@ -49,7 +49,8 @@ class Alchemy(Adapter):
                 "The session has no default bind, so it is not clear which database shares the "
                 "commit. Make it with Session(engine)."
             ) from None
-        super().__init__(self._bind.dialect.name, self._bind, is_async)
+        dialect = self._bind.dialect
+        super().__init__(dialect.name, self._bind, (SQLAlchemyError, dialect.dbapi.Error), is_async)
         self._is_bound_to_connection = hasattr(self._bind, "in_transaction")
         self._transaction: Any = None
         self._connection: Any = None
@@ -99,7 +100,7 @@ class Alchemy(Adapter):
     def begin(self) -> Steps[None]:
         if self._session.twophase:
             raise SharingError("A session with twophase=True cannot share a commit. Turn it off.")
-        self._connection = yield from self._call(self._session.connection)
+        self._connection = yield from self._call(self._begin)
         self._transaction = self._session.get_transaction()
         base.require("SQLAlchemy", self._transaction, "_prepare_impl", "_connections")
         events = self._session.dispatch
@@ -142,8 +143,8 @@ class Alchemy(Adapter):
     def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
         if self._connection.closed:
             raise base.closed()
-        self._transaction._connections.clear()
         self._has_taken_connection = True
+        self._transaction._connections.clear()
         if is_pooled:
             yield from self.run(base.COMMIT_AND_CHAIN)
         else:
@@ -160,10 +161,11 @@ class Alchemy(Adapter):
         return self._call(self._reset) if self._has_taken_connection else self.rollback()
 
     def after_commit(self) -> Steps[None]:
-        yield from self._call(self._release)
         try:
+            yield from self._call(self._release)
             yield from self._call(self._session.commit)
-        except Exception:  # a hook that raises leaves the session unusable
+        except BaseException:  # a hook that raises leaves the session unusable
+            yield from self._call(self._release)
             yield from self._call(self._transaction.close)
             raise
 
@@ -179,13 +181,17 @@ class Alchemy(Adapter):
                 )
                 return [_execute(self._connection, statement) for statement in statements][-1]
         try:
-            connection = self._session.connection()
+            connection = self._begin()
             rows = [_execute(connection, statement) for statement in statements]
             connection.commit()
             return rows[-1]
         finally:
             if (transaction := self._session.get_transaction()) is not None:
                 transaction.close()
+
+    def _begin(self) -> Any:
+        self._session.begin()  # which a session with autobegin=False needs
+        return self._session.connection()
 
     def _reset(self) -> None:
         try:
@@ -200,11 +206,11 @@ class Alchemy(Adapter):
         if isinstance(events.after_commit, _OuterCommitHooks):
             events.after_commit = events.after_commit.listeners
         if self._has_taken_connection:
-            self._has_taken_connection = False
-            if self._is_bound_to_connection:
-                self._reset()
-            else:
+            if not self._connection.closed:
+                self._reset()  # or the pool would get the open transaction of a failed commit
+            if not self._is_bound_to_connection:
                 self._connection.close()
+            self._has_taken_connection = False
 
     def _call(self, work: Callable[[], R]) -> Steps[R]:
         if not self.is_async:

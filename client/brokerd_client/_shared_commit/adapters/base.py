@@ -11,6 +11,7 @@ from brokerd_client._transport.steps import Steps
 from brokerd_protocol.errors import SharingError
 
 Rows = list[list[str]]
+Errors = tuple[type[Exception], ...]
 
 #: At SERIALIZABLE, a read of the markers would conflict with every transaction that adds one.
 READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
@@ -25,7 +26,9 @@ class Undo(Exception):
 class Adapter(ABC):
     """One connection, for the length of one shared transaction."""
 
-    def __init__(self, dialect: str, key: object, is_async: bool = False) -> None:
+    def __init__(self, dialect: str, key: object, errors: Errors, is_async: bool = False) -> None:
+        #: What the library raises. Any other exception, such as a signal's, is never swallowed.
+        self.errors = errors
         self.dialect = dialect  # "postgresql", "sqlite", or the library's name for another database
         self.key = key  # stands for the connection in weak collections; None if nothing can
         self.is_async = is_async

@@ -15,7 +15,8 @@ _ACTIVE, _IN_TRANSACTION, _IN_ERROR = 1, 2, 3  # libpq's PGTransactionStatusType
 class Psycopg(Adapter):
     def __init__(self, connection: Any) -> None:
         base.require("psycopg", connection, "lock", "_num_transactions")
-        super().__init__("postgresql", connection, inspect.iscoroutinefunction(connection.commit))
+        is_async = inspect.iscoroutinefunction(connection.commit)
+        super().__init__("postgresql", connection, (connection.Error,), is_async)
         self._connection = connection
         self._block: Any = None
 
@@ -53,17 +54,16 @@ class Psycopg(Adapter):
     def run_alone(self, *statements: str) -> Steps[Rows]:
         """One round trip: statements that are sent together are one transaction."""
         was_on = self._connection.autocommit
-        yield from self._set_autocommit(True)  # which psycopg refuses within a transaction
         try:
+            yield from self._set_autocommit(True)  # which psycopg refuses within a transaction
             return (yield from self.run("; ".join([base.READ_COMMITTED, *statements])))
         finally:
-            with suppress(Exception):  # the connection has gone
+            with suppress(*self.errors):  # the connection has gone
                 yield from self._set_autocommit(was_on)
 
     def begin(self) -> Steps[None]:
-        block = self._connection.transaction()  # inside which psycopg refuses a commit()
+        block = self._block = self._connection.transaction()  # inside which commit() is refused
         yield from awaited(block.__aenter__() if self.is_async else block.__enter__())
-        self._block = block
 
     def before_commit(self) -> Steps[None]:
         yield from ()
@@ -80,7 +80,11 @@ class Psycopg(Adapter):
         return (yield from self.run_alone(query))
 
     def rollback(self) -> Steps[None]:
-        yield from self._leave(base.Undo())
+        try:
+            yield from self._leave(base.Undo())
+        finally:
+            if self.is_busy():  # a signal cut the block's exit short, and only closing ends it now
+                yield from awaited(self._connection.close())
 
     def _execute(self, statement: str, prepare: bool | None) -> Steps[Rows]:
         connection = self._connection

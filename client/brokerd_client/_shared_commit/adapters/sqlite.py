@@ -15,9 +15,10 @@ class Sqlite(Adapter):
     """Transactions are begun and ended in SQL, which works under every value of `autocommit`."""
 
     def __init__(self, connection: "sqlite3.Connection") -> None:
-        super().__init__("sqlite", None)
+        super().__init__("sqlite", None, (connection.Error,))
         self._connection = connection
         self._is_always_open = _is_always_open(connection)
+        self._changed: list[tuple[str, object]] = []  # the user's settings, to be put back
 
     def is_busy(self) -> bool:
         if self._is_always_open and self._connection.in_transaction:
@@ -29,8 +30,8 @@ class Sqlite(Adapter):
         return self._execute(statement)
 
     def run_alone(self, *statements: str) -> Steps[Rows]:
-        yield from self.begin()
         try:
+            self._begin()
             rows = yield from self._run_all(*statements)
             self._end("COMMIT")
         except BaseException:
@@ -39,9 +40,14 @@ class Sqlite(Adapter):
         return rows
 
     def begin(self) -> Steps[None]:
-        if self._is_always_open and self._connection.in_transaction:
-            yield from self.run("COMMIT")  # it has only read, and its snapshot may be old
-        yield from self.run("BEGIN")
+        yield from ()
+        self._begin()
+        # SQLite may roll back by itself. These make sqlite3 begin again before the next write,
+        # which would otherwise commit alone. -1 is LEGACY_TRANSACTION_CONTROL.
+        for name, wanted in (("autocommit", -1), ("isolation_level", "DEFERRED")):
+            if (setting := getattr(self._connection, name, wanted)) in (True, False, None):
+                self._changed.append((name, setting))
+                setattr(self._connection, name, wanted)
 
     def commit(self, query: str, is_pooled: bool) -> Steps[Rows]:
         self._end("COMMIT")
@@ -51,10 +57,18 @@ class Sqlite(Adapter):
         yield from ()
         self._end("ROLLBACK" if self._connection.in_transaction else None)
 
+    def _begin(self) -> None:
+        if self._is_always_open and self._connection.in_transaction:
+            self._execute("COMMIT")  # it has only read, and its snapshot may be old
+        self._execute("BEGIN")
+
     def _end(self, statement: str | None) -> None:
         if statement is not None:
             self._execute(statement)
-        if self._is_always_open:
+        while self._changed:
+            setattr(self._connection, *self._changed[-1])
+            self._changed.pop()
+        if self._is_always_open and not self._connection.in_transaction:
             self._execute("BEGIN")
 
     def _execute(self, statement: str) -> Rows:
