@@ -31,13 +31,8 @@ class _Log:
     async def say(self, kind: str, content: Any) -> None:
         if isinstance(content, SqlError):
             self.last_error = content
-            log.warning(
-                "%s: error %d, line %d: %r",
-                self._name,
-                content.number,
-                content.line,
-                content.message,
-            )
+            where = f"error {content.number}, line {content.line}"
+            log.warning("%s: %s: %r", self._name, where, content.message)
         elif kind != "count":
             log.info("%s: %r", self._name, content)
 
@@ -94,9 +89,6 @@ class ProcedureLauncher:
             return "left a transaction open (error 8415)"
         error = output.last_error
         # A queue that its readers have disabled is no fault of the next one's.
-        is_fatal = error is not None and session.error and reader.queue.enabled
-        return (
-            f"ended with error {error.number}: {error}".removesuffix(".")
-            if error and is_fatal
-            else None
-        )
+        if error is None or not (session.error and reader.queue.enabled):
+            return None
+        return f"ended with error {error.number}: {error}".removesuffix(".")

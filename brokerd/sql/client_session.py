@@ -31,11 +31,9 @@ _LONGEST_SILENCE = 0.2  # a script's client hears this often, and so can cancel
 class ClientSqlSession:
     def __init__(self, service: SqlService, client_tx: Transaction, op: ops.Tsql) -> None:
         self._service, self._client_tx, self._is_script = service, client_tx, op.script
-        tx = (
-            Transaction(client_tx.database, client_tx.client, login=client_tx.login)
-            if op.script
-            else client_tx
-        )
+        tx = client_tx
+        if op.script:
+            tx = Transaction(tx.database, tx.client, login=tx.login)
         session = self._session = SqlSession(service, tx, self, shares_client_tx=not op.script)
         session.application = "brokerd sql" if op.script else "brokerd client"
         session.host_name = client_tx.client.address.rpartition(":")[0] if client_tx.client else ""

@@ -42,6 +42,12 @@ class SqlError(Exception):
         self.frame: object = None  # where it was raised, once its effect is decided
         self.batch_line = 0  # of the statement in the outermost batch that led to it
 
+    def rethrown(self) -> "SqlError":
+        """The copy that THROW without arguments raises."""
+        again = SqlError(self.number, self.message, Ends.BATCH, line=self.line)
+        again.severity, again.state, again.procedure = self.severity, self.state, self.procedure
+        return again
+
     @property
     def is_shortage(self) -> bool:
         return self.number in _SHORTAGES and self.ends is Ends.TRANSACTION

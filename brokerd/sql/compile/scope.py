@@ -60,20 +60,10 @@ class Scope:
         self.bare.update({sql: name for _, name, expr in found for sql in expr.leaves})
         return found
 
-    def add_cells(self, name: str, columns: Sequence[tuple[str, Type]]) -> None:
-        """More columns of the row in hand."""
-        start = sum(len(known.columns) for known in self.ranges)
-        self.ranges.append(
-            Range(name, [(c, cell(n, t)) for n, (c, t) in enumerate(columns, start)])
-        )
-
     def _ranges(self, qualifier: list[str]) -> Iterator[Range]:
         return (r for r in self.ranges if not qualifier or r.name.lower() == qualifier[-1].lower())
 
 
-def row_scope(columns: Sequence[tuple[str, Type]], *names: str) -> Scope:
-    """For a row in hand, which has the columns once for each name."""
-    scope = Scope()
-    for name in names:
-        scope.add_cells(name, columns)
-    return scope
+def row_scope(columns: Sequence[tuple[str, Type]], name: str) -> Scope:
+    """For expressions over `frame.row`, whose columns `name` may qualify."""
+    return Scope(ranges=[Range(name, [(c, cell(n, kind)) for n, (c, kind) in enumerate(columns)])])

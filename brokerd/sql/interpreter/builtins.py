@@ -1,7 +1,5 @@
 """Functions that read the session, the clock or the catalog. Each is given the frame first."""
 
-from __future__ import annotations
-
 import random
 import socket
 import time
@@ -80,11 +78,8 @@ def _database(frame: Frame, name: str | None) -> Database | None:
     session = frame.session
     if name is not None:
         return session.database_named(name)
-    return (
-        session.database
-        if permissions.may_connect(session.settings.user, session.database)
-        else None
-    )
+    may_connect = permissions.may_connect(session.settings.user, session.database)
+    return session.database if may_connect else None
 
 
 def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
@@ -121,13 +116,9 @@ def _object_property(frame: Frame, object_id: int, name: str) -> int | None:
 
 
 def _database_name(frame: Frame, database_id: int | None = None) -> str | None:
-    session = frame.session
-    found = (
-        session.database
-        if database_id is None
-        else session.engine.catalog.get(Database, database_id)
-    )
-    return found.name if isinstance(found, Database) and _database(frame, found.name) else None
+    session, get = frame.session, frame.session.engine.catalog.get
+    found = session.database if database_id is None else get(Database, database_id)
+    return found.name if found is not None and _database(frame, found.name) else None
 
 
 def _column_length(frame: Frame, table: str, column: str) -> int | None:
@@ -136,11 +127,9 @@ def _column_length(frame: Frame, table: str, column: str) -> int | None:
     tables = inventory.described(frame.session, database, "TABLE") if database else []
     stored = next((one for one in tables if one.id == wanted), None)
     place = stored.layout.position(column) if stored else None
-    return (
-        None
-        if stored is None or place is None
-        else descriptions.length_of(stored.layout.columns[place].type)
-    )
+    if stored is None or place is None:
+        return None
+    return descriptions.length_of(stored.layout.columns[place].type)
 
 
 def _schemas(frame: Frame) -> dict[str, int]:

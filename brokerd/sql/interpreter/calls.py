@@ -1,7 +1,5 @@
 """Calling procedures, functions, triggers and text."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +17,7 @@ from brokerd.sql.session.session import SqlSession
 
 def user_with_id(session: SqlSession, user_id: int) -> User | None:
     user = session.engine.catalog.get(User, user_id)
-    if user_id and not isinstance(user, User):
+    if user_id and user is None:
         raise SqlError(15517, "The user to execute as no longer exists.")
     return user
 

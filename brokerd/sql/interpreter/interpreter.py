@@ -1,7 +1,5 @@
 """Runs statements: compiles each when it is first reached, and decides what an error ends."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
@@ -41,8 +39,8 @@ class EndOfScope(Exception):
 
 async def run(frame: Frame, statement: st.Statement) -> Jump:
     session = frame.session
-    if perf_counter() > session.yield_at:
-        await session.yield_to_loop()
+    if perf_counter() > session.yield_at:  # which spares most statements a coroutine
+        await session.yield_if_due()
     frame.line = statement.line or frame.line
     try:
         plan: Plan | None = statement.plan

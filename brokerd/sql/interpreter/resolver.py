@@ -1,7 +1,5 @@
 """What names mean while a statement is compiled, and who may use what they name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from hashlib import blake2b

@@ -1,7 +1,5 @@
 """What the sessions share: the table files, their catalogs, and idle connections."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine

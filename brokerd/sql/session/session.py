@@ -243,7 +243,10 @@ class SqlSession:
         if self.is_interrupted:
             raise Interrupted
 
-    async def yield_to_loop(self) -> None:
+    async def yield_if_due(self) -> None:
+        """Once the time slice is used up, let the rest of the daemon have the event loop."""
+        if time.perf_counter() <= self.yield_at:
+            return
         if self.in_function:
             self.connection.check()
             return

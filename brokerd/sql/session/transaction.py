@@ -198,7 +198,8 @@ class SqlTransaction:
         return None
 
     def _commit_messages(self, op: ops.Commit) -> list[str] | None:
-        self._session.run_own(JoinSends())
+        if len(self._tx.intents) > 1:
+            self._session.run_own(JoinSends())
         return cast(list[str] | None, self._session.run_own(op))
 
     def decide_now(self) -> None:
@@ -230,10 +231,10 @@ class SqlTransaction:
             if outcome[0]:
                 file.last_commit = last
                 self._session.service.note_commits(file)
-            if outcome[0] and client is not None:
-                run(NoteCommit(client, last.slot, last.number))
-            if outcome[0] and self.catalog is not None:
-                self._session.service.publish(file.database_id, self.catalog)
+                if client is not None:
+                    run(NoteCommit(client, last.slot, last.number))
+                if self.catalog is not None:
+                    self._session.service.publish(file.database_id, self.catalog)
 
         if not connection.in_transaction:
             raise errors.DiskFull("The tables' transaction was lost, as when the disk is full.")

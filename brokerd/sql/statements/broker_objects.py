@@ -1,7 +1,5 @@
 """Defining the broker's objects, by the engine's rules. Each takes effect at once."""
 
-from __future__ import annotations
-
 from typing import Any
 from uuid import UUID
 

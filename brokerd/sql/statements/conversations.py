@@ -1,7 +1,5 @@
 """The conversation verbs. Each evaluates its arguments and leaves the rest to the engine."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -66,10 +64,8 @@ def compile_begin_dialog(names: Resolver, statement: st.BeginDialog) -> Step:
     async def begin(frame: Frame) -> None:
         session = frame.session
         given = {option: _required(await value(frame), option) for option, value in values.items()}
-        related, group = (
-            given.pop("related_conversation", None),
-            given.pop("related_conversation_group", None),
-        )
+        related = given.pop("related_conversation", None)
+        group = given.pop("related_conversation_group", None)
         if instance := given.pop("broker_instance", None):
             given["broker_instance"] = broker_objects.broker_instance(session.database, instance)
         handle = session.engine.new_uuid()
@@ -183,18 +179,14 @@ def compile_receive(names: Resolver, statement: st.Receive) -> Step:
 
 
 def compile_get_group(names: Resolver, statement: st.GetGroup) -> Step:
-    timeout, variable = (
-        names.optional(statement.timeout, INT),
-        statement.variable,
-    )
+    timeout, variable = names.optional(statement.timeout, INT), statement.variable
 
     async def get(frame: Frame) -> None:
         database, queue = _queue(frame, statement.queue)
         op = ops.NextGroup(queue=queue.name, timeout=await _seconds(frame, timeout))
         group = await frame.session.perform(op, database)
-        frame.variables[variable.name] = casts.convert(
-            group and casts.guid_text(group), GUID, variable.type
-        )
+        text = group and casts.guid_text(group)
+        frame.variables[variable.name] = casts.convert(text, GUID, variable.type)
         frame.session.row_count = int(group is not None)
 
     return _verb(get)

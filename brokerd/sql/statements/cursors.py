@@ -1,7 +1,5 @@
 """Cursors. Each holds the rows that its query had when it was opened."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """EXEC: of a procedure, of a system procedure, or of text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from brokerd.engine.state.catalog import Database

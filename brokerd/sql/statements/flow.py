@@ -1,7 +1,5 @@
 """Control of flow, variables, errors and transactions."""
 
-from __future__ import annotations
-
 import logging
 
 from brokerd.sql.errors import UNSUPPORTED, Ends, SqlError, invalid
@@ -182,17 +180,7 @@ def compile_throw(names: Resolver, statement: st.Throw) -> Step:
 
     async def step(frame: Frame) -> None:
         if not values:
-            old = frame.session.handled[-1]
-            again = SqlError(
-                old.number,
-                old.message,
-                Ends.BATCH,
-                severity=old.severity,
-                state=old.state,
-                line=old.line,
-            )
-            again.procedure = old.procedure
-            raise again
+            raise frame.session.handled[-1].rethrown()
         number, message, state = [await value(frame) for value in values]
         if (number or 0) < _USER_ERROR:
             raise SqlError(35100, f"Error number {number} in THROW is below 50000.", Ends.BATCH)

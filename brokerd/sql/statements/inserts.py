@@ -1,12 +1,10 @@
 """INSERT, and the OUTPUT clause."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from brokerd.sql.compile import queries
-from brokerd.sql.compile.scope import row_scope
+from brokerd.sql.compile.scope import Scope, row_scope
 from brokerd.sql.errors import SqlError, invalid, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.resolver import Resolver
@@ -16,7 +14,11 @@ from brokerd.sql.session.storage import Table
 from brokerd.sql.statements import results, target
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
+from brokerd.sql.values.casts import Converter
+from brokerd.sql.values.types import Type
 from brokerd.tables.connection import Row
+
+_Given = list[dict[int, Any]]  # for each row, the values given, by the column's place
 
 
 class Inserter:
@@ -35,10 +37,10 @@ class Inserter:
         if width != len(self.places):
             raise invalid(213, "Column name or number of supplied values does not match the table.")
 
-    def storer(self, place: int, kind: Any) -> Any:
+    def storer(self, place: int, kind: Type) -> Converter:
         return target.storer(kind, self.target.name, self.target.layout.columns[place])
 
-    def convert(self, columns: Columns, rows: Sequence[Row]) -> list[dict[int, Any]]:
+    def convert(self, columns: Columns, rows: Sequence[Row]) -> _Given:
         self.check_width(len(columns))
         storers = [self.storer(p, kind) for p, (_, kind) in zip(self.places, columns, strict=True)]
         return [
@@ -49,7 +51,7 @@ class Inserter:
             for row in rows
         ]
 
-    async def add(self, frame: Frame, table: Table, given: list[dict[int, Any]]) -> target.Added:
+    async def add(self, frame: Frame, table: Table, given: _Given) -> target.Added:
         name = self.target.name
         if self.target.identity in self.places and frame.session.identity_insert != name.lower():
             said = f"Cannot insert an explicit identity in '{name}' while IDENTITY_INSERT is OFF."
@@ -73,7 +75,7 @@ async def fill(frame: Frame, name: tree.Name, columns: Columns, rows: Sequence[R
 
 
 class Outputs:
-    def __init__(self, names: Resolver, outputs: list[st.Output], scope: Any) -> None:
+    def __init__(self, names: Resolver, outputs: list[st.Output], scope: Scope) -> None:
         self._clauses = [
             (results.Projection(names, items, scope), into and Inserter(names, into, columns))
             for items, into, columns in outputs
@@ -93,7 +95,7 @@ class _Capture:
 
     def __init__(self, outer: OutputSink, inserter: Inserter) -> None:
         self._outer, self._inserter = outer, inserter
-        self.given: list[dict[int, Any]] = []
+        self.given: _Given = []
 
     async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
         self.given += self._inserter.convert(columns, rows)
@@ -105,11 +107,13 @@ class _Capture:
             await self._outer.say(kind, content)
 
 
-def _rows_to_insert(names: Resolver, statement: st.Insert, inserter: Inserter) -> Any:
-    source = statement.rows
+def _rows_to_insert(
+    names: Resolver, statement: st.Insert, inserter: Inserter
+) -> Callable[[Frame], Awaitable[_Given]]:
+    source, prefix = statement.rows, statement.prefix
     if isinstance(source, st.Statement):
 
-        async def executed(frame: Frame) -> list[dict[int, Any]]:
+        async def executed(frame: Frame) -> _Given:
             outer = frame.session.output
             capture = frame.session.output = _Capture(outer, inserter)
             try:
@@ -120,13 +124,13 @@ def _rows_to_insert(names: Resolver, statement: st.Insert, inserter: Inserter) -
 
         return executed
     if not isinstance(source.body, tree.Values):
-        query = results.CompiledQuery(names, source, statement.prefix)
+        query = results.CompiledQuery(names, source, prefix)
         inserter.convert(query.columns, [])
 
-        async def selected(frame: Frame) -> list[dict[int, Any]]:
+        async def selected(frame: Frame) -> _Given:
             rows, given = await query.rows(frame), []
             for start in range(0, len(rows), 1000):
-                await results.yield_to_loop(frame)
+                await frame.session.yield_if_due()
                 given += inserter.convert(query.columns, rows[start : start + 1000])
             return given
 
@@ -135,19 +139,15 @@ def _rows_to_insert(names: Resolver, statement: st.Insert, inserter: Inserter) -
         inserter.check_width(len(source.body.rows[0]))
     plan = [
         [
-            (
-                place,
-                value := names.value(node, prefix=statement.prefix),
-                inserter.storer(place, value.type),
-            )
+            (place, value := names.value(node, prefix=prefix), inserter.storer(place, value.type))
             for place, node in zip(inserter.places, row, strict=False)
             if not isinstance(node, tree.Default)
         ]
         for row in source.body.rows
     ]
 
-    async def listed(frame: Frame) -> list[dict[int, Any]]:
-        given: list[dict[int, Any]] = []
+    async def listed(frame: Frame) -> _Given:
+        given: _Given = []
         for cells in plan:
             given.append({})
             for place, value, store in cells:

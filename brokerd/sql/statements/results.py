@@ -1,9 +1,6 @@
 """Compiled queries and select lists, which several kinds of statement use."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from time import perf_counter
 
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.expr import convert
@@ -49,7 +46,7 @@ class Projection:
         found: list[Row] = []
         room = MAX_RESULT
         for row in rows:
-            await yield_to_loop(frame)
+            await frame.session.yield_if_due()
             frame.row = row  # which is in memory already, so as much again may be made of it
             made, room = await _evaluate(frame, self._values, room + weigh(row))
             found.append(made)
@@ -57,7 +54,7 @@ class Projection:
 
     async def assign(self, frame: Frame, rows: Sequence[Row]) -> None:
         for row in rows:
-            await yield_to_loop(frame)
+            await frame.session.yield_if_due()
             frame.row = row
             for variable, value in zip(self.variables, self._values, strict=True):
                 frame.variables[variable.name] = await value(frame)
@@ -71,11 +68,6 @@ async def _evaluate(frame: Frame, values: Sequence[Value], room: int) -> tuple[R
         if (type(found) is str or type(found) is bytes) and (room := room - len(found)) < 0:
             raise ResultTooLarge
     return row, room
-
-
-async def yield_to_loop(frame: Frame) -> None:
-    if perf_counter() > frame.session.yield_at:
-        await frame.session.yield_to_loop()
 
 
 async def count(frame: Frame, rows: int) -> None:

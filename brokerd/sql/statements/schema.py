@@ -1,7 +1,5 @@
 """Defining tables, modules and schemas. These definitions are part of their transaction."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -104,9 +102,7 @@ def _set_temporary(frame: Frame, old: MemoryTable | None, new: MemoryTable | Non
     session = frame.session
 
     def swap(leaving: MemoryTable | None, coming: MemoryTable | None) -> None:
-        session.temporary = [t for t in session.temporary if t is not leaving] + [
-            t for t in [coming] if t
-        ]
+        session.temporary = [t for t in (*session.temporary, coming) if t and t is not leaving]
 
     swap(old, new)
     owner = next((f for f in session.frames if old in f.temporary), None) if old else frame

@@ -1,7 +1,5 @@
 """SELECT as a statement: to the client, into variables, or into a new table."""
 
-from __future__ import annotations
-
 from brokerd.sql.compile import queries, sources
 from brokerd.sql.compile.expr import Expr, cell, convert
 from brokerd.sql.interpreter import interpreter
@@ -53,13 +51,10 @@ def _assign(names: Resolver, statement: st.Read, select: tree.Select) -> Step:
             await session.query(unit, clause + sql, frame, held) if leaves or rows.tail else [()]
         )
         for row in found:
-            await results.yield_to_loop(frame)
+            await frame.session.yield_if_due()
             for name, value in pairs:
-                frame.row, frame.inputs, frame.held = (
-                    row,
-                    dict(zip(leaves, row, strict=False)),
-                    held,
-                )
+                frame.row, frame.held = row, held
+                frame.inputs = dict(zip(leaves, row, strict=False))
                 frame.variables[name] = await value(frame)
         session.row_count, frame.held = len(found), []
 

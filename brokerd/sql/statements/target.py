@@ -1,7 +1,5 @@
 """A table that a statement changes: its defaults, its constraints and its triggers."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,7 +11,6 @@ from brokerd.sql.interpreter import calls, resolver
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.storage import FileTable, MemoryTable, RowsById, Table
-from brokerd.sql.statements import results
 from brokerd.sql.syntax import parser, tree
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.values import bodies, casts, types, units
@@ -112,13 +109,10 @@ class TargetTable:
             return table
         calls.permit(frame, self.file.database, self.file.stored, permission)
         await frame.session.tran.write_to(self.file.database)
-        if (
-            frame.session.catalog(self.file.database).by_id.get(self.file.stored.id)
-            is not self.file.stored
-        ):
-            raise SqlError(
-                539, f"'{self.name}' was altered while the statement waited. Run it again."
-            )
+        stored = self.file.stored
+        if frame.session.catalog(self.file.database).by_id.get(stored.id) is not stored:
+            said = f"'{self.name}' was altered while the statement waited. Run it again."
+            raise SqlError(539, said)
         return self.file
 
     async def default(self, frame: Frame, place: int) -> Any:
@@ -129,7 +123,7 @@ class TargetTable:
         added: Added = []
         width = range(len(self.columns))
         for values in given:
-            await results.yield_to_loop(frame)
+            await frame.session.yield_if_due()
             row = [values.get(place) for place in width]
             for place, default in self._defaults.items():
                 if place not in values:
@@ -173,7 +167,7 @@ class TargetTable:
         updated: Collection[str] = (),
     ) -> None:
         for _, row in added:
-            await results.yield_to_loop(frame)
+            await frame.session.yield_if_due()
             frame.row = row
             for place, formula in self._formulas:
                 row[place] = await formula(frame)
@@ -187,11 +181,8 @@ class TargetTable:
             for place in self._narrow:
                 frame.narrow(row[place])
             for rule, test in self._checks:
-                if (
-                    (holds := await test(frame)) is not None
-                    and not holds
-                    and self._binds(rule, verb, updated)
-                ):
+                holds = await test(frame)
+                if holds is not None and not holds and self._binds(rule, verb, updated):
                     raise _conflict(verb, st.CHECK, rule, self.name)
         await table.change(frame.session, removed, added)
         for rule, parent in self._parents:
@@ -199,7 +190,7 @@ class TargetTable:
                 continue
             sql = parent.lookup(rule.parent_columns) + " LIMIT 1"
             for key in self._keys(rule.columns, [row for _, row in added]):
-                await results.yield_to_loop(frame)
+                await frame.session.yield_if_due()
                 if not frame.session.connection.execute(sql, key):
                     raise _conflict(verb, st.FOREIGN_KEY, rule, parent.name)
         for rule, child in self._children if removed else ():
@@ -259,15 +250,12 @@ class TargetTable:
     ) -> None:
         """Deal with the rows of another table whose parents have gone."""
         assert self.file is not None
-        connection, places = (
-            frame.session.connection,
-            positions(self.layout, rule.parent_columns),
-        )
+        connection, places = frame.session.connection, positions(self.layout, rule.parent_columns)
         action = rule.on_delete if verb == "DELETE" else rule.on_update
         own, theirs = self.file.lookup(rule.parent_columns), child.lookup(rule.columns)
         fresh, orphans, new_keys = dict(added), RowsById(), dict[int, Row]()
         for parent_id, parent in removed.items():
-            await results.yield_to_loop(frame)
+            await frame.session.yield_if_due()
             key = [parent[n] for n in places]
             new_key = [fresh[parent_id][n] for n in places] if added else []
             if key == new_key or (action == "NO ACTION" and added and connection.execute(own, key)):

@@ -1,7 +1,5 @@
 """UPDATE and DELETE. Each reads the rows that it affects, then writes them by id."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from brokerd.sql.compile import dml_target, queries, sources
@@ -82,7 +80,9 @@ class _Change:
         into, assigned = self._target, {s.variable.name for s in settings if s.variable}
         self._copies: list[tuple[int, int, casts.Converter]] = []  # from the query's row
         self._defaults: list[int] = []
-        self._assignments: list[tuple[tree.Variable | None, int | None, Value, Any]] = []
+        self._assignments: list[
+            tuple[tree.Variable | None, int | None, Value, casts.Converter]
+        ] = []
         # SQL Server sets a row's variables first, and then its other columns.
         for column, variable, node in sorted(settings, key=lambda one: one.variable is None):
             place = None if column is None else self._place_of(column)
@@ -162,7 +162,7 @@ class _Change:
         removed: RowsById = {row[0]: row[1 : len(into.columns) + 1] for row in rows}
         added: target.Added = []
         for row in rows if self._verb == "UPDATE" else ():
-            await results.yield_to_loop(frame)
+            await frame.session.yield_if_due()
             added.append((row[0], await self._new_row(frame, row, held)))
         await into.apply(frame, table, self._verb, removed, added, self._updated)
         if self._outputs:

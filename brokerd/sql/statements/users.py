@@ -1,7 +1,5 @@
 """From the names in a statement to the daemon's users."""
 
-from __future__ import annotations
-
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.catalog import DBO

@@ -50,8 +50,7 @@ def begin_dialog(r: TokenReader) -> st.Statement:
         values["broker_instance"] = expressions.simple_value(r)
     if r.take("ON CONTRACT"):
         values["contract"] = _object(r)
-    more = r.take("WITH")
-    while more:
+    for _ in r.each_of_list("WITH"):
         option = r.expect(
             "RELATED_CONVERSATION", "RELATED_CONVERSATION_GROUP", "LIFETIME", "ENCRYPTION"
         )
@@ -60,7 +59,6 @@ def begin_dialog(r: TokenReader) -> st.Statement:
             r.switch()  # links are always encrypted
         else:
             values[option.lower()] = expressions.value(r)
-        more = r.take(",")
     return st.BeginDialog(handle, values)
 
 
@@ -239,8 +237,7 @@ def _queue(r: TokenReader, verb: str, options: Options) -> None:
         elif r.take("WITH"):
             r.skip_parentheses()
         return
-    more = r.take("WITH")
-    while more:
+    for _ in r.each_of_list("WITH"):
         option = r.expect("STATUS =", "RETENTION =", "ACTIVATION", "POISON_MESSAGE_HANDLING")
         if option == "ACTIVATION":
             options["activation"] = dict(r.parenthesized(_activation))
@@ -250,7 +247,6 @@ def _queue(r: TokenReader, verb: str, options: Options) -> None:
             r.expect(")")
         else:
             options["enabled" if option == "STATUS =" else "retention"] = r.switch()
-        more = r.take(",")
     if r.take("ON"):
         r.advance()
 
@@ -268,7 +264,7 @@ def _service(r: TokenReader, verb: str, options: Options) -> None:
 
 def _route(r: TokenReader, verb: str, options: Options) -> None:
     r.expect("WITH")
-    while True:
+    for _ in r.each_of_list():
         r.refuse("MIRROR_ADDRESS", context="routes with a {}")
         line, option = r.line, r.expect("SERVICE_NAME", "BROKER_INSTANCE", "LIFETIME", "ADDRESS")
         r.expect("=")
@@ -276,8 +272,6 @@ def _route(r: TokenReader, verb: str, options: Options) -> None:
         if option == "ADDRESS" and str(given).upper() == "TRANSPORT":
             raise unsupported("TRANSPORT routes", line, "Give the address itself.")
         options["service" if option == "SERVICE_NAME" else option.lower()] = given
-        if not r.take(","):
-            return
 
 
 def _priority(r: TokenReader, verb: str, options: Options) -> None:
@@ -326,8 +320,7 @@ def _user(r: TokenReader, verb: str, options: Options) -> None:
         options["has_no_login"] = True
     elif r.take("WITHOUT LOGIN"):
         options["has_no_login"] = True
-    more = r.take("WITH")
-    while more:
+    for _ in r.each_of_list("WITH"):
         if r.take("PASSWORD ="):
             options["password"] = r.string()
         elif r.take("CHECK_POLICY =", "CHECK_EXPIRATION ="):
@@ -343,7 +336,6 @@ def _user(r: TokenReader, verb: str, options: Options) -> None:
                 raise unsupported("a DEFAULT_SCHEMA other than dbo", r.peek(-1).line)
         else:
             raise unsupported(f"the option {r.token.text} for a user", r.line)
-        more = r.take(",")
 
 
 OBJECTS: dict[str, Callable[[TokenReader, str, Options], None]] = {

@@ -46,7 +46,7 @@ def options(r: TokenReader, verb: str, found: dict[str, Any]) -> None:
             return
     elif not r.take("SET"):
         raise unsupported(f"ALTER DATABASE ... {r.token.text}", r.line)
-    while True:
+    for _ in r.each_of_list():
         if switch := r.take(*_BROKER_SWITCHES):
             found.update(_BROKER_SWITCHES[switch])
         elif r.take("HONOR_BROKER_PRIORITY"):
@@ -58,14 +58,12 @@ def options(r: TokenReader, verb: str, found: dict[str, Any]) -> None:
             found["notice"] = f"CONTAINMENT = {r.word()} has no effect: users are the daemon's."
         elif r.take(*_IDLE_SETTINGS):
             r.take("=")
-            _ = r.word() if r.token.key else r.integer()
+            (r.word if r.token.key else r.integer)()
             r.take("SECONDS", "MINUTES")
             if r.sees("(") and r.peek(2).key == "=":
                 r.skip_parentheses()
         elif not r.take(*_IDLE_DATABASE_OPTIONS):
             raise unsupported(f"the database option {r.token.text}", r.line)
-        if not r.take(","):
-            break
     if r.take("WITH ROLLBACK IMMEDIATE", "WITH NO_WAIT", "WITH ROLLBACK AFTER") == (
         "WITH ROLLBACK AFTER"
     ):

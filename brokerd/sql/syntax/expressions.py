@@ -15,7 +15,7 @@ XML_METHODS = ("value", "query", "exist", "nodes", "modify")
 
 _COMPARISONS = {"!=": "<>", "!<": ">=", "!>": "<="} | {s: s for s in "= <> < <= > >=".split()}
 _WITHOUT_BRACKETS = ("CURRENT_TIMESTAMP", "CURRENT_USER", "SESSION_USER", "SYSTEM_USER", "USER")
-_RESERVED_FUNCTIONS = ("LEFT", "RIGHT", "COALESCE", "NULLIF", "CONVERT")
+RESERVED_FUNCTIONS = ("LEFT", "RIGHT", "COALESCE", "NULLIF", "CONVERT")
 
 
 def text_literal(text: str, kind: str = "nvarchar") -> Literal:
@@ -206,16 +206,14 @@ def _primary(r: TokenReader) -> Node:
     if r.sees("( SELECT"):
         return tree.Subquery(r.read_subquery(r))
     if r.take("("):
-        inner = _either(r)
-        r.expect(")")
-        return inner
+        return r.closed_by(")", _either(r))
     if r.take("CASE"):
         return _case(r)
     if r.take(*_WITHOUT_BRACKETS):
         return tree.Call(token.key, [])
     r.refuse("NEXT VALUE FOR", instead="Use an IDENTITY column.")
     r.refuse("IDENTITY (", context="the function IDENTITY")
-    may_be_function = token.key in _RESERVED_FUNCTIONS or (token.key and r.sees_identifier)
+    may_be_function = token.key in RESERVED_FUNCTIONS or (token.key and r.sees_identifier)
     if may_be_function and r.peek().key == "(":
         return _call(r)
     if not r.sees_identifier:
@@ -311,8 +309,7 @@ def _plain_call(r: TokenReader, name: str) -> Node:
     if not r.take(")"):
         raise r.unexpected(f"the end of the arguments of {name}")
     if r.take("WITHIN GROUP ("):
-        call.within = order_by(r)
-        r.expect(")")
+        call.within = r.closed_by(")", order_by(r))
     if r.take("OVER ("):
         partition = r.list_of(value) if r.take("PARTITION BY") else []
         call.window = tree.Window(partition, order_by(r))

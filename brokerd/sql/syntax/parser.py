@@ -31,8 +31,7 @@ def parse(text: str, variables: Mapping[str, Type] | None = None) -> st.Program:
     r = _reader(text)
     r.variables.update(variables or {})
     try:
-        while r.take(";"):
-            pass
+        r.skip_semicolons()
         line = r.line
         for verb in ("CREATE OR ALTER", "CREATE", "ALTER"):
             if r.sees(verb) and r.peek(len(verb.split())).key in definitions.MODULES:
@@ -40,7 +39,7 @@ def parse(text: str, variables: Mapping[str, Type] | None = None) -> st.Program:
                 module.line = line
                 return st.Program(st.Block([module]), {}, r.calls)
         first = []
-        if r.sees_identifier and not queries.starts_statement(r) and not r.sees("RECEIVE"):
+        if _sees_name(r):
             first.append(_call(r))  # the first statement needs no EXEC
             first[0].line = line
         return _program(r, first)
@@ -99,8 +98,7 @@ def _statements(r: TokenReader) -> list[st.Statement]:
 
 
 def _statement(r: TokenReader) -> st.Statement:
-    while r.take(";"):
-        pass
+    r.skip_semicolons()
     line = r.line
     with r.nested():
         if r.sees_identifier and r.peek().key == ":":
@@ -153,17 +151,14 @@ def _read(r: TokenReader, prefix: tree.Prefix) -> st.Read:
 
 
 def _block(r: TokenReader, end: str = "END") -> st.Block:
-    block = st.Block(_statements(r))
-    r.expect(end)
-    return block
+    return r.closed_by(end, st.Block(_statements(r)))
 
 
 def _if(r: TokenReader) -> st.Statement:
     statement = st.If([], None)
     while True:
         statement.branches.append((expressions.condition(r), _statement(r)))
-        while r.take(";"):
-            pass
+        r.skip_semicolons()
         if not r.take("ELSE IF"):
             statement.otherwise = _statement(r) if r.take("ELSE") else None
             return statement
@@ -198,18 +193,15 @@ def _goto(r: TokenReader) -> st.Statement:
     return st.Jump(r.identifier().lower())
 
 
+def _sees_name(r: TokenReader) -> bool:
+    """Whether a name comes next, as opposed to a word that starts another statement."""
+    return r.sees_identifier and not queries.starts_statement(r) and not r.sees("RECEIVE")
+
+
 def _sees_value(r: TokenReader) -> bool:
     if r.token.kind == lexer.WORD:
         is_call = r.sees_identifier and r.peek().key in ("(", ".")
-        return is_call or r.token.key in (
-            "NULL",
-            "CASE",
-            "CONVERT",
-            "COALESCE",
-            "NULLIF",
-            "LEFT",
-            "RIGHT",
-        )
+        return is_call or r.token.key in ("NULL", "CASE", *expressions.RESERVED_FUNCTIONS)
     return not r.is_done and r.token.key not in (";", ")")
 
 
@@ -224,7 +216,7 @@ def _declare(r: TokenReader) -> st.Statement:
     if not r.sees_variable:
         return _cursor(r, r.identifier().lower())
     pairs = []
-    while True:
+    for _ in r.each_of_list():
         name = r.new_variable()
         r.take("AS")
         if r.take("TABLE"):
@@ -235,8 +227,7 @@ def _declare(r: TokenReader) -> st.Statement:
             kind = r.variables[name] = r.type()
             if r.take("="):
                 pairs.append((tree.Variable(name, kind), expressions.value(r)))
-        if not r.take(","):
-            return st.Assign(pairs) if pairs else st.Block([])
+    return st.Assign(pairs) if pairs else st.Block([])
 
 
 def _cursor(r: TokenReader, name: str) -> st.Statement:
@@ -292,7 +283,7 @@ def _transact(r: TokenReader, verb: str) -> st.Statement:
     if verb in ("BEGIN", "SAVE") or r.take("TRANSACTION", "TRAN"):
         if r.sees_variable:
             name = r.variable()
-        elif r.sees_identifier and not queries.starts_statement(r) and not r.sees("RECEIVE"):
+        elif _sees_name(r):
             name = expressions.text_literal(r.identifier())
         elif verb == "SAVE":
             raise r.unexpected("the name of a savepoint")
@@ -344,7 +335,7 @@ def _call(r: TokenReader) -> st.Statement:
         r.advance()
     procedure = r.variable() if r.sees_variable else r.name()
     has_arguments = (
-        (r.sees_identifier and not queries.starts_statement(r) and not r.sees("RECEIVE"))
+        (_sees_name(r))
         or r.token.key in ("NULL", "DEFAULT", "-", "+")
         or r.token.kind not in (lexer.WORD, lexer.SYMBOL, lexer.END)
     )
@@ -404,8 +395,7 @@ def _module(r: TokenReader, verb: str) -> st.Module:
         if r.sees("TABLE") or r.sees_variable:
             raise unsupported("table-valued functions", r.line)
         module.returns = r.type()
-    more = r.take("WITH")
-    while more:
+    for _ in r.each_of_list("WITH"):
         if r.take("EXECUTE AS", "EXEC AS"):
             module.execute_as = broker.principal(r)
         elif kind == "FUNCTION" and r.take("RETURNS NULL ON NULL INPUT"):
@@ -414,13 +404,12 @@ def _module(r: TokenReader, verb: str) -> st.Module:
             module.is_hidden = True
         elif not r.take("RECOMPILE", "SCHEMABINDING", "CALLED ON NULL INPUT"):
             raise unsupported(f"the option {r.token.text} of a {kind.lower()}", r.line)
-        more = r.take(",")
     if kind == "TRIGGER":
         r.refuse("INSTEAD OF", context="{} triggers")
         r.expect("AFTER", "FOR")
         module.events = r.list_of(lambda r: r.expect("INSERT", "UPDATE", "DELETE"))
         r.take("NOT FOR REPLICATION")
-    _ = r.take("AS") if kind == "FUNCTION" else r.expect("AS")
+    (r.take if kind == "FUNCTION" else r.expect)("AS")
     r.refuse("EXTERNAL NAME", context="CLR modules ({})")
     module.program = _program(r, [])
     if kind == "VIEW" and [type(s) for s in module.program.body.statements] != [st.Read]:

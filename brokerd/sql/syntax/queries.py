@@ -67,8 +67,7 @@ def hints(r: TokenReader, found: tree.Prefix) -> None:
 def subquery(r: TokenReader) -> tree.Query:
     line = r.line
     r.expect("(")
-    found = query(r)
-    r.expect(")")
+    found = r.closed_by(")", query(r))
     first = found.first
     if first and (first.into or any(item.variable for item in first.items)):
         raise bad_syntax(102, "A subquery cannot have INTO or assign to a variable.", line)
@@ -223,8 +222,7 @@ def _source(r: TokenReader) -> tree.Source:
         ahead += 2
     r.refuse("( INSERT", "( UPDATE", "( DELETE", "( MERGE", context="{} ... ) as a source of rows")
     if r.take("( VALUES"):
-        source = tree.Derived(values(r))
-        r.expect(")")
+        source = r.closed_by(")", tree.Derived(values(r)))
     elif r.sees("( SELECT") or r.sees("( ( SELECT"):
         source = tree.Derived(subquery(r))
     elif r.take("("):
@@ -235,8 +233,7 @@ def _source(r: TokenReader) -> tree.Source:
     elif r.take("STRING_SPLIT ("):
         text = expressions.value(r)
         r.expect(",")
-        source = tree.Split(text, expressions.value(r))
-        r.expect(")")
+        source = r.closed_by(")", tree.Split(text, expressions.value(r)))
     elif r.take("OPENJSON ("):
         text = expressions.value(r)
         path = expressions.value(r) if r.take(",") else expressions.text_literal("$")
@@ -254,7 +251,7 @@ def _source(r: TokenReader) -> tree.Source:
     else:
         table = tree.Table(r.table_name())
         table.locks = table_hints(r)
-        if r.sees("(") and not r.sees("( SELECT"):
+        if r.sees_column_list:
             raise unsupported(f"the table-valued function {table.name}", line)
         table.alias = _alias(r)
         table.locks |= table_hints(r)
@@ -263,7 +260,7 @@ def _source(r: TokenReader) -> tree.Source:
     source.alias = _alias(r)
     if source.alias is None and not isinstance(source, tree.Split | tree.OpenJson):
         raise r.unexpected("an alias")
-    if r.sees("(") and not r.sees("( SELECT"):
+    if r.sees_column_list:
         source.columns = r.parenthesized(TokenReader.identifier)
     r.refuse("PIVOT", "UNPIVOT")
     return source

@@ -92,7 +92,10 @@ class TokenReader:
         yield
         self._depth -= 1
 
-    def source_since(self, start: Token) -> str:
+    def source_of(self, read: Callable[["TokenReader"], object]) -> str:
+        """Read a part, and return its text as it was written."""
+        start = self.token
+        read(self)
         return self.text[start.start : self._tokens[self.at - 1].stop]
 
     def list_of(self, read: Callable[["TokenReader"], T]) -> list[T]:
@@ -103,9 +106,26 @@ class TokenReader:
 
     def parenthesized(self, read: Callable[["TokenReader"], T]) -> list[T]:
         self.expect("(")
-        found = self.list_of(read)
-        self.expect(")")
+        return self.closed_by(")", self.list_of(read))
+
+    def each_of_list(self, opener: str = "") -> Iterator[None]:
+        """Yields before each item of a list with commas, which the loop's body then reads.
+
+        With an `opener`, such as WITH, the list is there only if that word comes next.
+        """
+        more = not opener or self.take(opener)
+        while more:
+            yield
+            more = self.take(",")
+
+    def closed_by(self, closer: str, found: T) -> T:
+        """Expect the token that ends what has just been read."""
+        self.expect(closer)
         return found
+
+    def skip_semicolons(self) -> None:
+        while self.take(";"):
+            pass
 
     def skip_parentheses(self) -> list[str]:
         """Pass a bracketed list that has no meaning here, and return its words."""
@@ -122,6 +142,10 @@ class TokenReader:
     def sees_identifier(self) -> bool:
         token = self.token
         return token.kind == lexer.NAME or (token.kind == lexer.WORD and token.key not in RESERVED)
+
+    @property
+    def sees_column_list(self) -> bool:
+        return self.sees("(") and not self.sees("( SELECT")
 
     @property
     def sees_string(self) -> bool:

@@ -9,14 +9,13 @@ from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.syntax.statements import ColumnDefinition, Constraint, Layout
 from brokerd.sql.values import types
 
+_REFUSED_OPTIONS = ("IGNORE_DUP_KEY", "SYSTEM_VERSIONING", "DROP_EXISTING", "MEMORY_OPTIMIZED")
 _TABLE_CONSTRAINTS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "DEFAULT", "INDEX")
 
 
 def layout(r: TokenReader) -> Layout:
     r.expect("(")
-    found = _elements(r, [])
-    r.expect(")")
-    return found
+    return r.closed_by(")", _elements(r, []))
 
 
 def create_table(r: TokenReader) -> st.Statement:
@@ -43,19 +42,16 @@ def alter_table(r: TokenReader) -> st.Statement:
     elif verb == "ALTER COLUMN":
         statement.altered = _column(r, [])
     elif verb == "DROP":
-        kind, more = "CONSTRAINT", True
-        while more:
+        kind = "CONSTRAINT"
+        for _ in r.each_of_list():
             kind = r.take("COLUMN", "CONSTRAINT") or kind
             statement.if_exists |= bool(r.take("IF EXISTS"))
             names = statement.dropped_columns if kind == "COLUMN" else statement.dropped_constraints
             names.append(r.identifier())
-            more = bool(r.take(","))
     elif verb.endswith("CONSTRAINT"):
         statement.switched = [] if r.take("ALL") else r.list_of(TokenReader.identifier)
-        statement.enables, statement.validates = (
-            verb == "CHECK CONSTRAINT",
-            checking == "WITH CHECK",
-        )
+        statement.enables = verb == "CHECK CONSTRAINT"
+        statement.validates = checking == "WITH CHECK"
     else:
         triggers = [] if r.take("ALL") else r.list_of(TokenReader.identifier)
         return st.SwitchTrigger(statement.name, triggers, verb == "ENABLE TRIGGER")
@@ -122,7 +118,7 @@ def insert(r: TokenReader, prefix: tree.Prefix) -> st.Insert:
     r.take("INTO")
     table = r.table_name()
     queries.table_hints(r)
-    columns = r.parenthesized(_target_column) if r.sees("(") and not r.sees("( SELECT") else None
+    columns = r.parenthesized(_target_column) if r.sees_column_list else None
     outputs = _outputs(r)
     if r.take("DEFAULT VALUES") or r.token.key in ("EXEC", "EXECUTE"):
         rows = tree.Query(tree.Values([[]]))
@@ -172,7 +168,7 @@ def _outputs(r: TokenReader) -> list[st.Output]:
     while r.take("OUTPUT"):
         items = queries.items(r)
         into = r.table_name() if r.take("INTO") else None
-        has_columns = into and r.sees("(") and not r.sees("( SELECT")
+        has_columns = into and r.sees_column_list
         found.append(
             st.Output(items, into, r.parenthesized(_target_column) if has_columns else None)
         )
@@ -196,9 +192,7 @@ def _elements(r: TokenReader, filled: list[str]) -> Layout:
 def _column(r: TokenReader, constraints: list[Constraint]) -> ColumnDefinition:
     name = r.identifier()
     if r.take("AS"):
-        start = r.token
-        expressions.value(r)
-        column = ColumnDefinition(name, types.NULL, formula=r.source_since(start))
+        column = ColumnDefinition(name, types.NULL, formula=r.source_of(expressions.value))
         r.take("PERSISTED")
     else:
         is_sysname = r.token.text.lower() == "sysname"
@@ -245,15 +239,10 @@ def _constraint(r: TokenReader, column: str | None) -> Constraint:
     if word == "CHECK":
         r.take("NOT FOR REPLICATION")
         r.expect("(")
-        start = r.token
-        expressions.condition(r)
-        text = r.source_since(start)
-        r.expect(")")
+        text = r.closed_by(")", r.source_of(expressions.condition))
         return Constraint(st.CHECK, name, own, text)
     if word == "DEFAULT":
-        start = r.token
-        expressions.value(r)
-        text = r.source_since(start)
+        text = r.source_of(expressions.value)
         if not own:
             r.expect("FOR")
         return Constraint(st.DEFAULT, name, own or (r.identifier(),), text)
@@ -278,12 +267,7 @@ def _storage(r: TokenReader) -> None:
         elif r.sees("WITH ("):
             r.advance()
             words = " ".join(r.skip_parentheses())
-            for option in (
-                "IGNORE_DUP_KEY",
-                "SYSTEM_VERSIONING",
-                "DROP_EXISTING",
-                "MEMORY_OPTIMIZED",
-            ):
+            for option in _REFUSED_OPTIONS:
                 if f"{option} = ON" in words:
                     raise unsupported(f"{option} = ON", line)
         elif r.take("ON", "TEXTIMAGE_ON"):

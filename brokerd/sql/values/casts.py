@@ -99,11 +99,13 @@ def float_check(number: float) -> float:
     raise overflow(Type("float"))
 
 
+@lru_cache(maxsize=256)  # a loop of SEND and RECEIVE names the same few dialogs
 def guid_text(value: bytes) -> str:
     text = value.hex().upper()
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
+@lru_cache(maxsize=256)
 def guid_bytes(text: str) -> bytes:
     return bytes.fromhex(text.replace("-", ""))
 

@@ -1,7 +1,5 @@
 """The broker's own views, given SQL Server's columns and types."""
 
-from __future__ import annotations
-
 import json
 from datetime import datetime, timedelta
 from typing import Any

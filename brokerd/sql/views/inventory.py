@@ -1,7 +1,5 @@
 """A database's objects, schemas and principals, with the ids that T-SQL shows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -103,8 +101,8 @@ def principals(session: SqlSession, database: Database) -> dict[str, int]:
 
 def principal_id(session: SqlSession, database: Database, user_id: int | None) -> int | None:
     """From the daemon's id for a user to the database's, if it has one."""
-    user = session.engine.catalog.by_id.get(user_id or 0)
-    if not isinstance(user, User):
+    user = session.engine.catalog.get(User, user_id or 0)
+    if user is None:
         return 1 if user_id == 0 else user_id
     aliases = session.catalog(database).of_kind("USER")
     return next((alias.id for alias in aliases if alias.text == user.name), user_id)

@@ -1,7 +1,5 @@
 """The catalog views: lists of objects, principals and types."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 from brokerd.engine import permissions

@@ -1,7 +1,5 @@
 """A queue as rows, for RECEIVE and for SELECT."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from brokerd.admin.views.definitions import id_of, shown_id
@@ -61,32 +59,14 @@ def rows_of(endpoint: Endpoint, group: Group, run: Run, first: int, last: int) -
     is_retained = run.box is not None and run.box.kind == RETAINED
     status = (3 if run.is_sent_copy else 0) if is_retained else 1
     ids = casts.guid_text(group.id), casts.guid_text(endpoint.handle)
-    names = (
-        *(
-            service.name,
-            service.id,
-            endpoint.contract,
-            id_of(database.contracts, endpoint.contract),
-        ),
-        *(
-            run.type,
-            kind and shown_id(kind),
-            _VALIDATIONS.get(kind.validation if kind else "", "N "),
-        ),
-    )
+    contract = endpoint.contract, id_of(database.contracts, endpoint.contract)
+    validation = _VALIDATIONS.get(kind.validation if kind else "", "N ")
+    names = service.name, service.id, *contract, run.type, kind and shown_id(kind), validation
     at = moment(run.time)
     for index in range(first - run.first, last - run.first + 1):
         body = bodies.received(run.bodies[index], run.encoding)
-        yield (
-            status,
-            endpoint.priority,
-            run.first + index,
-            *ids,
-            run.sequence + index,
-            *names,
-            body,
-            at,
-        )
+        order, sequence = run.first + index, run.sequence + index
+        yield status, endpoint.priority, order, *ids, sequence, *names, body, at
 
 
 def source(database: Database, name: Name) -> ViewSource | None:

@@ -1,8 +1,7 @@
 """How a query reads a view or a queue: its columns, and a way to fetch its rows."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from brokerd.engine.state.catalog import Database
@@ -20,5 +19,7 @@ class ViewSource(NamedTuple):
     fetch: Callable[[SqlSession, Database, Wanted], Awaitable[Sequence[Row]]]
 
 
-def moment(milliseconds: int) -> Any:
+@lru_cache(maxsize=16)
+def moment(milliseconds: int) -> int | str:
+    """A Unix time as a datetime. The messages of one commit share theirs, hence the cache."""
     return dates.fit(dates.YEAR_1970 + milliseconds * dates.MILLISECOND, 0, DATETIME)
