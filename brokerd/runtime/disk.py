@@ -126,7 +126,8 @@ class Disk:
             while True:
                 started, slack = loop.time(), 0 if file in self._large_logs else self._space.slack
                 self._large_logs.discard(file)
-                if not await file.shrink(slack) and file not in self._large_logs:
+                goes_on = await file.shrink(slack, self._space.release)
+                if not goes_on and file not in self._large_logs:
                     break
                 await asyncio.sleep(self._rest_since(started))
         except StoreFault as error:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import aiosqlite
 
@@ -13,13 +13,5 @@ async def connect(
     kind: type[C], path: Path | str, timeout: float = 5.0
 ) -> tuple[aiosqlite.Connection, C]:
     """aiosqlite's wrapper and the connection within it. Use only one of the two at a time."""
-    made: list[C] = []
-
-    def factory(*arguments: Any, **options: Any) -> C:  # aiosqlite keeps its connection private
-        made.append(kind(*arguments, **options))
-        return made[0]
-
-    db = await aiosqlite.connect(
-        path, factory=factory, isolation_level=None, check_same_thread=False, timeout=timeout
-    )
-    return db, made[0]
+    raw = kind(path, isolation_level=None, check_same_thread=False, timeout=timeout)
+    return await aiosqlite.connect(path, factory=lambda *_, **__: raw), raw

@@ -1,7 +1,7 @@
 """A file's free pages. SQLite uses them again, and an incremental vacuum returns them."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from brokerd.sqlite import faults
@@ -46,9 +46,16 @@ def checkpoint(slack: int) -> str:
     return f"PRAGMA wal_checkpoint({'PASSIVE' if slack else 'TRUNCATE'})"
 
 
-def abandon_slice(db: sqlite3.Connection, error: sqlite3.Error) -> None:
-    """Raises a fatal fault again. Any other just leaves the free pages for a later slice."""
+def abandon_slice(
+    db: sqlite3.Connection, error: sqlite3.Error, release: Callable[[], bool]
+) -> bool:
+    """Whether to try again at once. A fatal fault is raised, and any other only ends the slice.
+
+    Shrinking writes before it frees, so on a full disk it needs the space that was set aside.
+    `release` frees that space, and says whether there was any.
+    """
     if faults.is_fatal(error):
         raise error
     if db.in_transaction:
         db.execute("ROLLBACK")
+    return faults.is_full(error) and release()

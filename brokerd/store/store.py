@@ -164,9 +164,7 @@ class Store:
                 await self._db.executescript(script)
             goes_on = script is not None
         except sqlite3.Error as error:
-            pages.abandon_slice(self._raw, error)
-            # Shrinking writes before it frees, so a full disk needs the space that was set aside.
-            goes_on = faults.is_full(error) and self.space.release()
+            goes_on = pages.abandon_slice(self._raw, error, self.space.release)
         self.rows.db = self._raw
         self._count_free_pages()
         return goes_on

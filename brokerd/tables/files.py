@@ -1,10 +1,10 @@
-"""The files, with what each holds besides its tables: its objects, and its last commit."""
+"""The table files. Besides tables, each holds its database's objects and its last commit."""
 
 import asyncio
 import os
 import sqlite3
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class LastCommit(NamedTuple):
 
 
 class TableFile:
-    """Only the holder of `turn` writes to it, and so only one connection ever checkpoints it."""
+    """Only the holder of `write_lock` writes to the file, so only one connection checkpoints it."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.database_id = path, int(path.stem)
@@ -56,7 +56,7 @@ class TableFile:
         self.lock_wait = LockWait(path)
         self.is_closed = self.is_in_slice = False
         self._log = f"{path}-wal"
-        self._in_use = threading.Lock()  # so that the keeper is not closed during a slice
+        self._in_use = threading.Lock()  # keeps `close` waiting while a thread shrinks the file
         try:
             self._open()
         except (sqlite3.Error, OSError) as error:
@@ -74,15 +74,15 @@ class TableFile:
         return self.sync_time.is_quick and self.log_size <= SMALL_LOG
 
     def free_pages(self) -> pages.FreePages:
-        """As of the last commit. Not while `is_in_slice`: a thread has the connection."""
+        """As of the last commit. Never call it while `is_in_slice`: a thread has the connection."""
         return pages.free_pages(self._db)
 
-    async def shrink(self, slack: int) -> bool:
+    async def shrink(self, slack: int, release: Callable[[], bool]) -> bool:
         """Return a slice of the free pages beyond `slack` bytes to the disk. False if done."""
         async with self.write_lock:
             self.is_in_slice = True
             try:
-                return await asyncio.to_thread(self._shrink, slack)
+                return await asyncio.to_thread(self._shrink, slack, release)
             except RuntimeError:  # no thread could be started, so a later check tries again
                 return False
             finally:
@@ -94,7 +94,7 @@ class TableFile:
             self._db.close()
 
     def _open(self) -> None:
-        # Held open, so that the log is not folded and removed whenever the last session leaves.
+        # This connection stays open, or SQLite would remove the log whenever no session has it.
         db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
         try:
             db.executescript(f"{syncs.DURABLE} PRAGMA secure_delete = OFF")
@@ -117,7 +117,7 @@ class TableFile:
             raise
         self._db = db
 
-    def _shrink(self, slack: int) -> bool:
+    def _shrink(self, slack: int, release: Callable[[], bool]) -> bool:
         with self._in_use:
             if self.is_closed:
                 return False
@@ -127,8 +127,7 @@ class TableFile:
                     self._db.executescript(script)
                 return script is not None
             except sqlite3.Error as error:
-                pages.abandon_slice(self._db, error)
-                return False
+                return pages.abandon_slice(self._db, error, release)
 
 
 class TableFiles:
@@ -174,7 +173,7 @@ class TableFiles:
 
     @asynccontextmanager
     async def between_commits(self) -> AsyncIterator[None]:
-        """For a backup, which needs one moment in all the files."""
+        """Holds all commits back, as for a backup, which must see every file at one moment."""
         async with self._pause, self._creating:
             while self._commits:
                 await asyncio.sleep(0.001)
@@ -212,7 +211,7 @@ def read_version(db: sqlite3.Connection, path: Path) -> int:
 
 
 def find_faults(db: sqlite3.Connection, version: int) -> list[str]:
-    """What the migration will rebuild may be in another Python's order, which is no fault."""
+    """Checks the file. An index that the migration will rebuild may be out of order."""
     collations.install(db)
     if (found := _integrity_faults(db, _SHOWN)) and version == 1:
         rebuilt = {index.name for index in migration.doubtful_indexes(db)}
