@@ -1,4 +1,4 @@
-"""Readers that are stored procedures, run within the daemon."""
+"""Activation of stored procedures: they read their queues from within the daemon."""
 
 import asyncio
 import logging
@@ -88,7 +88,7 @@ class ProcedureLauncher:
         if session.tran.count:
             return "left a transaction open (error 8415)"
         error = output.last_error
-        # A queue that its readers have disabled is no fault of the next one's.
+        # If the queue is disabled, the error comes from that and is not this reader's failure.
         if error is None or not (session.error and reader.queue.enabled):
             return None
         return f"ended with error {error.number}: {error}".removesuffix(".")

@@ -1,4 +1,4 @@
-"""A database's tables, modules and schemas. A definition makes a new catalog."""
+"""A database's T-SQL objects, and how they are stored. A catalog is replaced, never changed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from brokerd.sql.values.types import Type
 DBO = "dbo"
 PUBLIC = -1
 COLLECTION = "XML SCHEMA COLLECTION"
-#: A GRANTS object with this name has those on the database; one with no name, on its schema.
+#: The GRANTS object of this name holds the grants on the database. A nameless one holds a schema's.
 DATABASE_GRANTS = Name("*")
 
 _FIRST_ID = 1_000_000_001  # clear of the broker's ids, which sys.objects shows beside these
@@ -33,8 +33,8 @@ class Stored:
     created_at: int = 0
     text: str = ""  # a module's source, a collection's schema, or a user's login
     layout: Layout = field(default=Layout(()))
-    runs_as: int | None = None  # a module's user; for a user, the login that was made for it
-    table_id: int = 0  # a trigger's
+    runs_as: int | None = None  # the id of a module's EXECUTE AS user, or of a user's own login
+    table_id: int = 0  # the table that a trigger is on
     is_enabled: bool = True
     grants: tuple[tuple[str, int], ...] = ()
 
@@ -89,14 +89,14 @@ class SqlCatalog:
         return max(self.by_id, default=_FIRST_ID - 1) + 1
 
     def find(self, name: Name, kind: str = "") -> Stored | None:
-        """`kind` matters only for those that have a namespace to themselves."""
+        """`kind` matters only for the kinds that have a namespace of their own."""
         return self._by_name.get(_key(kind, name.schema or DBO, name.name))
 
     def of_kind(self, *kinds: str) -> list[Stored]:
         return [stored for stored in self.by_id.values() if stored.kind in kinds]
 
     def holders_of(self, stored: Stored) -> list[Stored]:
-        """What else holds grants that cover the object."""
+        """The GRANTS objects of the object's schema and database, whose grants also cover it."""
         found = (self.find(name, "GRANTS") for name in (Name("", stored.schema), DATABASE_GRANTS))
         return [holder for holder in found if holder is not None]
 

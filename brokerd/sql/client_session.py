@@ -1,4 +1,4 @@
-"""A T-SQL session that a client's transaction carries, and its output in pages.
+"""The T-SQL session of a client's transaction, which returns its output in pages.
 
 For `tx.tsql` the session works within that transaction. For a script, the transaction only
 keeps the session alive, and the script begins and ends transactions of its own.
@@ -25,7 +25,7 @@ from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 _PAGE = 512 * 1024
-_LONGEST_SILENCE = 0.2  # a script's client hears this often, and so can cancel
+_LONGEST_SILENCE = 0.2  # seconds between a script's pages, so that its client can cancel
 
 
 class ClientSqlSession:
@@ -45,9 +45,9 @@ class ClientSqlSession:
         self.is_committing = False
         self._page_is_due, self._has_room = asyncio.Event(), asyncio.Event()
         self._failure: errors.BrokerError | None = None
-        self._marks: list[RollbackPoint] = []  # for the client's savepoints
+        self._marks: list[RollbackPoint] = []  # one for each of the client's savepoints
 
-    # What the client's runner asks
+    # What the runtime's ClientSession calls
 
     @property
     def holds_locks(self) -> bool:
@@ -78,7 +78,7 @@ class ClientSqlSession:
             try:
                 if is_undone:
                     self._session.tran.return_tables_to(mark)
-            except failures.EXPECTED:  # this is within a step, which nothing may escape
+            except failures.EXPECTED:  # no exception may escape a step of the runtime
                 self._session.is_lost = self._session.tran.is_doomed = True
 
     def end(self, failure: str | None) -> None:
@@ -116,7 +116,7 @@ class ClientSqlSession:
         state = {"database": session.database.name, "transactions": session.tran.count}
         return {"output": output, "more": self._task is not None, **state}
 
-    # What the session says
+    # The SqlSession's output
 
     async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
         size = check_width([name for name, _ in columns])
@@ -176,7 +176,7 @@ class ClientSqlSession:
                 self._output.append({"cancelled": True})
 
     def _lose(self, error: Exception) -> None:
-        """End the client's transaction. A fault of the store has ended the daemon in its step."""
+        """Have the client's transaction end. A fault of the store has already ended the daemon."""
         self._session.is_lost = True
         if isinstance(error, (*failures.EXPECTED, Interrupted)):
             failure = failures.as_sql_error(error)
@@ -185,7 +185,7 @@ class ClientSqlSession:
             self._failure = internal_error()
 
     async def _run_within(self, text: str, variables: dict[str, tuple[Any, Type]]) -> None:
-        """A call that fails has changed nothing."""
+        """Run a batch within the client's transaction. If the batch fails, it is undone."""
         session, tran = self._session, self._session.tran
         while len(self._marks) < len(self._client_tx.savepoints):
             self._marks.append(tran.mark())
@@ -232,14 +232,14 @@ def _error_item(error: SqlError) -> dict[str, object]:
 
 
 def _writer(kind: Type) -> casts.Converter:
-    """Into what msgpack carries. The column's type tells the client how to read it."""
+    """Converts a value to what msgpack carries. The client reads it by the column's type."""
     if kind.family == "time":
         return lambda value: dates.write(value, kind, 121)
     return bodies.raw if kind.family == "binary" else casts.same
 
 
 def _read_variables(given: dict[str, Any]) -> dict[str, tuple[Any, Type]]:
-    """Each is a type's name and a value, which may be that type's text."""
+    """Each variable comes as a type's name and a value, which may be written as text."""
     found = {}
     forms = {str: types.NVARCHAR, bytes: types.VARBINARY, int: types.BIGINT, float: types.FLOAT}
     for name, pair in given.items():

@@ -1,4 +1,4 @@
-"""Errors as SQL Server shapes them, with how much each one ends."""
+"""Errors in SQL Server's form. Each says whether it ends the statement, the batch or more."""
 
 from enum import Enum, auto
 
@@ -9,16 +9,16 @@ UNSUPPORTED = 60200
 TOO_LARGE = 60201
 
 _LONGEST_MESSAGE = 4000  # as much as ERROR_MESSAGE() holds
-#: The daemon lacks something for now. The fault is not the statement's, nor its message's.
+#: The daemon is short of a resource. Neither the statement nor its message is to blame.
 _SHORTAGES = (errors.DiskFull.number, errors.DaemonBusy.number)
 
 
 class Ends(Enum):
     NOTHING = auto()  # RAISERROR, which even XACT_ABORT lets pass
     STATEMENT = auto()
-    SCOPE = auto()  # a fault in the text: the batch or procedure ends, and its own TRY misses it
+    SCOPE = auto()  # a compile error: it ends its batch or procedure, whose TRY cannot catch it
     BATCH = auto()
-    TRANSACTION = auto()  # and the batch
+    TRANSACTION = auto()  # the transaction is rolled back, and the batch ends
 
 
 class SqlError(Exception):
@@ -32,15 +32,15 @@ class SqlError(Exception):
         state: int = 1,
         line: int = 0,
     ) -> None:
-        if len(message) > _LONGEST_MESSAGE:  # it may quote a value, and is sent and stored
+        if len(message) > _LONGEST_MESSAGE:  # a message may quote a huge value
             message = message[: _LONGEST_MESSAGE - 3] + "..."
         message = units.together(message)
         super().__init__(message)
         self.number, self.message, self.ends = number, message, ends
         self.severity, self.state, self.line = severity, state, line
         self.procedure: str | None = None
-        self.frame: object = None  # where it was raised, once its effect is decided
-        self.batch_line = 0  # of the statement in the outermost batch that led to it
+        self.frame: object = None  # the frame that raised it, set once its effect is decided
+        self.batch_line = 0  # the line in the outermost batch that led to the error
 
     def rethrown(self) -> "SqlError":
         """The copy that THROW without arguments raises."""

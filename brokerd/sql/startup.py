@@ -1,4 +1,4 @@
-"""T-SQL as the daemon offers it: to clients' transactions, and as queues' readers."""
+"""How the daemon starts T-SQL, and how a client's transaction gets a session."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from brokerd_protocol import operations as ops
 
 
 def start(executor: Executor, directory: Path) -> SqlService:
-    """Settles what a crash left in doubt. Call the host's `stop` before the runtime's."""
+    """Settles the commits that a crash left in doubt. Stop the service before the runtime."""
     service = SqlService(
         executor, TableFiles(directory), lru_cache(maxsize=256)(parse_uncached), make_plan
     )

@@ -1,7 +1,7 @@
 """A session's connection: the table files that it has attached, and its scratch tables.
 
-Writes go by row id, so they are bounded and run on the loop. A query gets a moment there too,
-since most need no more; one that does is stopped and run again on aiosqlite's thread.
+Writes go by row id, so they are bounded and run on the loop. A query starts there too, since
+most are quick. One that takes over a few milliseconds is run again on aiosqlite's thread.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ _MISJUDGES_COLLATIONS = (3, 38) <= sqlite3.sqlite_version_info < (3, 42)
 
 
 class NeedsThread(Exception):
-    """The query has had its moment on the loop."""
+    """The query cannot go on on the event loop, and must be run again on the thread."""
 
 
 class Stopped(Exception):
@@ -54,7 +54,7 @@ def weigh(row: Row) -> int:
 
 
 def check_width(row: Row) -> int:
-    """The weight of a row that is about to be copied. Its values may all be one string so far."""
+    """Weigh a row before it is copied: its values may still all be one shared string."""
     if (weight := weigh(row)) > MAX_RESULT:
         raise ResultTooLarge
     return weight
@@ -79,7 +79,7 @@ def slices(rows: Sequence[Row]) -> Iterator[tuple[Sequence[Row], int]]:
 
 
 class _Connection(sqlite3.Connection):
-    """Its commit may be asked for on two threads, and happens once."""
+    """Two threads may both call `commit`. The first commits, and the other waits for it."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -105,16 +105,16 @@ class TableConnection:
 
     def __init__(self, db: aiosqlite.Connection, raw: _Connection) -> None:
         self._db, self._raw = db, raw  # one connection, used by one thread at a time
-        #: The least recently used first, each with whether it has been set up for writing.
+        #: The attached files, least recently used first, and whether each is set up for writing.
         self._attached: dict[str, bool] = {}
-        #: What each scratch table holds, in its owner's terms. A rollback makes that unknown.
+        #: For each scratch table, the table that it is a copy of. A rollback resets that to None.
         self.scratch: dict[str, object] = {}
         self.is_stopped = False
         #: Called during long work, which it may stop by raising.
         self.watch: Callable[[], None] = lambda: None
         self._is_watched = False
-        self.depth = 0  # of queries; a function may run one within another
-        self._deadline: float | None = None  # None on the thread
+        self.depth = 0  # how many queries are running; a function may nest one in another
+        self._deadline: float | None = None  # when a query must leave the loop; None on the thread
         self._functions: Functions = ()
         self._context: Any = None
         self._error: BaseException | None = None
@@ -179,7 +179,7 @@ class TableConnection:
     def _set_up_to_write(self, file: TableFile) -> None:
         alias = file.alias
         self.attach(alias, file.path)
-        if not self._attached[alias]:  # `attach` may be within a transaction, where this cannot be
+        if not self._attached[alias]:  # unlike ATTACH, these cannot run within a transaction
             self.execute(f"PRAGMA {alias}.synchronous = FULL")
             self.execute(f"PRAGMA {alias}.journal_size_limit = {SMALL_LOG}")
             self._attached[alias] = True
@@ -193,7 +193,7 @@ class TableConnection:
             self.depth = depth
 
     async def execute_slowly(self, sql: str) -> None:
-        """If `watch` stops it, the transaction is lost."""
+        """Run a long statement on the thread. If `watch` stops it, the transaction is lost."""
         self._is_watched = True
         try:
             await self._db.execute_fetchall(sql)
@@ -248,13 +248,13 @@ class TableConnection:
         self.scratch = {}
 
     async def commit(self, file: TableFile) -> None:
-        """Follow it with `finish_commit`, which is left to do a quick one."""
+        """Commit on the thread if that may be slow. `finish_commit` must follow in any case."""
         self._raw.to_commit = file
         if not file.commits_quickly:
             await self._db.commit()
 
     def finish_commit(self) -> sqlite3.Error | None:
-        """How the commit failed, if it did. This blocks until it is over."""
+        """Commit, or wait for the thread's commit. Returns the error, if the commit failed."""
         self._raw.commit()
         failure, self._raw.commit_failure = self._raw.commit_failure, None
         return failure
@@ -272,7 +272,7 @@ class TableConnection:
         return found
 
     def check(self) -> None:
-        """For long work within a function."""
+        """Raises if the query must stop or move to the thread. Long functions call this often."""
         if self.is_stopped:
             raise Stopped
         if self._deadline is None:
@@ -289,7 +289,7 @@ class TableConnection:
         return weight
 
     async def _on_thread(self, job: Callable[[], object]) -> None:
-        """aiosqlite runs only statements there, so a statement calls the job."""
+        """aiosqlite's thread runs only statements, so a statement calls the job."""
         failures: list[Exception] = []
 
         def run() -> None:
@@ -326,7 +326,7 @@ class TableConnection:
             self.depth -= 1
 
     def _guard(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        """sqlite3 would lose the exception."""
+        """Call `action`, and keep its exception, which sqlite3 would replace with its own."""
         try:
             self.check()
             return action(*arguments)

@@ -29,7 +29,7 @@ class Index(NamedTuple):
 
 
 def doubtful_indexes(db: sqlite3.Connection) -> list[Index]:
-    """Those of a version 1 file whose order depends on the Python that wrote them."""
+    """The indexes of a version 1 file whose order depends on the Python that wrote them."""
     db.create_function("is_unsettled", 1, _is_unsettled, deterministic=True)
     query = "SELECT name, tbl_name, sql FROM sqlite_master WHERE type = 'index' AND sql NOT NULL"
     found = []
@@ -41,7 +41,7 @@ def doubtful_indexes(db: sqlite3.Connection) -> list[Index]:
 
 
 def to_version_2(db: sqlite3.Connection, path: Path) -> None:
-    """One transaction. After a failure, close the connection."""
+    """Migrates in one transaction. After a failure, close the connection to roll it back."""
     db.execute("BEGIN IMMEDIATE")
     for index in doubtful_indexes(db):
         log.info("Rebuilding the index %s of %s", index.name, path)

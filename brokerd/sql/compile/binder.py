@@ -138,7 +138,7 @@ class Binder:
         return self._choose(tests, results)
 
     def _choose(self, tests: list[Expr], results: list[Expr]) -> Expr:
-        """The last result is for when no test holds."""
+        """A CASE. The last of `results` is its ELSE."""
         kind = common_type(results)
         *results, otherwise = [convert(result, kind) for result in results]
         branches = list(zip(tests, results, strict=True))
@@ -218,7 +218,7 @@ class Binder:
         return result
 
     def _alike(self, exprs: list[Expr]) -> tuple[Type, list[Expr]]:
-        """Converted no more than comparing them needs, which leaves indexes usable."""
+        """Convert expressions no more than comparing them needs, which leaves indexes usable."""
         kind = common_type(exprs)
         types.check_comparable(kind)
         as_they_are = ("text", "binary", "integer", "decimal")

@@ -14,9 +14,9 @@ _Changeable = tree.Table | tree.Derived
 class DmlTarget(NamedTuple):
     table: tree.Name
     source: tree.Source  # the whole FROM clause
-    own: _Changeable  # the part of it that is changed
-    #: Through a query: the table's column behind each of its own, or None for an expression. The
-    #: row's id and all the table's columns follow those.
+    own: _Changeable  # the member of the FROM clause that is changed
+    #: Set if `own` is a query. For each of the query's columns, it names the table's column, or is
+    #: None for an expression. The query also returns the row id and all the table's columns.
     behind: list[str | None] | None = None
 
 
@@ -69,7 +69,7 @@ def _swapped(source: tree.Source, old: tree.Source, new: tree.Source) -> tree.So
 
 
 def _locate(statement: st.Change) -> tuple[_Changeable, tree.Source]:
-    """What to change among the FROM clause's sources, which gain it if it is not there."""
+    """Returns the source to change, and the FROM clause, to which it is added if it is missing."""
     wanted, source = statement.table.name, statement.source
     name, members = wanted.name.lower(), _members(source)
 

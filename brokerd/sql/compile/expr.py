@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Run = Callable[["Frame"], Any]
 
-#: It differs from call to call; it runs statements; it depends on the session or the time.
+#: Flags of an expression that differs at each call, runs statements, or reads the session or clock.
 VOLATILE, HEAVY, CONTEXTUAL = 1, 2, 4
 
 
@@ -35,7 +35,7 @@ PLAIN = Traits()
 
 @dataclass(slots=True)
 class Expr:
-    """`leaves` are the columns and subqueries in it, as SQL. `run` finds them in frame.inputs."""
+    """`leaves` are its columns and subqueries, as SQL. `run` finds their values in frame.inputs."""
 
     type: Type
     run: Run
@@ -62,7 +62,7 @@ class Environment(Protocol):
     def function(self, name: tree.Name) -> tuple[Module, Callable[..., Any]]: ...
 
     def builtin(self, name: str, given: list[Type]) -> tuple[Signature, int] | None:
-        """With its flags. It is called with the frame first."""
+        """The function's signature and flags. The function takes the frame first."""
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Unit:
     environment: Environment
     functions: list[Callable[..., Any]] = field(default_factory=list)
     preparations: list[Callable[[Frame], Awaitable[None]]] = field(default_factory=list)
-    #: For each table or queue that it reads: something that differs once that has changed.
+    #: For each table or queue that it reads, a function whose result changes when that does.
     versions: dict[str, Run] = field(default_factory=dict)
     aliases: int = 0
 
@@ -85,7 +85,7 @@ class Unit:
         return f"{how}({', '.join([str(len(self.functions) - 1), *arguments])})"
 
     def sql(self, expr: Expr) -> str:
-        """All that SQLite need not see into becomes one call, however deep it is."""
+        """The expression's SQL. Each part that SQLite need not optimise is one call to Python."""
         if expr.native is not None:
             return expr.native()
         run, leaves = expr.run, expr.leaves
@@ -98,7 +98,7 @@ class Unit:
         return self.call(how, with_inputs if leaves else run, leaves)
 
     def collated(self, expr: Expr, kind: Type | None = None, ordering: bool = False) -> str:
-        """Its SQL, for comparing as `kind`."""
+        """The expression's SQL, with the collation that compares it as `kind`."""
         kind = kind or expr.type
         types.check_comparable(kind)
         # Before 3.38, SQLite drops one COLLATE of an expression that it takes from an index.
@@ -111,11 +111,11 @@ def collate_clause(kind: Type, ordering: bool = False) -> str:
 
 
 def comparable(expr: Expr) -> Expr:
-    """As its type's collation takes it. `restored` undoes this."""
+    """The expression as its collation takes it: binary values as hex. `restored` undoes this."""
     if expr.type.family != "binary":
         return expr
     result = apply(Signature((expr.type,), expr.type, lambda v: bodies.raw(v).hex()), [expr])
-    if (native := expr.native) and expr.type.size != types.MAX:  # as an index has it
+    if (native := expr.native) and expr.type.size != types.MAX:  # the form that indexes use
         result.native = lambda: key_sql(native(), expr.type)
     return result
 
@@ -141,7 +141,7 @@ def leaf(sql: str, kind: Type, traits: Traits = PLAIN) -> Expr:
 
 
 def cell(index: int, kind: Type) -> Expr:
-    """A column of the row that the statement has in hand."""
+    """A column of `frame.row`."""
     return Expr(kind, lambda frame: frame.row[index])
 
 

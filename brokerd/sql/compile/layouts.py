@@ -24,7 +24,7 @@ def positions(layout: st.Layout, names: Sequence[str]) -> list[int]:
 
 
 def columns_of(layout: st.Layout, rule: st.Constraint) -> list[st.ColumnDefinition]:
-    """Those of its own table that the constraint reads."""
+    """The columns of its own table that the constraint reads."""
     names = {name.lower() for name in rule.columns}
     if rule.kind == st.CHECK:
         names |= {
@@ -34,7 +34,7 @@ def columns_of(layout: st.Layout, rule: st.Constraint) -> list[st.ColumnDefiniti
 
 
 def settled(binder: Binder, table: str, layout: st.Layout) -> st.Layout:
-    """Checked, with its constraints named and its computed columns typed."""
+    """Checks the layout, and returns it with its constraints named and computed columns typed."""
     columns, rules = list(layout.columns), []
     if len({column.name.lower() for column in columns}) < len(columns):
         raise invalid(2705, f"Column names in table '{table}' must be unique.")

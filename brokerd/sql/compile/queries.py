@@ -42,10 +42,10 @@ class Rows:
 
     names: list[str]
     exprs: list[Expr]
-    tail: str = ""  # from FROM on
+    tail: str = ""  # the SQL after the select list
     distinct: bool = False
     is_single: bool = False  # it has at most one row
-    tables: list[str | None] = field(default_factory=list)  # where each column is from
+    tables: list[str | None] = field(default_factory=list)  # the table that each column is from
     first_table: str | None = None
     is_sealed: bool = False  # it has ORDER BY or LIMIT, so cannot be part of a compound
     order: list[tuple[str, bool]] = field(default_factory=list)  # each term, and if it descends

@@ -17,12 +17,12 @@ class Range:
 
     name: str
     columns: list[tuple[str, Expr]]
-    alias: str = ""  # in the SQL
-    source: object = None  # its node
+    alias: str = ""  # its name in the generated SQL
+    source: object = None  # its node in the syntax tree
 
     @property
     def title(self) -> str:
-        """As the query wrote it, which is what FOR XML AUTO calls it."""
+        """The source's name as the query wrote it, which FOR XML AUTO uses."""
         source = self.source
         return str(source.name) if isinstance(source, Table) and not source.alias else self.name
 

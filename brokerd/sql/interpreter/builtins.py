@@ -1,4 +1,4 @@
-"""Functions that read the session, the clock or the catalog. Each is given the frame first."""
+"""Functions that read the session, the clock or the catalog. Each takes the frame first."""
 
 import random
 import socket

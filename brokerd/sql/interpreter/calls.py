@@ -1,4 +1,4 @@
-"""Calling procedures, functions, triggers and text."""
+"""Entering a procedure, function or trigger, and who may use an object."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -67,7 +67,7 @@ async def enter(frame: Frame) -> None:
 
 
 def function(caller: Frame, database: Database, stored: Stored, values: Sequence[Any]) -> Any:
-    """Called by SQLite, so it runs to its end without waiting."""
+    """Run a user-defined function. SQLite calls this, so it must finish without awaiting."""
     session = caller.session
     permit(caller, database, stored, "EXECUTE")
     if stored.module.program.tables and any(frame.module is stored for frame in session.frames):

@@ -24,7 +24,7 @@ T = TypeVar("T")
 _KNOWN_FUNCTIONS = {*FUNCTIONS, *BUILTINS, *LAZY, *aggregates.NAMES}
 
 
-_DEEP_STACK = 300  # Python's frames; the statements of one module nest up to as many more
+_DEEP_STACK = 300  # Python frames. One module's nested statements may add as many again.
 _CACHED_TEXT = 16 * 1024
 _LONGEST_TEXT = 4 * 1024 * 1024
 
@@ -58,7 +58,7 @@ async def run(frame: Frame, statement: st.Statement) -> Jump:
         raise Interrupted from None
     except failures.EXPECTED as failure:
         if session.in_function:
-            raise  # it is the calling statement that fails
+            raise  # the statement that called the function fails instead
         await fail(frame, failures.as_sql_error(failure), statement.line)
         return None
 
@@ -66,7 +66,7 @@ async def run(frame: Frame, statement: st.Statement) -> Jump:
 async def fail(frame: Frame, error: SqlError, line: int) -> None:
     """Returns if the next statement should run. A CATCH block gets the error as an exception."""
     session, tran = frame.session, frame.session.tran
-    if error.frame is not None:  # on its way to that block
+    if error.frame is not None:  # it was dealt with here before, and is bound for a CATCH
         raise error
     error.frame, error.batch_line = frame, session.frames[0].line
     if not error.line:
@@ -92,7 +92,7 @@ async def fail(frame: Frame, error: SqlError, line: int) -> None:
 async def atomically(
     frame: Frame, action: Callable[[], Awaitable[T]], can_fail_late: bool = True
 ) -> T:
-    """One statement's changes: all or none, and committed if no transaction is open."""
+    """Make all of a statement's changes or none, and commit them if no transaction is open."""
     session, tran = frame.session, frame.session.tran
     if session.in_function:
         return await action()
@@ -133,7 +133,7 @@ async def commit(session: SqlSession) -> None:
 
 
 async def in_frame(frame: Frame) -> None:
-    """Run a frame's program, and drop what lasts only as long as it does."""
+    """Run a frame's program, and then drop the temporary tables that a module created."""
     session = frame.session
     if len(session.frames) > 32:
         raise SqlError(217, "Maximum nesting level exceeded (limit 32).", Ends.TRANSACTION)
@@ -141,7 +141,7 @@ async def in_frame(frame: Frame) -> None:
     try:
         running = run(frame, frame.program.body)
         if stack.stack_is_deeper_than(_DEEP_STACK) and not session.in_function:
-            jump = await session.service.spawn(running)  # on a new stack, with room for the engine
+            jump = await session.service.spawn(running)  # a new task has an empty stack
         else:
             jump = await running
         if isinstance(jump, str):  # a label that no enclosing block has
@@ -153,7 +153,7 @@ async def in_frame(frame: Frame) -> None:
 
 
 async def run_batch(session: SqlSession, text: str, given: Mapping[str, tuple[Any, Type]]) -> None:
-    """Errors go to the listener. Only Interrupted is raised."""
+    """Errors go to the session's output. Only Interrupted is raised."""
     session.notices.clear()
     try:
         try:

@@ -1,4 +1,4 @@
-"""What names mean while a statement is compiled, and who may use what they name."""
+"""Resolves the names of tables, views, queues and functions while a statement is compiled."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +27,7 @@ from brokerd.sql.views import queues
 
 
 class Value:
-    """An expression outside any query. Only a subquery or a function takes it through SQLite."""
+    """A compiled expression. It runs in Python, unless a subquery or a function needs SQLite."""
 
     __slots__ = ("_run", "_sql", "_unit", "type")
 
@@ -55,11 +55,11 @@ def memory_table(frame: Frame, name: str) -> MemoryTable | None:
 
 
 class Resolver:
-    """The environment of one statement. Its plan outlives the frame, and serves other sessions."""
+    """Resolves one statement's names. Plans are shared, so they must not keep this frame."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.session = frame, frame.session
-        self.temporary: list[tuple[str, st.Layout]] = []  # which the plan assumes
+        self.temporary: list[tuple[str, st.Layout]] = []  # the temporary tables that are used
         self._viewing: list[tuple[Database, Stored]] = []
 
     def binder(self, scope: Scope | None = None, prefix: tree.Prefix | None = None) -> Binder:
@@ -136,7 +136,7 @@ class Resolver:
         return name
 
     def _scratch_name(self, name: str, width: int) -> str:
-        """A function's differ from its caller's, whose query may be reading them."""
+        """A function gets scratch tables of its own: its caller's query may be reading others."""
         module = self.frame.module
         key = f"{module and module.kind == 'FUNCTION' and module.id} {name} {width}"
         return f"temp.m{blake2b(key.encode(), digest_size=8).hexdigest()}"

@@ -1,8 +1,8 @@
 """How much of the disk a session may use.
 
-What makes tables grow must leave `disk_reserve`. A removal takes space too, in the log, and so do
-sorts and the copies of temporary tables. Those may go into the reserve, so that a full disk can be
-cured, but they never take more than half of what is left.
+A statement that makes tables grow must leave `disk_reserve`. A removal takes space too, in the log,
+and so do sorts and the copies of temporary tables. Those may go into the reserve, so that a full
+disk can be cured, but they never take more than half of what is left.
 """
 
 import time
@@ -20,7 +20,7 @@ _CHECK_INTERVAL = 0.001  # seconds, within one of SQLite's own statements
 class DiskBudget:
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._floor: int | None = None  # of free bytes, from the transaction's first look
+        self._floor: int | None = None  # the free bytes to leave, fixed at the first check
         self._next_check = 0.0
         self._is_removing = False
         self._is_growing = False
@@ -30,7 +30,7 @@ class DiskBudget:
         self._floor = None
 
     def need(self, size: int, file: TableFile, connection: TableConnection) -> None:
-        """For new bytes in a file. They go to its log, and then all of the log goes to the file."""
+        """Refuse new bytes that do not fit. They go to the log, and the whole log to the file."""
         space, logged = self._space, file.log_size
         growth = size + (logged if logged > SMALL_LOG else 0)
         if self._is_removing or space.has_room(size + growth):
@@ -66,7 +66,7 @@ class DiskBudget:
 
     @contextmanager
     def growing(self, file: TableFile, connection: TableConnection) -> Iterator[None]:
-        """For a statement of SQLite's that adds an unknown amount to the file."""
+        """Wraps a SQLite statement that adds an unknown amount to the file."""
         self._is_growing = True
         try:
             yield
@@ -76,7 +76,7 @@ class DiskBudget:
 
     @contextmanager
     def removing(self, is_removing: bool) -> Iterator[None]:
-        """For a removal that writes what remains anew."""
+        """Wraps a removal that rewrites the remaining rows, and so may use the reserve."""
         outer, self._is_removing = self._is_removing, is_removing
         try:
             yield

@@ -1,4 +1,4 @@
-"""What can go wrong beneath a statement, as the error that T-SQL sees."""
+"""Turns the exceptions of the broker, SQLite and the system into T-SQL's errors."""
 
 from brokerd.sql import errors
 from brokerd.sql.errors import Ends, SqlError

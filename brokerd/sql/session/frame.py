@@ -45,15 +45,15 @@ class Frame:
         self.session, self.program, self.module = session, program, module
         self.home: Database | None = None  # the database that it runs in, if not its caller's
         self.line = 0
-        self.variables = variables  # one that was never set is NULL
-        self.tables: dict[str, MemoryTable] = {}  # its variables, and a trigger's two
-        self.temporary: list[MemoryTable] = []  # those that it created
+        self.variables = variables  # a variable that is missing here is NULL
+        self.tables: dict[str, MemoryTable] = {}  # table variables, `inserted` and `deleted`
+        self.temporary: list[MemoryTable] = []  # the temporary tables that it created
         self.cursors: dict[str, Cursor] = {}
-        self.all_columns: Collection[str] = ()  # of a trigger's table
+        self.all_columns: Collection[str] = ()  # the columns of a trigger's table
         self.updated_columns: Collection[str] = ()
         self.result: Any = None
-        self.severity = 0  # of its worst error
-        self.has_ended_early = False  # through a fault in its text
+        self.severity = 0  # the highest severity among its errors
+        self.has_ended_early = False  # a compile error ended it
         self.identity: int | None = None
         self.tries = 0
         self.inputs: dict[str, Any] = {}
@@ -67,7 +67,7 @@ class Frame:
         self.variables[variable.name] = self.narrow(value) if wanted.is_narrow else value
 
     def narrow(self, text: str | None) -> str | None:
-        """Text on its way into a char or a varchar."""
+        """Returns text bound for a varchar, with a notice if SQL Server would alter it."""
         if not bodies.fits_code_page(text):
             self.session.notice(
                 "A varchar keeps text outside Windows-1252 here, where SQL Server would put '?'. "
@@ -76,7 +76,7 @@ class Frame:
         return text
 
     def hold(self, things: Sequence[Any]) -> str:
-        """Keep them until the query ends, and return their places as JSON."""
+        """Keep rows or nodes until the query ends, and return their places in `held` as JSON."""
         start = len(self.held)
         if start + len(things) > self.MAX_HELD:
             said = f"A query takes at most {self.MAX_HELD:,} rows from APPLY and nodes()."

@@ -28,7 +28,7 @@ T = TypeVar("T")
 Parse = Callable[[str, tuple[tuple[str, Type], ...]], Program]
 MakePlan = Callable[[Frame, Statement, object], Plan]
 
-#: Scripts take these for granted, so each is made when it is first named.
+#: Scripts assume that these databases exist, so each is created when it is first named.
 _SYSTEM_DATABASES = ("msdb", "tempdb")
 _IDLE_CONNECTIONS = 8
 _NO_OBJECTS = SqlCatalog()
@@ -43,7 +43,7 @@ class SqlService:
         self.files, self.parse, self.make_plan = files, parse, make_plan
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_sequential = 0
-        self.generation = 0  # a plan is good until a definition changes
+        self.generation = 0  # rises with each definition, which makes all plans stale
         self.table_versions = Counter[str]()  # each rises when its table is written
         #: Each open session, and how to end it within a step.
         self.sessions: dict[object, Callable[[errors.BrokerError], None]] = {}
@@ -61,7 +61,7 @@ class SqlService:
         return self.runtime.engine.catalog.databases[MASTER]
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """These are never cancelled: a session is interrupted instead, and leaves in order."""
+        """These tasks are never cancelled. A session is interrupted instead, and cleans up."""
         task = self.runtime.loop.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -69,7 +69,7 @@ class SqlService:
 
     async def stop(self) -> None:
         while (self.sessions or self._tasks) and not self.runtime.failure.done():
-            for kill in list(self.sessions.values()):  # one that is committing is left to finish
+            for kill in list(self.sessions.values()):  # a commit that is under way finishes
                 self.runtime.step(kill, errors.ConnectionLost("The daemon is stopping."))
             await asyncio.sleep(0.002)
         for connection in self._connections:
@@ -77,7 +77,7 @@ class SqlService:
         self.files.close()
 
     def sequential_id(self) -> str:
-        """In SQL Server's order, which is by the last group first."""
+        """A GUID that sorts after the earlier ones. SQL Server compares the last group first."""
         self._last_sequential = max(self._last_sequential + 1, self.runtime.now() << 16)
         digits = f"{self._last_sequential:016X}"
         return f"{str(uuid4()).upper()[:19]}{digits[12:]}-{digits[:12]}"
@@ -97,7 +97,7 @@ class SqlService:
         known = engine.catalog.databases
         found = known.find(name)
         if found is None and creates and folded in _SYSTEM_DATABASES:
-            stack.check_stack()  # a view within many others may be what names it
+            stack.check_stack()  # the name may be in a deeply nested view
             tx = Transaction(self.master)
             self.runtime.call(self.executor.run_own, tx, ops.CreateDatabase(name=folded))
             return known[folded]
@@ -124,7 +124,7 @@ class SqlService:
         await connection.close()
 
     def note_commits(self, file: TableFile) -> None:
-        """A step: by this, a start knows a file that is missing or from another moment."""
+        """Within a step: store the file's count of commits, so a start notices a stale file."""
         catalog = self.runtime.engine.catalog
         database = catalog.get(Database, file.database_id)
         if database is not None and database.table_commits != file.last_commit.shared:
@@ -132,7 +132,7 @@ class SqlService:
             catalog.changed(database)
 
     def recover(self) -> None:
-        """A step at the start: each file's last commit decides what was prepared with it."""
+        """Within a step, at the start: settle prepared transactions by each file's last commit."""
         engine, run = self.runtime.engine, partial(self.executor.run_own, Transaction(self.master))
         for file in self.files.by_database.values():
             last = file.last_commit
@@ -145,7 +145,7 @@ class SqlService:
                 run(NoteCommit(Client(last.client, list(commits)), last.slot, last.number))
 
     def remove_dropped(self) -> None:
-        """A step: delete the table files of the databases that have been dropped."""
+        """Within a step: delete the table files of the databases that have been dropped."""
         for file in self.files.by_database.values():
             database = self.runtime.engine.catalog.get(Database, file.database_id)
             if (database is None or database.dropped) and file not in self._leaving:
@@ -159,5 +159,5 @@ class SqlService:
             self.files.remove(file)
         self._leaving.discard(file)
         self._catalogs.pop(file.database_id, None)
-        while self._idle:  # they may have it attached
+        while self._idle:  # idle connections may still have the file attached
             await self._discard(self._idle.pop())

@@ -1,4 +1,4 @@
-"""A T-SQL session: its settings, its temporary objects, and its way into the engine."""
+"""A T-SQL session: its settings, its temporary objects, and its calls to the executor."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _MAX_SCRATCH = 64
 
 
 class OutputSink(Protocol):
-    """Where a session's output goes. It may make the session wait."""
+    """Where a session's output goes. A sink that is full may make the session wait."""
 
     async def rows(self, columns: Columns, rows: Sequence[Row]) -> None: ...
 
@@ -51,7 +51,7 @@ class OutputSink(Protocol):
 
 @dataclass
 class SessionSettings:
-    """What a procedure's caller gets back as it was."""
+    """The settings that are restored when a procedure returns."""
 
     database: Database
     user: User | None  # None is the admin
@@ -71,7 +71,7 @@ class SqlSession:
     def __init__(
         self, service: SqlService, tx: Transaction, output: OutputSink, shares_client_tx: bool
     ) -> None:
-        """A guest works within a client's transaction. Any other session owns `tx`."""
+        """`tx` is the broker's side of `tran`. The session owns it, unless it is a client's."""
         self.service, self.runtime = service, service.runtime
         self.engine: Engine = service.runtime.engine
         self.tx, self.output, self.shares_client_tx = tx, output, shares_client_tx
@@ -86,8 +86,8 @@ class SqlSession:
         self.temporary: list[MemoryTable] = []
         self.cursors: dict[str, Cursor] = {}
         self.impersonated: list[User | None] = []  # the users to revert to
-        self.handled: list[SqlError] = []  # by the CATCH blocks that are running
-        self.notices: dict[str, bool] = {}  # the batch's, each with whether it has been said
+        self.handled: list[SqlError] = []  # the errors of the CATCH blocks that are running
+        self.notices: dict[str, bool] = {}  # this batch's notices, and whether each has been sent
         self.has_notices = False
         self.context_info: bytes | None = None
         self.identity_insert: str | None = None
@@ -97,7 +97,7 @@ class SqlSession:
         self.creates_databases = False
         self.reader: ActivatedReader | None = None  # if activation started the session
         self.is_interrupted = self.is_ended = False
-        self.is_lost = False  # a guest has rolled its client's transaction back
+        self.is_lost = False  # it has rolled back the client's transaction that it shares
         self.yield_at = 0.0
         self._connection: TableConnection | None = None
         self._sleeping: asyncio.Future[None] | None = None
@@ -136,7 +136,7 @@ class SqlSession:
         return found
 
     def database_named(self, name: str, creates: bool = False) -> Database | None:
-        """None also if the user may not know of it."""
+        """None if there is no such database, or if the user may not connect to it."""
         user = self.settings.user
         try:
             # A function may be on a query's thread, which cannot create a database.
@@ -157,7 +157,7 @@ class SqlSession:
         return user is self.settings.user or permissions.may_monitor(self.settings.user)
 
     def notice(self, text: str) -> None:
-        """Said once in a batch, after the statement. Unlike the listener, a query may call this."""
+        """Send a notice after the statement, once in a batch. This is safe within a query."""
         if text not in self.notices:
             self.notices[text], self.has_notices = False, True
 
@@ -192,7 +192,7 @@ class SqlSession:
             frame.held = outer
 
     def on_loop(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """From within a query: have the loop do something, and wait for it."""
+        """From a query's thread: run a coroutine on the event loop, and wait for its result."""
         if self.connection.is_on_loop:
             raise NeedsThread
         return asyncio.run_coroutine_threadsafe(job(), self.runtime.loop).result()
@@ -200,7 +200,7 @@ class SqlSession:
     # The engine
 
     def viewer(self, database: Database) -> Transaction:
-        """The transaction as a view should see it: in this database, as the present user."""
+        """A stand-in for `tx`, for a permission check or look-up that is not an operation."""
         seen = Transaction(database, login=self.settings.user)
         seen.overlay = self.tx.overlay
         return seen
@@ -211,7 +211,7 @@ class SqlSession:
         return await self.atomically(lambda: self.caller.run(op, database, user))
 
     async def atomically(self, attempt: Callable[[], T]) -> T:
-        """As the caller's, unless the batch is interrupted first."""
+        """Run `attempt` in one step of the runtime. Raises Interrupted if the batch is stopped."""
         self.check()
         try:
             result = await self.caller.atomically(attempt)
@@ -237,7 +237,7 @@ class SqlSession:
             self._sleeping = None
             timer.cancel()
 
-    # Taking turns, and stopping
+    # Sharing the event loop, and stopping
 
     def check(self) -> None:
         if self.is_interrupted:
@@ -257,12 +257,12 @@ class SqlSession:
         self.check()
 
     def begin_time_slice(self) -> None:
-        """The rest of the daemon has just had the loop."""
+        """Call this when the rest of the daemon has just had the event loop."""
         if not self.is_interrupted:
             self.yield_at = time.perf_counter() + _TIME_SLICE
 
     def interrupt(self) -> None:
-        """Stop the batch. From now on it cannot touch the engine."""
+        """Stop the batch. It can run no further operation."""
         self.is_interrupted, self.yield_at = True, 0.0
         if self._connection is not None:
             self._connection.is_stopped = True
@@ -271,14 +271,14 @@ class SqlSession:
             self._sleeping.set_exception(Interrupted())
 
     def reset_for_next_batch(self) -> None:
-        """After an interrupted batch."""
+        """Clear an interruption, and drop the scratch tables if they are many or space is short."""
         self.is_interrupted, self.tries = self.is_ended, 0
         if self._connection is not None:
             self._connection.is_stopped = self.is_ended
             needs_space = self.disk.was_short and not self._connection.in_transaction
             if len(self._connection.scratch) > _MAX_SCRATCH or needs_space:
                 self.disk.was_short &= not needs_space
-                with suppress(Failure):  # they are dropped again when the session closes
+                with suppress(Failure):  # closing the session tries again
                     self._connection.drop_scratch()
 
     def kill(self, error: errors.BrokerError) -> None:
@@ -286,7 +286,7 @@ class SqlSession:
         self.service.sessions[self](error)
 
     def end(self, failure: str | None) -> None:
-        """Within a step. `close` must follow once the batch has returned."""
+        """Within a step: end the session. Call `close` once its batch has returned."""
         self.is_ended = True
         self.interrupt()
         self.tran.decide_now()

@@ -1,4 +1,4 @@
-"""Keeps T-SQL's recursion from running out of stack within a step."""
+"""Keeps nested T-SQL from exhausting Python's stack while the engine runs."""
 
 import sys
 

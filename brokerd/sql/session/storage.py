@@ -44,7 +44,7 @@ def duplicate(table: str, layout: Layout, key: Constraint, row: Row) -> SqlError
 async def fill_scratch(
     connection: TableConnection, name: str, width: int, rows: Sequence[Row]
 ) -> None:
-    """Each row starts with its id."""
+    """Replace a scratch table's rows. Each row starts with its id."""
     connection.scratch[name] = None
     connection.execute(f"CREATE TABLE IF NOT EXISTS {name} ({_columns(width)})")
     connection.execute(f"DELETE FROM {name}")
@@ -65,7 +65,7 @@ class MemoryTable:
             raise unsupported("a unique index with WHERE on a temporary table")
         self.name, self.layout = name, layout
         self.rows: RowsById = dict(enumerate(rows, 1))
-        self.counters: dict[int, int] = {}  # its last identity, under 0
+        self.counters: dict[int, int] = {}  # its last identity value, under the key 0
         self.version = 0
         self._last_id = len(rows)
         self._size = 0
@@ -130,7 +130,7 @@ class MemoryTable:
             present.update(self._key(places, row) for row in added.values())
         for name, stale in list(self._stale.items()):
             stale.update(removed, added)
-            if len(stale) > len(self.rows):  # it is cheaper to start again
+            if len(stale) > len(self.rows):  # a whole new copy is cheaper
                 del self._stale[name]
 
 
@@ -144,7 +144,7 @@ class FileTable:
     async def change(
         self, session: SqlSession, removed: RowsById, added: Sequence[tuple[Any, Row]]
     ) -> None:
-        """Updated rows all leave before any comes back, so keys are judged on the outcome."""
+        """All old rows are deleted before any is inserted, so keys are checked on the result."""
         connection = await session.connect()
         session.service.table_versions[self.sql] += bool(removed or added)
         if removed:

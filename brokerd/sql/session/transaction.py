@@ -39,8 +39,8 @@ class SqlTransaction:
         self._session, self._runtime, self._tx = session, session.runtime, session.tx
         self._marks = 0
         self.epoch = 0  # rises whenever a transaction ends
-        self._decide: Callable[[], None] | None = None  # ends a commit that is under way
-        self.file: TableFile | None = None  # the one whose turn it has
+        self._decide: Callable[[], None] | None = None  # finishes the commit that is under way
+        self.file: TableFile | None = None  # the file whose write lock it holds
         self._must_pause = False
         self._reset()
 
@@ -50,11 +50,11 @@ class SqlTransaction:
         self.sent_to: set[str] = set()
         self.name: str | None = None
         self.is_doomed = False
-        self.met_shortage = False  # so its rollback is no fault of the messages that it received
+        self.met_shortage = False  # if so, a rollback charges its messages no attempt
         self.savepoints: list[tuple[str, RollbackPoint]] = []
-        self.undo: list[Callable[[], object]] = []  # for temporary tables
-        self.catalog: SqlCatalog | None = None  # the file's, with this transaction's definitions
-        self.has_defined = False  # something of the broker's, which no rollback undoes
+        self.undo: list[Callable[[], object]] = []  # undoes changes to temporary tables
+        self.catalog: SqlCatalog | None = None  # the catalog with its uncommitted definitions
+        self.has_defined = False  # it has defined a broker object, which no rollback undoes
 
     def check_writable(self) -> None:
         if self.is_doomed:
@@ -77,7 +77,7 @@ class SqlTransaction:
         await self.lock(database)
         files = session.service.files
         file = files.by_database.get(database.id) or await files.create(database.id)
-        await file.write_lock.acquire()  # a session that was killed may still be leaving
+        await file.write_lock.acquire()  # a killed session may not have released it yet
         try:
             await self._begin(connection, database, file)
         except BaseException:
@@ -92,7 +92,7 @@ class SqlTransaction:
     async def _begin(
         self, connection: TableConnection, database: Database, file: TableFile
     ) -> None:
-        """Waits for another process here, as SQLite's own wait would stall the loop."""
+        """If another process has the file locked, wait here: SQLite's wait would stall the loop."""
         while True:
             self._session.check()
             if database.dropped:  # its file may be gone, and SQLite would make an empty one
@@ -141,7 +141,7 @@ class SqlTransaction:
         return RollbackPoint(len(self._tx.intents), len(self.undo), self.catalog, savepoint)
 
     def keep(self, mark: RollbackPoint) -> None:
-        """Forget a statement's mark, unless a savepoint that was set since still needs it."""
+        """Release a statement's rollback point, unless a later savepoint depends on it."""
         if mark.savepoint and not (
             self.savepoints and self._is_later(self.savepoints[-1][1], mark)
         ):
@@ -164,7 +164,7 @@ class SqlTransaction:
         self.savepoints = [one for one in self.savepoints if not self._is_later(one[1], mark)]
 
     def roll_back(self, failure: str | None) -> None:
-        """A guest's transaction is its client's, so the client's runner has to end that side."""
+        """If `tx` is a client's, the client's session rolls the broker's side back."""
         if self._session.shares_client_tx:
             self._session.is_lost = True
         elif self._tx.locks or self._tx.intents:
@@ -203,12 +203,12 @@ class SqlTransaction:
         return cast(list[str] | None, self._session.run_own(op))
 
     def decide_now(self) -> None:
-        """Within a step: the session is ending, and its client may ask at once how this did."""
+        """Within a step: finish a commit that is under way, so that its outcome is known."""
         if self._decide is not None:
             self._decide()
 
     async def _commit_both(self, file: TableFile, op: ops.Commit) -> None:
-        """Prepare the broker's side; commit the tables, which decides; settle the broker's."""
+        """Prepare the broker's side, commit the tables, and settle the broker's side to match."""
         runtime, engine, tx = self._runtime, self._runtime.engine, self._tx
         connection, marker = self._session.connection, engine.new_uuid()
         run = self._session.run_own
@@ -264,7 +264,7 @@ class SqlTransaction:
                 "The daemon's disk is full, so nothing was committed. Free some space."
             )
         self._leave()
-        if is_prepared:  # so that this settling shares a sync with the next preparing
+        if is_prepared:  # not yielding lets this Settle share a sync with the next Prepare
             self._session.begin_time_slice()
 
     def _leave(self) -> None:

@@ -1,4 +1,4 @@
-"""Defining the broker's objects, by the engine's rules. Each takes effect at once."""
+"""Defining the broker's objects, by the engine's rules. No rollback undoes these definitions."""
 
 from typing import Any
 from uuid import UUID
@@ -119,7 +119,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
 
     await session.atomically(apply)
     if session.tx.sweep is not None and kind == "DATABASE" and verb == "ALTER":
-        await session.perform(ops.AwaitSweep(), database)  # until then its broker is off
+        await session.perform(ops.AwaitSweep(), database)  # the broker is off until the sweep ends
     session.tx.sweep = None
     if kind in ("QUEUE", "DATABASE"):
         session.service.generation += 1
@@ -139,7 +139,7 @@ def _refuse_if_in_use(session: SqlSession, database: Database) -> None:
 def _translate(
     frame: Frame, database: Database, statement: st.Define, fields: dict[str, Any]
 ) -> None:
-    """From the statement's options to the operation's fields."""
+    """Turn the statement's options into the operation's fields, in place."""
     if statement.verb == "DROP":
         fields.pop("queue", None)
     if statement.kind == "QUEUE" and statement.verb == "CREATE":
@@ -168,7 +168,7 @@ def _translate(
 def _activation(
     frame: Frame, database: Database, queue: Queue | None, fields: dict[str, Any]
 ) -> tuple[str, int] | None:
-    """Moves what it can into `fields`, and returns the procedure with its user, if they change."""
+    """Moves ACTIVATION's options into `fields`. Returns the procedure and user, if they change."""
     options = fields.pop("activation")
     if "drop" in options:
         fields |= {"activation": "", "max_readers": 1, "activation_enabled": True}

@@ -16,12 +16,12 @@ from brokerd.tables.connection import Row
 class Cursor:
     query: results.CompiledQuery
     frame: Frame
-    variables: dict[str, Any]  # as they were when it was declared
+    variables: dict[str, Any]  # their values when the cursor was declared
     scrolls: bool
     is_static: bool
-    versions: dict[str, object] = field(default_factory=dict)  # of what it read
+    versions: dict[str, object] = field(default_factory=dict)  # of the tables, at OPEN
     rows: list[Row] | None = None
-    position: int = 0  # from 1
+    position: int = 0  # the first row is 1
 
 
 def _holder(frame: Frame, name: str) -> dict[str, Cursor]:

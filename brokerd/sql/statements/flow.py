@@ -42,7 +42,7 @@ async def go_to(frame: Frame, statement: st.Jump | st.Label) -> Jump:
 
 
 class Probe(st.Statement):
-    """A condition with a plan of its own. It jumps if it holds."""
+    """A condition that is compiled as a statement. Its step returns a jump if it is true."""
 
     def __init__(self, condition: tree.Node, line: int) -> None:
         self.condition, self.line = condition, line
@@ -78,7 +78,7 @@ def compile_if(names: Resolver, statement: st.If) -> Step:
 
 
 def compile_while(names: Resolver, statement: st.While) -> Step:
-    probe = Probe(statement.condition, statement.line)  # the body may alter a table
+    probe = Probe(statement.condition, statement.line)  # compiled anew if the body alters a table
 
     async def step(frame: Frame) -> Jump:
         while await run(frame, probe):

@@ -67,7 +67,7 @@ class Inserter:
 
 
 async def fill(frame: Frame, name: tree.Name, columns: Columns, rows: Sequence[Row]) -> None:
-    """The new table of SELECT INTO, whose identities are given."""
+    """Fill the new table of SELECT INTO. The rows bring their own identity values."""
     inserter = Inserter(Resolver(frame), name, [column for column, _ in columns])
     into, given = inserter.target, inserter.convert(columns, rows)
     table = await into.open(frame, "INSERT")
@@ -91,7 +91,7 @@ class Outputs:
 
 
 class _Capture:
-    """Takes the results of INSERT ... EXEC."""
+    """The output sink that collects the rows of INSERT ... EXEC."""
 
     def __init__(self, outer: OutputSink, inserter: Inserter) -> None:
         self._outer, self._inserter = outer, inserter

@@ -1,6 +1,6 @@
 """Logins, users, GRANT and EXECUTE AS, in terms of the daemon's users.
 
-A login is a user of the daemon. A database's user is a name for one, which may connect there.
+A login is a user of the daemon. A database's user is a name for a login that may connect there.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ async def _create_login(session: SqlSession, statement: st.Define) -> User:
 
 
 async def _create_user(frame: Frame, statement: st.Define, login: User | None) -> None:
-    """The tables' side goes first, since only that can be undone if the other is refused."""
+    """The catalog is changed first, since only that can be undone if the broker refuses."""
     session, name = frame.session, Name(statement.name.name)
     database, _ = await schema.open_catalog(frame, name)
     text = login.name if login else name.name
@@ -98,10 +98,10 @@ async def _create_user(frame: Frame, statement: st.Define, login: User | None) -
 
 
 async def _drop_user(frame: Frame, name: str) -> None:
-    """What its login may do in the database goes too, unless another user here names that login."""
+    """The login loses its grants in the database too, unless another user there has that login."""
     session = frame.session
     database, catalog = await schema.open_catalog(frame, Name(name))
-    if (alias := catalog.find(Name(name), "USER")) is None:  # dropped while this waited
+    if (alias := catalog.find(Name(name), "USER")) is None:  # dropped during the wait for the lock
         return
     login = session.engine.users.get(alias.text)
     session.service.executor.authorize(session.viewer(database), RevokeAll(alias.text))

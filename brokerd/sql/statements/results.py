@@ -32,7 +32,7 @@ class CompiledQuery:
 
 
 class Projection:
-    """A select list over rows that are in hand."""
+    """A select list over rows that are already in memory, as in RECEIVE and OUTPUT."""
 
     def __init__(self, names: Resolver, items: list[tree.Item], scope: Scope) -> None:
         binder = names.binder(scope)
@@ -47,7 +47,7 @@ class Projection:
         room = MAX_RESULT
         for row in rows:
             await frame.session.yield_if_due()
-            frame.row = row  # which is in memory already, so as much again may be made of it
+            frame.row = row  # it is in memory already, so its size is added to the allowance
             made, room = await _evaluate(frame, self._values, room + weigh(row))
             found.append(made)
         return found
@@ -61,7 +61,7 @@ class Projection:
 
 
 async def _evaluate(frame: Frame, values: Sequence[Value], room: int) -> tuple[Row, int]:
-    """A row, and how many bytes are left. One that is too wide is refused before it is whole."""
+    """Returns a row and the bytes left. A row that is too wide is refused while it is built."""
     row = []
     for value in values:
         row.append(found := await value(frame))

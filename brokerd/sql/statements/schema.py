@@ -51,14 +51,14 @@ def _missing(verb: str, kind: str, name: Name) -> SqlError:
 
 
 def _check_owner(frame: Frame, stored: Stored) -> None:
-    """Others' code may run with more rights than the user has."""
+    """Another user's module may run with more rights than this user has."""
     user = frame.session.settings.user
     if user is not None and not user.is_admin and stored.owner != user.id:
         raise SqlError(229, f"Only its creator or an admin may change '{stored}'.", severity=14)
 
 
 def _with_parents(catalog: SqlCatalog, table: Stored) -> Stored:
-    """With each foreign key naming its parent and that one's columns in full."""
+    """The table, with each foreign key checked and naming its parent's schema and columns."""
     rules, layout = [], table.layout
     for rule in layout.constraints:
         if rule.parent is not None:
@@ -135,7 +135,7 @@ async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
     stored = _with_parents(catalog, new_object(frame, database, "TABLE", name, layout=layout))
     session.tran.define(database, stored.id, stored)
     table = FileTable(database, stored)
-    target.TargetTable(Resolver(frame), table)  # which compiles its defaults and checks
+    target.TargetTable(Resolver(frame), table)  # to refuse a bad default or check
     table.create(session.connection)
     await table.index(session)
     _restart_identity(frame, stored)
@@ -184,7 +184,7 @@ async def alter_table(frame: Frame, change: st.AlterTable) -> None:
 
 
 async def _change_table(frame: Frame, change: st.AlterTable) -> None:
-    """Unless only indexes come or constraints go, it is filled anew, which checks every row."""
+    """The table is rewritten, which checks every row, unless only its indexes need to change."""
     session, name = frame.session, change.name
     _note_padding(frame, [*change.added.columns, *filter(None, [change.altered])])
     table: FileTable | MemoryTable
@@ -208,7 +208,9 @@ async def _change_table(frame: Frame, change: st.AlterTable) -> None:
         stored = _with_parents(catalog, replace(stored, layout=layout))
         session.tran.define(database, stored.id, stored)
         for child, _ in session.catalog(database).references(stored):
-            _with_parents(session.catalog(database), child)  # its key must still be there
+            _with_parents(
+                session.catalog(database), child
+            )  # the key that it references must remain
         table, kept = FileTable(database, stored), len(old.constraints)
         only_indexes = all(r.kind in (*st.KEYS, st.INDEX) for r in change.added.constraints)
         only_switches = change.switched is not None and not change.validates
@@ -316,13 +318,13 @@ async def create_schema(frame: Frame, statement: st.CreateSchema) -> None:
     database, _ = await open_catalog(frame, Name(statement.name))
     if inventory.find_schema(frame.session, database, statement.name):
         raise name_taken(statement.name)
-    _drop_grants_on_schema(frame, database, statement.name)  # an older file may have a namesake's
+    _drop_grants_on_schema(frame, database, statement.name)  # a dropped namesake may have left some
     stored = new_object(frame, database, "SCHEMA", Name(statement.name))
     frame.session.tran.define(database, stored.id, stored)
 
 
 def _drop_grants_on_schema(frame: Frame, database: Database, schema: str) -> None:
-    """Every other object holds its own grants."""
+    """A schema's grants are in a separate GRANTS object. Other objects hold their own."""
     if holder := frame.session.catalog(database).find(Name("", schema), "GRANTS"):
         frame.session.tran.define(database, holder.id, None)
 

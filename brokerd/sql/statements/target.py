@@ -18,7 +18,7 @@ from brokerd.sql.values.types import MAX, Type
 from brokerd.sql.views import queues
 from brokerd.tables.connection import Row
 
-Added = list[tuple[int | None, list[Any]]]  # each with the id of the row that it replaces
+Added = list[tuple[int | None, list[Any]]]  # new rows, each with the id of the row that it replaces
 
 
 def storer(source: Type, table: str, column: st.ColumnDefinition) -> casts.Converter:
@@ -102,7 +102,7 @@ class TargetTable:
         return place
 
     async def open(self, frame: Frame, permission: str) -> Table:
-        """Before its rows are read, so that no one changes them in between."""
+        """Check the permission and lock the table. Do this before reading the rows to change."""
         if self.file is None:
             table = resolver.memory_table(frame, self.name.lower())
             assert table is not None
@@ -229,7 +229,7 @@ class TargetTable:
                 raise SqlError(3616, said, Ends.TRANSACTION)
 
     def _binds(self, rule: st.Constraint, verb: str, updated: Collection[str]) -> bool:
-        """Rows that were never checked may stay as they are."""
+        """Whether the constraint applies. An untrusted one applies only to new values."""
         if rule.is_trusted or verb == "INSERT":
             return True
         columns = columns_of(self.layout, rule)
@@ -248,7 +248,7 @@ class TargetTable:
         removed: RowsById,
         added: Added,
     ) -> None:
-        """Deal with the rows of another table whose parents have gone."""
+        """Apply a foreign key's action to the child rows whose parent was deleted or changed."""
         assert self.file is not None
         connection, places = frame.session.connection, positions(self.layout, rule.parent_columns)
         action = rule.on_delete if verb == "DELETE" else rule.on_update

@@ -19,7 +19,7 @@ from brokerd.tables.connection import Row
 
 
 class _Change:
-    """A row of its query has the id, the table's columns, and then whatever else is needed."""
+    """A compiled UPDATE or DELETE. Its query returns the row id, the columns, then other inputs."""
 
     def __init__(self, names: Resolver, statement: st.Change) -> None:
         self._verb = "UPDATE" if statement.settings else "DELETE"
@@ -38,10 +38,10 @@ class _Change:
             del self._exprs[: len(dml.behind)], own.columns[len(dml.behind) :]
         self._behind = dml.behind or [name for name, _ in into.columns]
         self._updated: list[str] = []
-        self._leaves: dict[str, int] = {}  # of what is worked out row by row, with their places
+        self._leaves: dict[str, int] = {}  # each assignment input's place in the query's row
         self._compile_settings(statement.settings)
         self._outputs = self._compile_outputs(names, statement.outputs)
-        if self._assignments:  # their outcome depends on the order, which is the clustered index's
+        if self._assignments:  # their result depends on the order, which is the primary key's
             keys = (rule for rule in into.layout.constraints if rule.kind == st.PRIMARY_KEY)
             order = [
                 self._exprs[1 + n] for key in keys for n in positions(into.layout, key.columns)
@@ -78,7 +78,7 @@ class _Change:
 
     def _compile_settings(self, settings: list[st.Setting]) -> None:
         into, assigned = self._target, {s.variable.name for s in settings if s.variable}
-        self._copies: list[tuple[int, int, casts.Converter]] = []  # from the query's row
+        self._copies: list[tuple[int, int, casts.Converter]] = []  # to, from, and how
         self._defaults: list[int] = []
         self._assignments: list[
             tuple[tree.Variable | None, int | None, Value, casts.Converter]
@@ -105,7 +105,7 @@ class _Change:
             self._assignments.append((variable, place, value, store))
 
     def _compile_outputs(self, names: Resolver, outputs: list[st.Output]) -> inserts.Outputs | None:
-        """Over the query's row with the new row after it."""
+        """OUTPUT reads a row that is the query's row followed by the new row."""
         if not outputs:
             return None
 
@@ -150,7 +150,7 @@ class _Change:
     async def run(self, frame: Frame) -> int:
         into, held = self._target, list[Any]()
         table = await into.open(frame, self._verb)
-        if self._clears and isinstance(table, MemoryTable):  # its rows are in hand
+        if self._clears and isinstance(table, MemoryTable):  # no query is needed
             count = len(table.rows)
             await table.change(frame.session, dict(table.rows), [])
             return count

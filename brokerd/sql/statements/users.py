@@ -1,4 +1,4 @@
-"""From the names in a statement to the daemon's users."""
+"""Finds the daemon's user that a statement names."""
 
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.users import ADMIN, User
@@ -21,7 +21,7 @@ def find(session: SqlSession, database: Database, name: str) -> User | None:
 
 
 def to_run_as(frame: Frame, database: Database, who: str | st.RunAs, owner: int) -> int:
-    """The id for an EXECUTE AS clause. Only an admin can name someone else."""
+    """The id of the user that an EXECUTE AS clause means. Only an admin can name someone else."""
     caller = frame.session.settings.user
     own = 0 if caller is None else caller.id
     user = find(frame.session, database, who) if isinstance(who, str) else caller

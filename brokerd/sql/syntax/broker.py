@@ -22,7 +22,7 @@ REPLACED = {
     "REMOTE SERVICE BINDING": "A link's own permissions say which services it may send to.",
     "ENDPOINT": "The daemon listens for links where `brokerd serve --link` says.",
 }
-# The reserved words that such a statement may have. Any other starts the next one.
+# The reserved words that those statements may contain. Any other starts the next statement.
 _WITHIN_REPLACED = frozenset("ALL AS AUTHORIZATION BY FOR FROM KEY OFF ON TO USER WITH".split())
 
 # Verbs

@@ -17,7 +17,7 @@ _IDLE_DATABASE_OPTIONS = (
     *("DELAYED_DURABILITY = DISABLED", "CATALOG_COLLATION = DATABASE_DEFAULT", "LEDGER = OFF"),
     "FILESTREAM ( NON_TRANSACTED_ACCESS = OFF )",
 )
-# About storage and plans, or a default that every session overrides. Any one value follows.
+# Options without effect here: of storage, of plans, or defaults of sessions. Each takes a value.
 _IDLE_SETTINGS = """ACCELERATED_DATABASE_RECOVERY ALLOW_SNAPSHOT_ISOLATION ANSI_NULL_DEFAULT
     ANSI_NULLS ANSI_PADDING ANSI_WARNINGS ARITHABORT AUTO_CLOSE AUTO_CREATE_STATISTICS AUTO_SHRINK
     AUTO_UPDATE_STATISTICS AUTO_UPDATE_STATISTICS_ASYNC COMPATIBILITY_LEVEL CONCAT_NULL_YIELDS_NULL
@@ -37,7 +37,7 @@ def options(r: TokenReader, verb: str, found: dict[str, Any]) -> None:
     if verb == "CREATE":
         if r.take("CONTAINMENT ="):
             found["notice"] = f"CONTAINMENT = {r.word()} has no effect: users are the daemon's."
-        while r.take("ON PRIMARY", "ON", "LOG ON"):  # its files
+        while r.take("ON PRIMARY", "ON", "LOG ON"):  # the database's files
             r.list_of(_file)
         if r.take("COLLATE") and r.collation():
             raise unsupported("a binary collation for a database", r.line)

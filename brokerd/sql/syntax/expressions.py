@@ -47,7 +47,7 @@ def simple_value(r: TokenReader) -> Node:
 
 
 def assigned(r: TokenReader, target: Node) -> Node:
-    """What follows the target of an assignment."""
+    """Read the operator and the value that follow the target of an assignment."""
     symbol = r.expect("=", *COMPOUND_ASSIGNMENTS)
     return value_or_default(r) if symbol == "=" else tree.Operator(symbol[0], [target, value(r)])
 
@@ -100,7 +100,7 @@ def _predicate(r: TokenReader) -> Node:
         return left
     if r.token.key in _COMPARISONS:
         symbol = r.advance().key
-        if symbol in "<>" and r.token.key in ("=", ">"):  # with a blank between its halves
+        if symbol in "<>" and r.token.key in ("=", ">"):  # as in `a < = b`
             symbol += r.advance().key
         if symbol not in _COMPARISONS:
             raise r.unexpected()

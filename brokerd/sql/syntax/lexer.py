@@ -101,7 +101,7 @@ def batches(script: str) -> list[Batch]:
                 start, line = go.end() + 1, token.line + 1
             last_stop = token.stop
     except SqlError:
-        pass  # the rest is one batch, which fails with this error when its turn comes
+        pass  # the rest is one batch, which fails with this error when it is run
     found.append(Batch(script[start:], line))
     return [batch for batch in found if batch.text.strip()]
 

@@ -346,7 +346,7 @@ def _call(r: TokenReader) -> st.Statement:
 
 
 def _constant(r: TokenReader) -> tree.Node:
-    """A bare word is a string here."""
+    """A procedure's argument or default, where a bare word is a string."""
     return (
         expressions.text_literal(r.identifier())
         if r.sees_identifier

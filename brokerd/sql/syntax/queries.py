@@ -35,7 +35,7 @@ _NOT_ALIASES = (
 
 
 def starts_statement(r: TokenReader) -> bool:
-    """Whether the word that comes next only looks like a name."""
+    """Whether the next word, though not reserved, starts a statement or a clause."""
     is_receive = r.token.key == "RECEIVE" and r.peek().kind == lexer.VARIABLE
     return is_receive or r.peek().key == ":" or any(map(r.sees, _NOT_ALIASES))
 
@@ -53,7 +53,7 @@ def prefix(r: TokenReader) -> tree.Prefix:
 
 
 def hints(r: TokenReader, found: tree.Prefix) -> None:
-    """Of the hints for a query, only this one changes its result."""
+    """Read OPTION (...). Only MAXRECURSION changes a result, so other hints are skipped."""
     if r.take("OPTION"):
         start = r.at
         words = r.skip_parentheses()
@@ -98,7 +98,7 @@ def query(r: TokenReader) -> tree.Query:
 
 
 def top(r: TokenReader) -> tree.Node | None:
-    """Of a statement other than SELECT."""
+    """Read the TOP clause of a statement other than SELECT."""
     count, is_percent = _top(r)
     if is_percent:
         raise unsupported("TOP ... PERCENT outside SELECT", r.line)
@@ -132,7 +132,7 @@ def sources(r: TokenReader) -> tree.Source:
 
 
 def table_hints(r: TokenReader) -> bool:
-    """Whether they ask to keep writers out."""
+    """Read a table's hints, and return whether one of them asks to keep writers out."""
     if r.sees("WITH (") or (r.sees("(") and r.peek().key in _BARE_HINTS):
         r.take("WITH")
         return not _LOCKING_HINTS.isdisjoint(r.skip_parentheses())

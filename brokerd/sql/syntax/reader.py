@@ -19,7 +19,7 @@ _MAX_DEPTH = 64
 
 class TokenReader:
     def __init__(self, text: str, read_subquery: Callable[["TokenReader"], Query]) -> None:
-        """Queries and expressions contain each other, so the one grammar is passed to the other."""
+        """`read_subquery` lets the grammar of expressions reach that of queries, its importer."""
         self.text, self.read_subquery = text, read_subquery
         self._tokens = lexer.tokenize(text)
         self._depth = 0

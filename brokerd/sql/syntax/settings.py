@@ -6,7 +6,7 @@ from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.reader import TokenReader
 
 _KEPT = ("NOCOUNT", "XACT_ABORT", "ANSI_PADDING")
-_EITHER_WAY = ("ARITHABORT",)  # which ANSI_WARNINGS overrides
+_EITHER_WAY = ("ARITHABORT",)  # ANSI_WARNINGS overrides it, so it has no effect
 _ALWAYS_ON = (
     "ANSI_NULLS ANSI_WARNINGS ANSI_NULL_DFLT_ON CONCAT_NULL_YIELDS_NULL QUOTED_IDENTIFIER"
 ).split()

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
 
 class Statement:
     line = 0
-    plan: Any = None  # the interpreter's, made when the statement first runs
+    plan: Any = None  # the compiled Plan, made when the statement first runs
 
 
 class Parameter(NamedTuple):
@@ -169,7 +169,7 @@ class Use(Statement):
 
 @dataclass
 class Notice(Statement):
-    """Accepted, with a word on what brokerd does instead, if that matters."""
+    """A statement that has no effect. `text`, if any, tells the user what brokerd does instead."""
 
     text: str | None
 
@@ -288,7 +288,7 @@ class AlterTable(Statement):
     if_exists: bool = False
     filled: list[str] = field(default_factory=list)  # the new columns that say WITH VALUES
     needs_table: bool = True
-    switched: list[str] | None = None  # the constraints to turn on or off, where none means all
+    switched: list[str] | None = None  # the constraints to turn on or off, empty for ALL
     enables: bool = False
     validates: bool = False
 
@@ -313,7 +313,7 @@ class Module(Statement):
 @dataclass
 class SwitchTrigger(Statement):
     table: Name
-    names: list[str]  # none for all
+    names: list[str]  # empty for ALL
     is_on: bool
 
 

@@ -113,7 +113,7 @@ def drop_index(r: TokenReader) -> st.Statement:
 
 
 def insert(r: TokenReader, prefix: tree.Prefix) -> st.Insert:
-    """Up to EXEC, if that is where its rows come from."""
+    """Read an INSERT. For INSERT ... EXEC it stops before EXEC, which the caller reads."""
     top = queries.top(r)
     r.take("INTO")
     table = r.table_name()

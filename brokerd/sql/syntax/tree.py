@@ -50,7 +50,7 @@ class Column(Node):
 
 @dataclass
 class RowId(Node):
-    """No text says this. It lets a change reach its rows through a query."""
+    """A row's id. It has no syntax: it lets UPDATE and DELETE reach rows through a query."""
 
     table: Table
 

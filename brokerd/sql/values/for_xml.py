@@ -29,7 +29,7 @@ class Shape(NamedTuple):
 class Field(NamedTuple):
     name: str
     type: Type
-    table: str | None  # which AUTO names its element after
+    table: str | None  # AUTO names the element after this table
     is_json: bool = False
 
 

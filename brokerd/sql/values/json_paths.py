@@ -19,7 +19,7 @@ _NUMBER = 2
 
 
 class Column(NamedTuple):
-    """Of OPENJSON's WITH clause."""
+    """A column of OPENJSON's WITH clause."""
 
     name: str
     type: Type
@@ -70,7 +70,7 @@ def _part(text: str, at: int) -> str:
 
 
 def _members(text: str) -> Iterator[tuple[str | int, str]]:
-    """One at a time, since a fault after the wanted one does not matter."""
+    """Yields members one at a time, since bad JSON after the wanted member does not matter."""
     at = _skip(text, 0)
     closer = {"{": "}", "[": "]"}.get(text[at : at + 1])
     if closer is None:

@@ -68,7 +68,7 @@ class Type:
         return 4000 if self.is_unicode else 8000
 
     def collation(self, ordering: bool = False) -> str | None:
-        """How values compare, unless as Python and SQLite would by themselves."""
+        """The collation that compares its values, or None if plain comparison is right."""
         if self.family == "text":
             return None if self.exact else collations.TEXT
         if self.family == "binary":

@@ -12,7 +12,7 @@ def length(text: str) -> int:
 
 
 def apart(text: str) -> str:
-    """With one character for each unit."""
+    """The text with one character for each UTF-16 unit."""
     return text if text.isascii() else _WIDE.sub(_halves, text)
 
 

@@ -54,7 +54,7 @@ _parse_small = lru_cache(maxsize=32)(_parse)
 
 
 def document(text: str) -> Any:
-    """Several methods are often called on one value in turn."""
+    """The parsed value. It is cached, since several methods are often called on one value."""
     return _parse_small(text) if len(text) <= _CACHED_SIZE else _parse(text)
 
 

@@ -81,7 +81,7 @@ async def _pages(
 
 
 def _adapt(session: SqlSession, database: Database, view: str, row: dict[str, Any]) -> None:
-    """From the broker's way of saying a thing to SQL Server's."""
+    """Change the row's values, in place, to those that SQL Server would show."""
     if "message_body" in row:
         row["message_body"] = bodies.received(row["message_body"], row.get("encoding"))
     for column in ("broker_instance", "far_broker_instance", "to_broker_instance"):

@@ -51,7 +51,7 @@ def _type(kind: Type) -> tuple[int, ...]:
 
 
 def indexes(table: Stored) -> list[tuple[int, st.Constraint]]:
-    """With their ids. The primary key stands for the clustered index."""
+    """The table's indexes with their ids. The primary key stands for the clustered index."""
     rules = table.layout.constraints
     others = [rule for rule in rules if rule.kind in (st.UNIQUE, st.INDEX)]
     return [(1, rule) for rule in rules if rule.kind == st.PRIMARY_KEY] + list(enumerate(others, 2))

@@ -100,7 +100,7 @@ def principals(session: SqlSession, database: Database) -> dict[str, int]:
 
 
 def principal_id(session: SqlSession, database: Database, user_id: int | None) -> int | None:
-    """From the daemon's id for a user to the database's, if it has one."""
+    """The id of a login's user in this database. Without such a user, the login's own id."""
     user = session.engine.catalog.get(User, user_id or 0)
     if user is None:
         return 1 if user_id == 0 else user_id

@@ -17,7 +17,7 @@ _ENDPOINT = (
     "name endpoint_id principal_id protocol protocol_desc type type_desc state state_desc "
     "is_admin_endpoint"
 )
-# What brokerd replaces. Scripts ask these before they create or drop.
+# Views of objects that brokerd does not have. Scripts query them before a CREATE or a DROP.
 _ALWAYS_EMPTY = {
     "remote_service_bindings": "name remote_service_binding_id principal_id remote_service_name "
     "service_contract_id remote_principal_id is_anonymous_on",

@@ -14,7 +14,7 @@ QUEUE_INDEXES = {1: "queue_clustered_index", 2: "queue_secondary_index"}
 
 
 def internal_id(queue_id: int) -> int:
-    """Of the table that SQL Server keeps a queue in. It is below those of the constraints."""
+    """The id of a queue's internal table, as in SQL Server. It is below every constraint's id."""
     return -200_000_000 - queue_id
 
 

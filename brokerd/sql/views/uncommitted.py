@@ -10,7 +10,7 @@ _Row = dict[str, Any]
 
 
 def has_pending_targets(tx: Transaction, rows: list[_Row]) -> bool:
-    """Whether it has sent the first message of a dialog, whose other side starts at commit."""
+    """Whether `tx` has sent a dialog's first message. The target's endpoint appears at commit."""
     if not tx.intents:
         return False
     unsent = {row["conversation_handle"].bytes for row in rows if row["state"] == states.SO}
