@@ -5,12 +5,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
 from brokerd.bench import CheckFailed, scale, speed
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, together
+from brokerd.bench.trial import Trial
 from brokerd.throwaway.child import throwaway_daemon
 from brokerd.throwaway.network import relay
 from brokerd_client import AsyncBroker, AsyncTransaction, connect_async
@@ -19,15 +18,9 @@ _DELAY = 0.05  # each way
 _TIMEOUT = 60
 
 
-class Pair(NamedTuple):
-    near: scale.Rig
-    far: scale.Rig
-
-
 @asynccontextmanager
-async def _pair(
-    parent: Path | None, size: float, seconds: float, delay: float = 0
-) -> AsyncIterator[Pair]:
+async def _pair(trial: Trial, delay: float = 0) -> AsyncIterator[tuple[scale.Rig, scale.Rig]]:
+    parent, size, seconds, _ = trial
     with (
         throwaway_daemon(parent=parent) as near,
         throwaway_daemon("--link", "127.0.0.1:0", parent=parent) as far,
@@ -42,21 +35,19 @@ async def _pair(
             address = between.address if delay else None
             token = await receiver.invite_link("near", allow=["server"], address=address)
             await sender.join_link("far", token)
-            yield Pair(
-                scale.Rig(near, sender, size, seconds), scale.Rig(far, receiver, size, seconds)
-            )
+            yield scale.Rig(near, sender, size, seconds), scale.Rig(far, receiver, size, seconds)
 
 
-async def stream(delay: float, parent: Path | None, size: float, seconds: float) -> Figures:
-    async with _pair(parent, size, seconds, delay) as (near, far):
-        figures = await speed.flow(near.broker, seconds, 4, 100, far.broker)
+async def stream(delay: float, trial: Trial) -> Figures:
+    async with _pair(trial, delay) as (near, far):
+        figures = await speed.flow(near.broker, trial.seconds, 4, 100, far.broker)
         await _check_all_acknowledged(near.broker)
         return figures
 
 
-async def backlog(parent: Path | None, size: float, seconds: float) -> Figures:
+async def backlog(trial: Trial) -> Figures:
     """Posts pile up while the far daemon is away. Then it returns, and they are received."""
-    async with _pair(parent, size, seconds) as (near, far):
+    async with _pair(trial) as (near, far):
         count = near.scaled(1_000_000)
         far.daemon.kill()
         await scale.fill(near.broker, count, lambda tx, n: tx.post("client", "server", body(n, 0)))
@@ -74,13 +65,13 @@ async def backlog(parent: Path | None, size: float, seconds: float) -> Figures:
             "count": count,
             "rate": count / (consumers.finished_at - started),
             "summary_ms": summary_ms,
-            "peak_mb": max(near.peak_megabytes(), far.peak_megabytes()),
+            "peak_mb": max(near.memory_megabytes(), far.memory_megabytes()),
         }
 
 
-async def churn(parent: Path | None, size: float, seconds: float) -> Figures:
+async def churn(trial: Trial) -> Figures:
     """Dialogs that the initiator ends first, and as many that the target does. None may remain."""
-    async with _pair(parent, size, seconds) as (near, far):
+    async with _pair(trial) as (near, far):
         count, started = near.scaled(100_000), time.perf_counter()
 
         async def begin(tx: AsyncTransaction, number: int) -> None:
@@ -117,7 +108,7 @@ async def _check_all_acknowledged(broker: AsyncBroker) -> None:
         await asyncio.sleep(0.01)
 
 
-WORKLOADS: dict[str, Callable[[Path | None, float, float], Awaitable[Figures]]] = {
+WORKLOADS: dict[str, Callable[[Trial], Awaitable[Figures]]] = {
     "link": partial(stream, 0),
     "link-delayed": partial(stream, _DELAY),
     "link-backlog": backlog,

@@ -29,7 +29,7 @@ class Postgres:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
         self.dsn = f"host=127.0.0.1 port={self._port} user=brokerd dbname=postgres"
-        # It refuses to run as root.
+        # PostgreSQL refuses to run as root.
         self._how: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
         if self._how:
             shutil.chown(directory, "nobody")
@@ -46,12 +46,12 @@ class Postgres:
         while subprocess.run([str(self._programs / "pg_isready"), *place], **self._how).returncode:
             if time.monotonic() > deadline:
                 raise ChildFailed("PostgreSQL did not start.")
-            if self._process.poll() is not None:  # the last one's children may linger
+            if self._process.poll() is not None:  # the previous server's children may linger
                 self._process = subprocess.Popen(serve, **self._how)
             time.sleep(0.02)
 
     def crash(self) -> None:
-        """Its immediate shutdown: every process quits at once, and the next start recovers."""
+        """An immediate shutdown: every process quits at once, and the next start recovers."""
         with suppress(ProcessLookupError):
             self._process.send_signal(signal.SIGQUIT)
         self._process.wait()

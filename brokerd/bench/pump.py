@@ -16,22 +16,37 @@ _STALL = 30.0
 #: Given a producer's number, it makes one commit and returns how many messages that sent.
 Produce = Callable[[int], Awaitable[int]]
 Reader = tuple[AsyncBroker, str]
+#: Given a producer's number, it picks a connection and the index of a dialog.
+Pick = Callable[[int], tuple[AsyncBroker, int]]
 
 
-class Dialogs:
-    """Numbers each dialog's messages for one run. A dialog must have only one producer."""
+def on_dialogs(
+    seconds: float,
+    handles: Sequence[UUID],
+    producers: int,
+    pick: Pick,
+    readers: Sequence[Reader],
+    batch: int = 1,
+    body_size: int = BODY_SIZE,
+) -> Callable[[], Awaitable[Figures]]:
+    """A case in which each commit sends `batch` messages. A dialog must have only one producer."""
+    body = layout(body_size).pack
 
-    def __init__(self, handles: Sequence[UUID], body_size: int = BODY_SIZE) -> None:
-        self._handles, self._body = handles, layout(body_size).pack
-        self._sent: Counter[int] = Counter()
+    def run() -> Awaitable[Figures]:
+        sent: Counter[int] = Counter()
 
-    async def send(self, broker: AsyncBroker, stream: int, count: int = 1) -> int:
-        first = self._sent[stream]
-        self._sent[stream] += count
-        async with broker.transaction() as tx:
-            for position in range(first, first + count):
-                await tx.send(self._handles[stream], self._body(stream, position))
-        return count
+        async def send(producer: int) -> int:
+            broker, stream = pick(producer)
+            first = sent[stream]
+            sent[stream] += batch
+            async with broker.transaction() as tx:
+                for position in range(first, first + batch):
+                    await tx.send(handles[stream], body(stream, position))
+            return batch
+
+        return pump(seconds, producers, send, readers, batch, body_size)
+
+    return run
 
 
 async def begin(broker: AsyncBroker, services: Sequence[str]) -> list[UUID]:

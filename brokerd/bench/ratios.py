@@ -8,14 +8,13 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
-from uuid import UUID
 
 from brokerd.bench import CheckFailed, blocking, floor, scale, slow_sync, soak, speed, workers
-from brokerd.bench.pump import Dialogs, begin, pump
+from brokerd.bench.pump import begin, on_dialogs, pump
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, check_empty, together
 from brokerd.bench.trial import PAIRS, Case, Result, Trial
-from brokerd_client import AsyncTransaction, connect_async
+from brokerd_client import connect_async
 
 _MIB = 1024 * 1024
 _TIMEOUT = 30
@@ -25,24 +24,11 @@ async def single_spread(trial: Trial) -> Result:
     """Each message goes on a dialog picked at random, among many that are open on both sides."""
     async with trial.rig() as rig:
         broker, count, pick = rig.broker, rig.scaled(64_000), random.Random(0).randrange
-        handles: list[UUID] = []
-
-        async def open_one(tx: AsyncTransaction, number: int) -> None:
-            handles.append(dialog := await tx.begin_dialog("client", "server"))
-            await tx.send(dialog, body(number, 0))
-
-        readers = Consumers(broker, "server", Tally(), count)
-        await together([scale.fill(broker, count, open_one), readers.run(4, 100, 100)])
-
-        async def run() -> Figures:
-            dialogs = Dialogs(handles)
-            return await pump(
-                trial.seconds,
-                PAIRS,
-                lambda producer: dialogs.send(broker, pick(producer, count, PAIRS)),
-                [(broker, "server")] * PAIRS,
-            )
-
+        handles = await scale.open_idle_dialogs(rig, count, "server")
+        readers = [(broker, "server")] * PAIRS
+        run = on_dialogs(
+            trial.seconds, handles, PAIRS, lambda n: (broker, pick(n, count, PAIRS)), readers
+        )
         return await trial.against_single(run) | {"count": count}
 
 
@@ -76,17 +62,8 @@ async def _connections(trial: Trial, count: int) -> AsyncIterator[Case]:
         ]
         turns = [itertools.cycle(brokers[producer::PAIRS]) for producer in range(PAIRS)]
         handles = await begin(rig.broker, ["server"] * PAIRS)
-
-        async def run() -> Figures:
-            dialogs = Dialogs(handles)
-            return await pump(
-                trial.seconds,
-                PAIRS,
-                lambda producer: dialogs.send(next(turns[producer]), producer),
-                [(broker, "server") for broker in brokers[:PAIRS]],
-            )
-
-        yield run
+        readers = [(broker, "server") for broker in brokers[:PAIRS]]
+        yield on_dialogs(trial.seconds, handles, PAIRS, lambda n: (next(turns[n]), n), readers)
 
 
 @asynccontextmanager
@@ -97,22 +74,13 @@ async def _queues(trial: Trial, count: int) -> AsyncIterator[Case]:
         await together(broker.create_service(name) for name in names[:count])
         handles = await begin(broker, names)
         turns = [itertools.cycle(range(producer, len(names), PAIRS)) for producer in range(PAIRS)]
-
-        async def run() -> Figures:
-            dialogs = Dialogs(handles)
-            return await pump(
-                trial.seconds,
-                PAIRS,
-                lambda producer: dialogs.send(broker, next(turns[producer])),
-                [(broker, name) for name in names],
-            )
-
-        yield run
+        readers = [(broker, name) for name in names]
+        yield on_dialogs(trial.seconds, handles, PAIRS, lambda n: (broker, next(turns[n])), readers)
 
 
 @asynccontextmanager
 async def _backlog(trial: Trial, depth: int) -> AsyncIterator[Case]:
-    """A queue that stays as deep: each worker posts one, then takes one, in a commit each."""
+    """A queue of constant depth: each worker posts one, then takes one, in a commit each."""
     async with trial.rig() as rig:
         broker, tally, numbers = rig.broker, Tally(), itertools.count(depth)
         await scale.fill(broker, depth, lambda tx, n: tx.post("client", "server", body(n, 0)))
@@ -147,16 +115,8 @@ async def large_bodies(trial: Trial) -> Result:
             overwrites.append(rates["overwrite_rate"])
             return rates
 
-        async def run() -> Figures:
-            dialogs = Dialogs(handles, _MIB)
-            return await pump(
-                trial.seconds,
-                pairs,
-                lambda producer: dialogs.send(broker, producer),
-                [(broker, "server")] * pairs,
-                body_size=_MIB,
-            )
-
+        readers = [(broker, "server")] * pairs
+        run = on_dialogs(trial.seconds, handles, pairs, lambda n: (broker, n), readers, 1, _MIB)
         result = await trial.compare(disk, run)
         return result | {"overwrite_rate": statistics.median(overwrites)}
 
@@ -180,18 +140,8 @@ async def _routed(trial: Trial, count: int) -> AsyncIterator[Case]:
             while any(link["state"] != "up" for link in (await near.status())["links"]):
                 await asyncio.sleep(0.01)
         handles = await begin(near, ["server"] * pairs)
-
-        async def run() -> Figures:
-            dialogs = Dialogs(handles)
-            return await pump(
-                trial.seconds,
-                pairs,
-                lambda producer: dialogs.send(near, producer, batch),
-                [(far, "server") for far in fars] * (pairs // count),
-                top=batch,
-            )
-
-        yield run
+        readers = [(far, "server") for far in fars] * (pairs // count)
+        yield on_dialogs(trial.seconds, handles, pairs, lambda n: (near, n), readers, batch)
         for far in fars:
             if len(await far.view("conversation_endpoints")) != pairs // count:
                 raise CheckFailed("the routes did not spread the dialogs evenly")

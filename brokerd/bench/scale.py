@@ -1,4 +1,4 @@
-"""The scale workloads. Each gets a daemon of its own, and compares it loaded with it empty."""
+"""The scale workloads. Each gets a daemon of its own, and compares its loaded and empty rates."""
 
 import asyncio
 import re
@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
+from uuid import UUID
 
 from brokerd.bench import CheckFailed, speed
 from brokerd.bench.speed import Figures
@@ -28,17 +29,18 @@ class Rig(NamedTuple):
     def scaled(self, count: int, step: int = _BATCH) -> int:
         return max(1, round(count * self.size / step)) * step
 
-    def peak_megabytes(self) -> float:
+    def memory_megabytes(self, field: str = "VmHWM") -> float:
+        """The daemon's peak memory, or another field of its status in /proc."""
         assert self.daemon.process is not None
         status = Path(f"/proc/{self.daemon.process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
+        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
 
-    def store_megabytes(self) -> float:
-        return (self.daemon.data / "broker.db").stat().st_size / 1e6
+    def store_megabytes(self, file: str = "broker.db") -> float:
+        return (self.daemon.data / file).stat().st_size / 1e6
 
     async def crash(self) -> Figures:
         """Seconds from kill -9 until a client is answered, and the memory used before."""
-        peak, started = self.peak_megabytes(), time.perf_counter()
+        peak, started = self.memory_megabytes(), time.perf_counter()
         self.daemon.kill()
         await asyncio.to_thread(self.daemon.start)
         await self.broker.status()
@@ -83,7 +85,7 @@ async def _backlog(
         "count": count,
         "rate": rate,
         "empty_rate": statistics.median(empty),
-        "peak_mb": max(figures["peak_mb"], rig.peak_megabytes()),
+        "peak_mb": max(figures["peak_mb"], rig.memory_megabytes()),
         "store_half_refilled_mb": rig.store_megabytes(),
     }
 
@@ -111,13 +113,16 @@ async def deep_dialogs(rig: Rig) -> Figures:
     return await _backlog(rig, rig.scaled(5_000_000), rig.scaled(20_000), load)
 
 
-async def _open_idle_dialogs(rig: Rig, count: int, to_service: str) -> None:
+async def open_idle_dialogs(rig: Rig, count: int, to_service: str) -> list[UUID]:
+    handles = []
+
     async def begin(tx: AsyncTransaction, number: int) -> None:
-        dialog = await tx.begin_dialog("client", to_service)
+        handles.append(dialog := await tx.begin_dialog("client", to_service))
         await tx.send(dialog, body(number, 0))
 
     readers = Consumers(rig.broker, to_service, Tally(), count)
     await together([fill(rig.broker, count, begin), readers.run(_READERS, _BATCH, _BATCH)])
+    return handles
 
 
 async def _single_rate(rig: Rig) -> float:
@@ -128,7 +133,7 @@ async def _single_rate(rig: Rig) -> float:
 async def many_dialogs(rig: Rig) -> Figures:
     count = rig.scaled(1_000_000)
     empty_rate = await _single_rate(rig)
-    await _open_idle_dialogs(rig, count, "server")
+    await open_idle_dialogs(rig, count, "server")
     figures = await rig.crash()
     return figures | {"count": count, "rate": await _single_rate(rig), "empty_rate": empty_rate}
 
@@ -156,7 +161,7 @@ async def drop_service(rig: Rig) -> Figures:
     """How long the drop and its clearing take, and the slowest other commit meanwhile."""
     broker, count = rig.broker, rig.scaled(200_000)
     await broker.create_service("doomed")
-    await _open_idle_dialogs(rig, count, "doomed")
+    await open_idle_dialogs(rig, count, "doomed")
     started, waits = time.perf_counter(), []
 
     async def drop() -> Figures:

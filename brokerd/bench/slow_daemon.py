@@ -9,7 +9,7 @@ SYNC_TIME = 0.01
 
 class _SlowConnection(sqlite3.Connection):
     def commit(self) -> None:
-        """It holds up whichever thread commits, and frees the interpreter, as a sync does."""
+        """Blocks the committing thread and releases the GIL, as a real sync does."""
         due = time.perf_counter() + SYNC_TIME
         super().commit()
         time.sleep(max(0, due - time.perf_counter()))

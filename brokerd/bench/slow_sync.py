@@ -1,25 +1,20 @@
 """Single on a slow disk: how many commits share a sync, and whether heartbeats stay prompt."""
 
 import itertools
-import os
 import socket
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 from brokerd.bench import CheckFailed, slow_daemon, speed
 from brokerd.bench.databases import with_services
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
-from brokerd.throwaway.child import ChildFailed
-from brokerd_client.address import URL_FILE, parse
-from brokerd_client.internal import BEATS_OF_SILENCE
+from brokerd.throwaway.child import throwaway_daemon
+from brokerd_client._transport.transport import BEATS_OF_SILENCE
+from brokerd_client.address import parse
 from brokerd_protocol import VERSION, framing
 
 _HEARTBEAT = 0.25  # far more often than the default, so that a short run sees many
@@ -28,8 +23,9 @@ _TIMEOUT = 60
 
 async def measure(trial: Trial) -> Result:
     gaps: list[float] = []
-    with _slowed(trial.parent) as url:
-        async with with_services(url) as broker:
+    flags = "--client-timeout", str(_HEARTBEAT * BEATS_OF_SILENCE)
+    with throwaway_daemon(*flags, parent=trial.parent, module=slow_daemon.__name__) as daemon:
+        async with with_services(url := daemon.url) as broker:
 
             async def run() -> Figures:
                 with _timing_heartbeats(url, gaps):
@@ -44,33 +40,6 @@ async def measure(trial: Trial) -> Result:
 
             result = await trial.against_single(run)
     return result | {"heartbeat_ms": _HEARTBEAT * 1000, "longest_gap_ms": max(gaps) * 1000}
-
-
-@contextmanager
-def _slowed(parent: Path | None) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="brokerd-", dir=parent) as directory:
-        data, log = Path(directory, "data"), Path(directory, "daemon.log")
-        command = [sys.executable, "-P", "-m", slow_daemon.__name__, "serve", "--data", str(data)]
-        timeout = str(_HEARTBEAT * BEATS_OF_SILENCE)
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [*command, "--listen", "127.0.0.1:0", "--client-timeout", timeout],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")},
-            )
-        try:
-            deadline = time.monotonic() + _TIMEOUT
-            while not (data / URL_FILE).exists():
-                if process.poll() is not None or time.monotonic() > deadline:
-                    last_words = log.read_text().strip().rpartition("\n")[2]
-                    raise ChildFailed(f"The daemon did not start: {last_words}")
-                time.sleep(0.005)
-            yield (data / URL_FILE).read_text().strip()
-        finally:
-            process.kill()
-            process.wait()
 
 
 @contextmanager

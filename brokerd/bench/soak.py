@@ -4,16 +4,14 @@ A machine's speed can drift in that time, so the daemon then takes turns with a 
 """
 
 import asyncio
-import re
 import statistics
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from brokerd.bench import speed
 from brokerd.bench.databases import fresh_database
+from brokerd.bench.scale import Rig
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
-from brokerd.throwaway.child import ChildDaemon
 from brokerd_client import AsyncBroker
 
 _SECONDS = 600
@@ -29,7 +27,7 @@ async def measure(trial: Trial) -> Result:
         brokers = {
             load: await stack.enter_async_context(fresh_database(rig.daemon.url)) for load in _LOADS
         }
-        tenths = [await _tenth(rig.daemon, brokers, rounds, turn / rounds) for _ in range(10)]
+        tenths = [await _tenth(rig, brokers, rounds, turn / rounds) for _ in range(10)]
         aged = await trial.against_single(
             lambda: speed.WORKLOADS["single"](brokers["single"], trial.seconds)
         )
@@ -47,15 +45,13 @@ async def measure(trial: Trial) -> Result:
     }
 
 
-async def _tenth(
-    daemon: ChildDaemon, brokers: dict[str, AsyncBroker], rounds: int, seconds: float
-) -> Figures:
+async def _tenth(rig: Rig, brokers: dict[str, AsyncBroker], rounds: int, seconds: float) -> Figures:
     """Each load's median rate, and the most that the memory and the WAL reached."""
     sizes = []
 
     async def watch() -> None:
         while True:
-            sizes.append(_sizes(daemon))
+            sizes.append(_sizes(rig))
             await asyncio.sleep(_SAMPLING)
 
     rates: dict[str, list[float]] = {load: [] for load in brokers}
@@ -67,9 +63,9 @@ async def _tenth(
                 await _clean_up(broker)
     finally:
         watching.cancel()
-    memory, wal = map(max, zip(*sizes, _sizes(daemon), strict=True))
+    memory, wal = map(max, zip(*sizes, _sizes(rig), strict=True))
     medians = {load: statistics.median(runs) for load, runs in rates.items()}
-    return medians | {"memory_mb": memory / 1e6, "wal_mb": wal / 1e6}
+    return medians | {"memory_mb": memory, "wal_mb": wal}
 
 
 async def _clean_up(broker: AsyncBroker) -> None:
@@ -79,8 +75,5 @@ async def _clean_up(broker: AsyncBroker) -> None:
             await tx.end(row["conversation_handle"], cleanup=True)
 
 
-def _sizes(daemon: ChildDaemon) -> tuple[int, int]:
-    assert daemon.process is not None
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    memory = int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) * 1024
-    return memory, (daemon.data / "broker.db-wal").stat().st_size
+def _sizes(rig: Rig) -> tuple[float, float]:
+    return rig.memory_megabytes("VmRSS"), rig.store_megabytes("broker.db-wal")

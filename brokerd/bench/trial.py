@@ -18,6 +18,12 @@ Result = dict[str, Any]
 PAIRS = speed.SHAPES["single"][0]
 
 
+def summarise(samples: list[Figures]) -> Result:
+    """Each figure's median, and the rate of each run."""
+    medians = {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
+    return medians | {"rates": [sample["rate"] for sample in samples]}
+
+
 class Trial(NamedTuple):
     parent: Path | None
     size: float
@@ -25,7 +31,7 @@ class Trial(NamedTuple):
     runs: int
 
     def scaled(self, count: int) -> int:
-        """In whole hundreds, which `scale.fill` needs."""
+        """The count times the size, in the whole hundreds that `scale.fill` needs."""
         return max(1, round(count * self.size / 100)) * 100
 
     @asynccontextmanager
@@ -43,13 +49,11 @@ class Trial(NamedTuple):
             for case, gathered in turns:
                 gathered.append(await case())
             turns.reverse()  # so that a drift in the machine's speed favours neither
-        medians = {key: statistics.median(one[key] for one in samples) for key in samples[0]}
-        base_rates = [one["rate"] for one in bases]
-        return medians | {
-            "base_rate": statistics.median(base_rates),
-            "ratio": medians["rate"] / statistics.median(base_rates),
-            "rates": [one["rate"] for one in samples],
-            "base_rates": base_rates,
+        result, of_base = summarise(samples), summarise(bases)
+        return result | {
+            "base_rate": of_base["rate"],
+            "ratio": result["rate"] / of_base["rate"],
+            "base_rates": of_base["rates"],
         }
 
     async def against_single(self, harder: Case) -> Result:

@@ -25,11 +25,7 @@ _TAKE_FROM_OUTBOX = """
 
 async def worker(trial: Trial) -> Result:
     async with trial.rig() as rig:
-
-        async def run() -> Figures:
-            return await _through_worker(rig.broker, trial.seconds)
-
-        return await trial.against_single(run)
+        return await trial.against_single(lambda: _through_worker(rig.broker, trial.seconds))
 
 
 async def _through_worker(broker: AsyncBroker, seconds: float) -> Figures:

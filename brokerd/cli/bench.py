@@ -44,7 +44,7 @@ def bench(
     `scale` runs the workloads with large backlogs, which take minutes. `ratios` runs those that
     set a harder case against a base rate from the same run; its soak takes ten minutes.
     """
-    from brokerd.bench import report, suite
+    from brokerd.bench import report, suite, trial
 
     url = url or target.url
     names = [n for w in workloads for n in GROUPS.get(w, [w])]
@@ -55,7 +55,7 @@ def bench(
         raise click.UsageError("--seconds must be above 0.")
     clean_up_on_sigterm()
     try:
-        results = suite.run(names, url, seconds, runs, size, directory)
+        results = suite.run(names, url, trial.Trial(directory, size, seconds, runs))
     except CheckFailed as error:
         raise click.ClickException(f"The benchmark's check failed: {error}") from None
     if as_json:

@@ -21,9 +21,10 @@ class ChildFailed(Exception):
 
 
 class ChildDaemon:
-    """It keeps its ports across restarts, so that its URL stays good."""
+    """A daemon in a child process. Restarts keep its ports, so that its URL stays good."""
 
-    def __init__(self, directory: Path, *flags: str) -> None:
+    def __init__(self, directory: Path, *flags: str, module: str = "brokerd") -> None:
+        self._module = module
         self.data = directory / "data"
         self.log = directory / "daemon.log"
         self.flags = list(flags)
@@ -35,7 +36,7 @@ class ChildDaemon:
         url_file = self.data / URL_FILE
         url_file.unlink(missing_ok=True)
         listen = f"127.0.0.1:{parse(self.url).port if self.url else 0}"
-        command = [sys.executable, "-P", "-m", "brokerd", "serve", "--data", str(self.data)]
+        command = [sys.executable, "-P", "-m", self._module, "serve", "--data", str(self.data)]
         command += ["--http", "off"]  # unless one of the flags, which come later, asks for it
         environment = {k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")}
         with self.log.open("ab") as log:
@@ -68,9 +69,11 @@ class ChildDaemon:
 
 
 @contextmanager
-def throwaway_daemon(*flags: str, parent: Path | None = None) -> Iterator[ChildDaemon]:
+def throwaway_daemon(
+    *flags: str, parent: Path | None = None, module: str = "brokerd"
+) -> Iterator[ChildDaemon]:
     with tempfile.TemporaryDirectory(prefix="brokerd-", dir=parent) as directory:
-        daemon = ChildDaemon(Path(directory), *flags)
+        daemon = ChildDaemon(Path(directory), *flags, module=module)
         try:
             daemon.start()
             yield daemon
