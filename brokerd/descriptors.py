@@ -1,7 +1,7 @@
 """Keeps file descriptors in reserve, so that connections cannot take the last ones.
 
-A new descriptor gets the lowest free number. So its number tells how many are left at most, and
-whoever is refused the highest numbers leaves them to others. Like the limit, this is per process.
+A new descriptor gets the lowest free number. So refusing connections whose descriptor has a high
+number keeps those numbers free for other work. Like the limit, the reserve is per process.
 """
 
 import logging
@@ -33,7 +33,7 @@ def admits_client(descriptor: int) -> bool:
 
 
 def admits(descriptor: int) -> bool:
-    """Links, HTTP, readers and T-SQL may use half. The rest is for the store and validation."""
+    """Links, HTTP, readers and T-SQL may use half of the reserve. The store keeps the rest."""
     return descriptor < _limit() - reserve() // 2
 
 
@@ -61,7 +61,7 @@ def note_shortage() -> str:
 
 
 def warnings() -> list[str]:
-    """It outlasts the shortage, during which `brokerd status` cannot connect."""
+    """The warning outlasts the shortage, during which `brokerd status` cannot connect."""
     ago = time.monotonic() - _refused_at
     return [_shortage(f"refused work {ago:.0f} s ago, as it was")] if ago < _WARN_FOR else []
 

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -42,7 +42,7 @@ class Program(NamedTuple):
     start_time: float = 60
 
 
-def _quantity(value: object, units: dict[str, Any], example: str) -> float:
+def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)", str(value).strip().lower())
     if match is None or match[2] not in units:
         raise SettingError(f"{value!r} is not {example}")
@@ -109,18 +109,20 @@ def switch(value: object) -> bool:
     return value
 
 
+class Setting(NamedTuple):
+    parse: Callable[[object], Any]
+    shown: object  # the default, as the help gives it
+    about: str
+    bounds: tuple[object, object] | None = None
+
+
 def _setting(
     parse: Callable[[object], Any],
     default: object,
     about: str,
     bounds: tuple[object, object] | None = None,
 ) -> Any:
-    metadata = {
-        "parse": parse,
-        "shown": "none" if default is None else default,
-        "about": about,
-        "bounds": bounds,
-    }
+    metadata = {"setting": Setting(parse, "none" if default is None else default, about, bounds)}
     return dataclasses.field(default=None if default is None else parse(default), metadata=metadata)
 
 
@@ -128,12 +130,7 @@ def _setting(
 class Settings:
     data: Path = dataclasses.field(
         default_factory=default_data_directory,
-        metadata={
-            "parse": directory,
-            "shown": "~/.local/share/brokerd",
-            "about": "The data directory.",
-            "bounds": None,
-        },
+        metadata={"setting": Setting(directory, "~/.local/share/brokerd", "The data directory.")},
     )
     listen: Address = _setting(  # noqa: RUF009  (it makes a field)
         address, f"127.0.0.1:{DEFAULT_PORT}", "Where clients connect. Port 0 picks a free one."
@@ -229,13 +226,15 @@ class Settings:
     programs: dict[str, Program] = dataclasses.field(default_factory=dict)
 
 
-FIELDS = {field.name: field.metadata for field in dataclasses.fields(Settings) if field.metadata}
+FIELDS: dict[str, Setting] = {
+    f.name: f.metadata["setting"] for f in dataclasses.fields(Settings) if f.metadata
+}
 
 
 def parse(name: str, value: object) -> Any:
     if name == "programs":
         return _read_programs(value, Path.cwd(), lambda key: "programs")
-    read, bounds = FIELDS[name]["parse"], FIELDS[name]["bounds"]
+    read, bounds = FIELDS[name].parse, FIELDS[name].bounds
     parsed = read(value)
     if bounds is not None and not read(bounds[0]) <= parsed <= read(bounds[1]):
         raise SettingError(f"{value!r} is not from {bounds[0]} to {bounds[1]}")

@@ -4,7 +4,7 @@ _QUICK = 0.001
 
 
 class SyncTime:
-    """A moving average for one file. A quick sync costs less than the way to a thread and back."""
+    """A file's average sync time. A quick sync costs less than a round trip to a thread."""
 
     def __init__(self) -> None:
         self._average = _QUICK
@@ -14,5 +14,5 @@ class SyncTime:
         return self._average < _QUICK
 
     def note(self, seconds: float) -> None:
-        spent = min(seconds, 4 * _QUICK)  # one checkpoint is no slow disk
+        spent = min(seconds, 4 * _QUICK)  # one slow checkpoint must not mark the disk as slow
         self._average += (spent - self._average) / 8

@@ -12,7 +12,7 @@ log = logging.getLogger("brokerd")
 
 @asynccontextmanager
 async def ready() -> AsyncIterator[None]:
-    # Taken out, so that the programs that the daemon starts cannot speak for it.
+    # The variables are removed, so that activated programs cannot notify systemd as the daemon.
     address = os.environ.pop("NOTIFY_SOCKET", "")
     watchdog = os.environ.pop("WATCHDOG_USEC", "")
     _notify(address, "READY=1")
@@ -28,7 +28,7 @@ async def ready() -> AsyncIterator[None]:
 
 
 async def _beat(address: str, interval: float) -> None:
-    """It runs on the event loop, so it stops when that hangs."""
+    """Feeds the watchdog from the event loop, so that systemd notices a hung loop."""
     while True:
         await asyncio.sleep(interval)
         _notify(address, "WATCHDOG=1")

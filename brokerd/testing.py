@@ -21,7 +21,7 @@ _RECONNECT_TIMEOUT = 30
 
 
 class ThreadDaemon:
-    """It keeps its port and its clock across restarts. Options are the settings of `serve`."""
+    """A daemon on a thread, with the settings of `serve`. Restarts keep its port and clock."""
 
     def __init__(self, data: Path, **options: Any) -> None:
         chosen = {"listen": "127.0.0.1:0", "http": "off", "data": data} | options

@@ -49,9 +49,9 @@ def _faults():
 def _settings():
     rows = []
     for name, field in settings.FIELDS.items():
-        default = "false" if field["shown"] is False else field["shown"]
-        bounds = "{} to {}".format(*field["bounds"]) if field["bounds"] else ""
-        rows.append([f"`{name}`", f"`{default}`", bounds, field["about"]])
+        default = "false" if field.shown is False else field.shown
+        bounds = "{} to {}".format(*field.bounds) if field.bounds else ""
+        rows.append([f"`{name}`", f"`{default}`", bounds, field.about])
     return _table(["Setting", "Default", "Range", "Meaning"], rows)
 
 

@@ -20,9 +20,9 @@ class Launcher(Protocol):
     def handles(self, reader: ActivatedReader) -> bool: ...
 
     async def run(self, reader: ActivatedReader) -> str | None:
-        """Run it to its end, and return how it failed ("exited with 3"), if it did.
+        """Run the reader to its end, and return how it failed ("exited with 3"), if it did.
 
-        If it is cancelled, the reader must be gone by the time that it returns.
+        If this call is cancelled, it must stop the reader before it returns.
         """
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from brokerd.engine.state.monitors import ActivatedReader
+from brokerd.logs import printable
 from brokerd.security.logins import Logins
 from brokerd.settings import Program
 
@@ -96,7 +97,7 @@ async def _relay(output: asyncio.StreamReader, name: str, token: str) -> str:
             lines, rest = [*lines, rest], b""
         for line in filter(bytes.strip, lines):
             text = line.decode(errors="replace").replace(token, "***").rstrip()[:_LINE]
-            last = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+            last = printable(text)
             log.info("%s: %s", name, last)
         if not data:
             return last

@@ -18,7 +18,7 @@ _KEPT_UNREAD = 120.0
 
 
 class Backups:
-    """One at a time: a new one replaces the last."""
+    """Keeps one snapshot at a time: a new one replaces the last."""
 
     def __init__(self, runtime: Runtime, tables: TableFiles) -> None:
         self._runtime, self._tables = runtime, tables
@@ -56,7 +56,7 @@ class Backups:
             return {"id": self._id, "files": self._sizes}
 
     async def read(self, tx: Transaction, op: ops.ReadBackup) -> bytes:
-        """With no `file`, the client is done."""
+        """The next piece of a file. A request without `file` discards the snapshot."""
         if op.id != self._id or (op.file is not None and op.file not in self._sizes):
             raise errors.UnknownObject("That snapshot is gone, or another replaced it. Try again.")
         if op.file is None:

@@ -1,4 +1,4 @@
-"""Why is it stuck? Each finding has a cause, and the command that cures it."""
+"""Finds why messages are stuck. Each finding has a cause, and the command that cures it."""
 
 import shlex
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[
     if op.to_service is None and (op.contract or op.user):
         raise errors.InvalidArgument("'contract' and 'user' go with a pair of services.")
     failing, _ = await runtime.scan(lambda scanner: scanner.failing_page(0, 1000))
-    codes = await runtime.scan(lambda scanner: scanner.newest_dead_letters(_MOST))
+    letters = await runtime.scan(lambda scanner: scanner.newest_dead_letters(_MOST))
     diagnosis = _Diagnosis(runtime, failing)
     if op.dialog is not None:
         found = list(diagnosis.dialog(queries.find_endpoint(runtime.engine, tx, op.dialog)))
@@ -50,14 +50,14 @@ async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[
         found = list(diagnosis.pair(tx.database, op))
     else:
         found = list(diagnosis.everything())
-        for letter in codes:
+        for letter in letters:
             if letter.error_code == errors.DialogFault.CONTRACT_NOT_ACCEPTED:
                 found += diagnosis.refused(letter.database_id, letter.to_service, letter.contract)
     findings = dict.fromkeys([*found, *diagnosis.daemon()])
     return [{"kind": kind, "cause": cause, "cure": cure} for kind, cause, cure in findings]
 
 
-def _run(database: Database | None, *words: object) -> str:
+def _cli(database: Database | None, *words: object) -> str:
     place = [] if database is None or database.name == MASTER else ["--database", database.name]
     return shlex.join(["brokerd", *place, *map(str, words)])
 
@@ -68,7 +68,7 @@ class _Diagnosis:
         self._engine: Engine = runtime.engine
 
     def daemon(self) -> Iterator[Finding]:
-        """What stands in the way of everything."""
+        """Findings about the whole daemon, which every diagnosis includes."""
         engine = self._engine
         if engine.disk_is_low:
             cause = "Free disk space is below disk_reserve, so sends are refused."
@@ -94,7 +94,7 @@ class _Diagnosis:
                     yield self._expired(database, route.name)
             if database.dead_letters:
                 cause = f"The {database} has {counted(database.dead_letters, 'dead letter')}."
-                yield Finding("dead letters", cause, _run(database, "view", "dead_letters"))
+                yield Finding("dead letters", cause, _cli(database, "view", "dead_letters"))
         for user in engine.users.values():
             if user.last_denial is not None and engine.now - user.denied_at < _RECENT_MS:
                 yield Finding("missing grant", *user.last_denial)
@@ -122,10 +122,10 @@ class _Diagnosis:
         handle = str(UUID(bytes=endpoint.handle))
         if endpoint.state in HALF_CLOSED:
             cause = "The dialog has ended or failed, but this side has not ended it."
-            yield Finding("dialog over", cause, _run(home, "end", handle))
+            yield Finding("dialog over", cause, _cli(home, "end", handle))
         elif endpoint.state == SO:
             cause = "Nothing has been sent on the dialog, so its target does not know of it."
-            yield Finding("nothing sent", cause, _run(home, "send", "--dialog", handle, "BODY"))
+            yield Finding("nothing sent", cause, _cli(home, "send", "--dialog", handle, "BODY"))
         head = engine.boxes.next_run(endpoint.outbox)
         if head is not None and head.not_before > engine.now:
             cause = f"Its next message is delayed until {moment(head.not_before):%F %T}Z."
@@ -146,9 +146,8 @@ class _Diagnosis:
             cause = f"The service {name!r} does not accept contract {contract!r}."
             cure = ["service", "alter", name, "--add-contract", contract]
             place = "" if service else "On its daemon: "
-            yield Finding(
-                "contract", cause, place + _run(service.database if service else None, *cure)
-            )
+            command = _cli(service.database if service else None, *cure)
+            yield Finding("contract", cause, place + command)
 
     def _route(self, sender: Endpoint) -> Iterator[Finding]:
         engine, home, name = self._engine, sender.service.database, sender.far_service
@@ -190,22 +189,21 @@ class _Diagnosis:
         elif reason.cause is Cause.NO_ROUTE:
             is_here = engine.catalog.find_service(home, name, broker) is not None
             address = "local" if is_here else f"link://{next(iter(engine.links.peers), 'NAME')}"
-            cure = _run(home, "route", "create", name, address, "--service", name)
+            cure = _cli(home, "route", "create", name, address, "--service", name)
             yield Finding("no route", f"There is no route to service {name!r}.", cure)
         else:
             route = queries.matching_routes(engine, home, name, broker)[0]
-            cure = _run(home, "route", "alter", route.name, "--address", "ADDRESS")
             if reason.cause is Cause.UNTRUSTED:
-                yield Finding(
-                    "untrusted peer", reason.text, "brokerd link invite NAME, and link join"
-                )
+                cure = "brokerd link invite NAME, and link join"
+                yield Finding("untrusted peer", reason.text, cure)
             else:
+                cure = _cli(home, "route", "alter", route.name, "--address", "ADDRESS")
                 yield Finding("unreachable peer", reason.text, cure)
 
     def _missing(self, home: Database, name: str, names: list[str]) -> Finding:
         folded = {known.casefold(): known for known in names if known != name}
         near = get_close_matches(name[:256].casefold(), folded, n=1)
-        create = _run(home, "service", "create", name)
+        create = _cli(home, "service", "create", name)
         if not near:
             cause = f"There is no service {name!r}, and no route to one."
             return Finding("no such service", cause, f"{create}, or route create")
@@ -214,19 +212,18 @@ class _Diagnosis:
         return Finding("misspelt service", cause, f"Correct the sender; for what waits, {create}")
 
     def _expired(self, home: Database, name: str) -> Finding:
-        cure = _run(home, "route", "alter", name, "--lifetime", "365d")
+        cure = _cli(home, "route", "alter", name, "--lifetime", "365d")
         return Finding("expired route", f"The route {name!r} has expired.", cure)
 
     def _link(self, peer: Peer, service: str | None) -> Iterator[Finding]:
         if peer.is_held and not peer.is_up:
-            yield Finding(
-                "restored peer", queries.why_down(peer), _run(None, "link", "reset", peer.name)
-            )
+            cure = _cli(None, "link", "reset", peer.name)
+            yield Finding("restored peer", queries.why_down(peer), cure)
         elif peer.fault and peer.fault.cause is Cause.UNTRUSTED and not peer.is_up:
             cure = "brokerd link export FILE on each side, and link trust NAME FILE on the other"
             yield Finding("untrusted peer", queries.why_down(peer), cure)
         elif not peer.is_up:
-            cure = _run(None, "link", "alter", peer.name, "--address", "HOST:PORT")
+            cure = _cli(None, "link", "alter", peer.name, "--address", "HOST:PORT")
             yield Finding("unreachable peer", queries.why_down(peer), f"Start it, or {cure}")
         for channel in peer.channels.values():
             if peer.is_up and channel.hold and service in (None, channel.key.service):
@@ -237,14 +234,14 @@ class _Diagnosis:
 
     def _database(self, database: Database) -> Iterator[Finding]:
         if not database.enabled:
-            cure = _run(None, "database", "alter", database.name, "--enable")
+            cure = _cli(None, "database", "alter", database.name, "--enable")
             yield Finding("disabled broker", f"The broker of {database} is disabled.", cure)
 
     def _queue(self, queue: Queue, only: Endpoint | None = None) -> Iterator[Finding]:
         engine, home = self._engine, queue.database
         if queue.built_in:
             return
-        alter = _run(home, "queue", "alter", queue.name)
+        alter = _cli(home, "queue", "alter", queue.name)
         waiting = queue.depth if only is None else only.inbox.count
         monitor = engine.monitors.get(queue)
         if not queue.enabled:
@@ -266,12 +263,12 @@ class _Diagnosis:
             if endpoint.failures is not None and (only is None or only.handle == endpoint.handle):
                 times = counted(endpoint.failures.rollbacks(first), "time")
                 cause = f"Message {first} in {queue} has failed {times}. See view failing_messages."
-                cure = f"{_run(home, 'retry', first)}, or {_run(home, 'discard', first)}"
+                cure = f"{_cli(home, 'retry', first)}, or {_cli(home, 'discard', first)}"
                 yield Finding("failing message", cause, cure)
         for service in queue.services:
             if service.half_closed >= HALF_CLOSED_PILE and only is None:
                 cause = f"The {service} has not ended {service.half_closed} dialogs that are over."
-                cure = _run(home, "service", "alter", service.name, "--idle-limit", "1d")
+                cure = _cli(home, "service", "alter", service.name, "--idle-limit", "1d")
                 yield Finding("leaking dialogs", cause, f"End them in its reader, or {cure}")
 
     def _is_read(self, queue: Queue) -> bool:
@@ -295,15 +292,13 @@ class _Diagnosis:
             lacks.append((target.database if target else home, ("send", "--service", to_service)))
         for database, words in lacks:
             cause = f"The {user} lacks the permission {words[0]!r}."
-            yield Finding("missing grant", cause, _run(database, "grant", *words, "--to", name))
+            yield Finding("missing grant", cause, _cli(database, "grant", *words, "--to", name))
 
     def _lock(self, tx: Transaction) -> Finding:
-        number, since = (
-            queries.number_of(self._engine, tx),
-            (self._engine.now - tx.locked_at) / 1000,
-        )
+        number = queries.number_of(self._engine, tx)
+        since = (self._engine.now - tx.locked_at) / 1000
         cause = f"Transaction {number} has held {counted(len(tx.locks), 'lock')} for {since:.0f} s."
-        return Finding("held lock", cause, _run(None, "kill", number))
+        return Finding("held lock", cause, _cli(None, "kill", number))
 
     def _certificates(self) -> Iterator[Finding]:
         links, rotate = self._engine.links, "brokerd link rotate"

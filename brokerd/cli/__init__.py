@@ -63,7 +63,7 @@ for module in (
 
 
 def main() -> NoReturn:
-    """Every failure is one line on stderr."""
+    """Runs the command, and reports any failure as one line on stderr."""
     if sys.stdout is None:
         _fail("Standard output is closed. Redirect it to /dev/null instead.")
     try:
@@ -84,7 +84,9 @@ def main() -> NoReturn:
     except click.Abort:
         sys.exit(130)
     except (ChildFailed, OSError) as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # it may be what failed
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # stdout itself may have failed
         is_output = isinstance(error, OSError) and error.filename is None
         _fail(f"Cannot write the output: {error}." if is_output else str(error))
 

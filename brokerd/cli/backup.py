@@ -28,7 +28,7 @@ def back_up(file: Path, force: bool) -> None:
     if not file.absolute().parent.is_dir():
         raise click.ClickException(f"There is no directory {file.parent}. Create it first.")
     connected = broker()
-    with _workspace(file.absolute().parent) as folder:
+    with _scratch_folder(file.absolute().parent) as folder:
         snapshot = ask(connected, "backup")
         total = sum(snapshot["files"].values())
         bar: Any = click.progressbar(length=total, label="Copying", file=sys.stderr)
@@ -55,8 +55,10 @@ def restore(file: Path, data: Path, as_copy: bool, force: bool) -> None:
     from brokerd.store import STORE_FILE, backup
 
     data = data.expanduser()
-    with locked(data), _workspace(data) as folder:
-        old = [path for path in data.iterdir() if path != folder and path.name not in _HARMLESS]
+    with locked(data), _scratch_folder(data) as folder:
+        old = [
+            path for path in data.iterdir() if path != folder and path.name not in _IGNORED_FILES
+        ]
         if old and not force:
             raise click.ClickException(f"{data} is not empty. Choose another, or pass --force.")
         backup.unpack(file, folder)
@@ -73,16 +75,16 @@ def restore(file: Path, data: Path, as_copy: bool, force: bool) -> None:
                 path.rename(aside / path.name)
             say(f"What was there is now in {aside}.")
         for path in sorted(folder.iterdir(), key=lambda path: path.name == STORE_FILE):
-            path.rename(data / path.name)  # the store last, so that it never lacks the rest
+            path.rename(data / path.name)  # the store goes last, so a crash leaves no partial one
             syncs.sync_path(data)
     say(f"Restored {file} to {data}. Start it with `brokerd serve --data {data}`.")
 
 
-_HARMLESS = ("daemon.lock", "lost+found")
+_IGNORED_FILES = ("daemon.lock", "lost+found")
 
 
 @contextmanager
-def _workspace(parent: Path) -> Iterator[Path]:
+def _scratch_folder(parent: Path) -> Iterator[Path]:
     with storage_errors(), tempfile.TemporaryDirectory(prefix=".brokerd-", dir=parent) as folder:
         yield parent / Path(folder).name
 

@@ -31,7 +31,7 @@ def broker(database: str | None = None) -> Broker:
 
 
 def clean_up_on_sigterm() -> None:
-    """For commands that start a daemon of their own."""
+    """Have SIGTERM unwind the stack, so that a command stops what it started."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
 
 

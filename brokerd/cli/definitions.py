@@ -8,7 +8,7 @@ import click
 from brokerd.cli.common import TIME, Parsed, broker, given, json_option, options
 from brokerd.cli.output import say, show_rows
 from brokerd_protocol.operations import POISON_POLICIES, SENDERS, VALIDATIONS
-from brokerd_protocol.system import QUEUE_ACTIVATION, QUEUE_DISABLED
+from brokerd_protocol.system import DEFAULT, QUEUE_ACTIVATION, QUEUE_DISABLED
 from brokerd_protocol.text import unicode_encoding
 
 Decorator = Callable[[Any], Any]
@@ -20,14 +20,14 @@ def _noun(noun: str, about: str, view: str, columns: list[str]) -> click.Group:
     @group.command("list", help=f"List every {noun.replace('-', ' ')}.")
     @json_option
     def list_them(as_json: bool) -> None:
-        rows = [row for row in broker().view(view) if not _is_plumbing(row)]
+        rows = [row for row in broker().view(view) if not _is_hidden(row)]
         show_rows(rows, as_json, columns, f"None yet. Add one with `brokerd {noun} create`.")
 
     return group
 
 
-def _is_plumbing(row: dict[str, Any]) -> bool:
-    return bool(row.get("is_system")) and row["name"] != "DEFAULT"
+def _is_hidden(row: dict[str, Any]) -> bool:
+    return bool(row.get("is_system")) and row["name"] != DEFAULT
 
 
 def _verb(group: click.Group, verb: str, about: str, *parameters: Decorator) -> None:
@@ -49,7 +49,7 @@ def _verb(group: click.Group, verb: str, about: str, *parameters: Decorator) -> 
         say(f"The {noun} {name!r} {outcome}.")
 
 
-def _read_schema(context: click.Context, option: click.Parameter, file: BinaryIO | None) -> Any:
+def _read_schema(_: click.Context, __: click.Parameter, file: BinaryIO | None) -> str | None:
     if file is None:
         return None
     content = file.read()

@@ -18,7 +18,7 @@ _SIGNS = {CREATE: "+", ALTER: "~", DROP: "-", KEEP: "?"}
 
 
 class _Daemon:
-    """Its databases, and a connection to each one that is used."""
+    """The daemon's databases, and a connection to each one that is used."""
 
     def __init__(self) -> None:
         url, database = click.get_current_context().obj
@@ -115,7 +115,7 @@ def _plans(
 
 def _carry_out(daemon: _Daemon, database: str, change: Change, done: int) -> None:
     try:
-        if change.action == CREATE and not change.calls:  # nothing can connect to it yet
+        if change.action == CREATE and not change.calls:  # a new database, which has no connection
             daemon.home.create_database(database)
         for call in change.calls:
             call(daemon.connection(database))

@@ -21,36 +21,29 @@ from brokerd.cli.common import Parsed, given, options
 log = logging.getLogger("brokerd")
 
 _IGNORED = ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")  # by name, as Windows lacks them
-_PATHS = {"directory": "dir", "file": "file"}
-_METAVARS = {
-    "directory": "DIR",
-    "file": "FILE",
-    "address": "HOST:PORT",
-    "seconds": "TIME",
-    "count": "N",
-    "http_address": "HOST:PORT",
-    "host_names": "A,B,...",
-    "log_format": "FORMAT",
+_PATHS: dict[object, str] = {settings.directory: "dir", settings.file: "file"}
+_METAVARS: dict[object, str] = {
+    settings.directory: "DIR",
+    settings.file: "FILE",
+    settings.address: "HOST:PORT",
+    settings.seconds: "TIME",
+    settings.count: "N",
+    settings.http_address: "HOST:PORT",
+    settings.host_names: "A,B,...",
+    settings.log_format: "FORMAT",
 }
 
 
 def _flag(name: str) -> Callable[[Any], Any]:
-    field = settings.FIELDS[name]
-    parse = field["parse"]
-    common: dict[str, Any] = {
-        "envvar": f"BROKERD_{name.upper()}",
-        "default": None,
-        "show_envvar": True,
-    }
-    flag = "--" + name.replace("_", "-")
+    parse, shown, about, _ = settings.FIELDS[name]
+    flag, variable = "--" + name.replace("_", "-"), f"BROKERD_{name.upper()}"
+    option = partial(click.option, flag, envvar=variable, show_envvar=True, default=None)
     if parse is settings.switch:
-        return click.option(flag, is_flag=True, help=field["about"], **common)
-    return click.option(
-        flag,
-        type=Parsed(name, partial(settings.parse, name), _PATHS.get(parse.__name__, "")),
-        metavar=_METAVARS.get(parse.__name__, "SIZE"),
-        help=f"{field['about']}  [default: {field['shown']}]",
-        **common,
+        return option(is_flag=True, help=about)
+    return option(
+        type=Parsed(name, partial(settings.parse, name), _PATHS.get(parse, "")),
+        metavar=_METAVARS.get(parse, "SIZE"),
+        help=f"{about}  [default: {shown}]",
     )
 
 
@@ -89,14 +82,12 @@ def serve(config: Path | None, **flags: Any) -> None:
         logs.start(chosen.log_format)
         if msgpack.Packer.__module__.endswith("fallback"):
             log.warning("msgpack lacks its C extension here, so brokerd is many times slower.")
-        stop = asyncio.Event()
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            loop.add_signal_handler(number, stop.set)
         for name in _IGNORED:
             said = "Ignored %s. Settings are read at start, and SIGTERM stops the daemon."
-            asyncio.get_running_loop().add_signal_handler(
-                signal.Signals[name], log.info, said, name
-            )
+            loop.add_signal_handler(signal.Signals[name], log.info, said, name)
         await daemon.serve(chosen, stop)
 
     with suppress(ValueError, OSError):  # each connection is a file

@@ -51,7 +51,7 @@ class Script:
                         raise _cut_short(error, f"{source}:{batch.line}") from None
 
     def names(self) -> list[str]:
-        """For completion."""
+        """The names of the database's objects, for the shell to complete."""
         views = ("objects", "services", "service_contracts", "service_message_types", "databases")
         query = " UNION ALL ".join(f"SELECT name FROM sys.{view}" for view in views)
         try:
@@ -114,7 +114,7 @@ class Script:
 
 
 def _cut_short(error: BrokerError, place: str) -> BrokerError:
-    """The client's own words are about the transaction that only carries the session."""
+    """Rewords an error of the transaction that carries the session, for the script's author."""
     caution = (
         f"{_SESSION_ENDED} Part of the batch at {place} may have committed, so check before you "
         "run it again."

@@ -54,7 +54,7 @@ def compact(data: Path, as_json: bool) -> None:
         raise click.ClickException(f"There is no store in {data}. Check --data.")
     with locked(data):
         for one in compact_files(data):
-            done.append(one._asdict())
+            done.append({"file": one.file, "before": one.before, "after": one.after})
             if not as_json:
                 say(f"{one.file}: {one.before / 1e6:,.1f} MB, now {one.after / 1e6:,.1f} MB.")
     if as_json:

@@ -58,7 +58,7 @@ class Api:
         try:
             token = await self._logins.open(user, password, database)
         except errors.LoginFailed:
-            # Not the name: people type their password there by mistake.
+            # The name is not logged, as people type their password there by mistake.
             log.warning("A login to the console from %s failed.", request.remote)
             raise
         log.info("User %r logged in to the console from %s.", user, request.remote)
@@ -157,7 +157,7 @@ def _answer(value: object, status: int = 200) -> web.Response:
 
 
 def _exact(digits: str) -> int | str:
-    """JavaScript would round a larger one."""
+    """A large integer goes as text, since JavaScript would round it."""
     return int(digits) if abs(int(digits)) < 2**53 else digits
 
 

@@ -18,7 +18,7 @@ from brokerd.settings import Settings
 
 log = logging.getLogger("brokerd")
 
-_MAX_WAITING = 128  # for the server to load
+_MAX_WAITING = 128  # connections that may wait for the server to load
 _REFUSAL = (
     b"HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\nContent-Length: 41\r\n"
     b"Connection: close\r\n\r\nThe daemon is short of file descriptors.\n"

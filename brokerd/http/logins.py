@@ -12,7 +12,7 @@ from brokerd_protocol.errors import DaemonBusy, LoginFailed, PermissionDenied
 Connect = Callable[[str, str, str], Awaitable[AsyncBroker]]
 
 _IDLE_TIME = 15 * 60
-_PROOF_TIME = 30
+_RECHECK_TIME = 30
 _LIFETIME = 12 * 3600
 _MOST_PER_USER = 16
 _MOST_ATTEMPTS = 16
@@ -27,7 +27,7 @@ class Login:
     broker: AsyncBroker
     began: float
     used: float
-    proven: float
+    checked: float
 
 
 class Logins:
@@ -52,8 +52,8 @@ class Logins:
         if login is None or self._has_expired(login):
             raise LoginFailed("You are not logged in, or your login has expired. Log in.")
         login.used = now
-        if now - login.proven > _PROOF_TIME:  # a connection outlives a change of its password
-            login.proven = now
+        if now - login.checked > _RECHECK_TIME:  # a connection outlives a change of its password
+            login.checked = now
             try:
                 await (await self._connect(login.user, login.password, login.database)).close()
             except (LoginFailed, PermissionDenied):
@@ -76,7 +76,7 @@ class Logins:
             await self.close(token)
 
     async def reap(self) -> None:
-        """Free the connections and passwords of those who just closed the page."""
+        """Close expired logins, which users leave behind when they close the page."""
         while True:
             await asyncio.sleep(60)
             for token in [key for key, one in self._by_token.items() if self._has_expired(one)]:

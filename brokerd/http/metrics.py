@@ -17,20 +17,22 @@ from brokerd.runtime.runtime import Runtime
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _VERSION = version("brokerd")
+_COUNTER = CounterMetricFamily
 _QUEUE, _SERVICE = ("database", "queue"), ("database", "service")
 
 
 class Family(NamedTuple):
     labels: tuple[str, ...]
     about: str
+    kind: type[CounterMetricFamily | GaugeMetricFamily] = GaugeMetricFamily
 
 
-#: Each name has `brokerd_` before it. Those that end in `_total` are counters, the rest gauges.
+#: Each name has `brokerd_` before it.
 FAMILIES = {
     "info": Family(("version",), "Always 1."),
     "healthy": Family((), "1 if /healthz answers ok, else 0."),
     "uptime_seconds": Family((), "Time since the daemon started."),
-    "syncs_total": Family((), "Batches written to the disk."),
+    "syncs_total": Family((), "Batches written to the disk.", _COUNTER),
     "disk_low": Family((), "1 while sends are refused for lack of disk space."),
     "disk_free_bytes": Family((), "Free space on the data directory's disk."),
     "locks": Family((), "Locks that transactions hold."),
@@ -44,8 +46,10 @@ FAMILIES = {
     "queue_enabled": Family(_QUEUE, "1 if the queue is enabled."),
     "queue_depth": Family(_QUEUE, "Messages in the queue."),
     "queue_oldest_age_seconds": Family(_QUEUE, "The age of its oldest message, or 0."),
-    "queue_enqueued_total": Family(_QUEUE, "Messages that have arrived in the queue."),
-    "queue_received_total": Family(_QUEUE, "Messages received by transactions that committed."),
+    "queue_enqueued_total": Family(_QUEUE, "Messages that have arrived in the queue.", _COUNTER),
+    "queue_received_total": Family(
+        _QUEUE, "Messages received by transactions that committed.", _COUNTER
+    ),
     "queue_readers": Family(_QUEUE, "Readers that wait for a message."),
     "queue_busy_readers": Family(_QUEUE, "Open transactions that have received from the queue."),
     "queue_failing_groups": Family(_QUEUE, "Groups with a message that was rolled back."),
@@ -73,7 +77,7 @@ Readings = dict[str, dict[tuple[str, ...], float]]
 
 
 def read(runtime: Runtime) -> Readings:
-    """The part that must run on the event loop."""
+    """Reads the figures on the event loop, so that `render` can run on a thread."""
     engine = runtime.engine
     found: Readings = {name: {} for name in FAMILIES}
     found["info"][_VERSION,] = 1
@@ -124,8 +128,7 @@ class _Snapshot(Collector):
         self._readings = readings
 
     def collect(self) -> Iterator[Metric]:
-        for name, (labels, about) in FAMILIES.items():
-            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        for name, (labels, about, kind) in FAMILIES.items():
             family = kind(f"brokerd_{name}", about, labels=labels)
             for values, reading in self._readings[name].items():
                 family.add_metric(values, float(reading))

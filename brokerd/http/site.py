@@ -43,7 +43,7 @@ _HEADERS = {
 async def serving(
     runtime: Runtime, settings: Settings, connect: Connect
 ) -> AsyncIterator[web.Server]:
-    """Yields what makes a protocol for each connection."""
+    """Yields the protocol factory for accepted connections."""
 
     async def health(_: web.Request) -> web.Response:
         if runtime.failure.done() or find_problems(runtime):
@@ -122,7 +122,7 @@ def _guard(settings: Settings) -> Middleware:
 
 
 def _is_ours(host: str, names: set[str]) -> bool:
-    """Another site can point its own name at this address, but cannot make its name an address."""
+    """Against DNS rebinding: accepts only the configured host names, and IP addresses."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
         return name in names or ipaddress.ip_address(name) is not None

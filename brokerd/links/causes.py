@@ -1,4 +1,4 @@
-"""The cause behind a peer's words: its `_cause` hint, or what a version 1 daemon's text means."""
+"""The cause of a peer's refusal, from its `_cause` hint or else from a released daemon's text."""
 
 from brokerd.engine.state.reasons import Cause
 from brokerd_protocol.framing import Frame

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from brokerd.links.manager import LinkManager
 
 _ROOM = 512 * 1024  # bytes that may wait for one sync
-_UNSENT_IN_KERNEL = 128 * 1024  # more would keep a small message behind a large one's fragments
+_UNSENT_IN_KERNEL = 128 * 1024  # more would delay small messages behind large fragments
 _MAX_REASON = 500
 _NOT_TRUSTED = "it does not trust this daemon's key. Set the link up on that side."
 
@@ -104,14 +104,14 @@ class TlsConnection(Stream):
             if isinstance(frame, frames.Refusal):
                 text = "".join(filter(str.isprintable, frame.reason[:_MAX_REASON]))
                 self.hang_up(Reason(causes.of(raw, text), text))
-            elif not isinstance(frame, frames.Ping):  # it may pass a greeting that awaits the disk
+            elif not isinstance(frame, frames.Ping):  # a ping may overtake the hello
                 self.handle(frame, raw)
         except errors.BrokerError as error:
             self.refuse(error)
 
 
 class Connection(TlsConnection):
-    """With a linked daemon, or with one that has an invitation."""
+    """A connection with a linked daemon, or with one that has an invitation."""
 
     def __init__(self, manager: LinkManager, dialled: str | None = None) -> None:
         super().__init__(manager)
@@ -213,11 +213,10 @@ class Connection(TlsConnection):
             self.hang_up(down("down: it has yet to follow our reset."))
 
     def _gives_way(self) -> bool:
-        """Both sides dialled at once, and both keep the connection of the same one."""
+        """When both sides dial at once, the daemon with the higher id drops its own connection."""
         assert self.peer is not None
-        return (
-            self.peer.keys[0].instance < queries.own_identity(self.runtime.engine).keys[0].instance
-        )
+        own = queries.own_identity(self.runtime.engine)
+        return self.peer.keys[0].instance < own.keys[0].instance
 
     def _accept_join(self, invitation: Invitation, frame: frames.LinkFrame) -> None:
         engine = self.runtime.engine

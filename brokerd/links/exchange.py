@@ -82,7 +82,7 @@ class Exchange:
                     raise ProtocolError("it showed another daemon's certificate")
                 link_events.note_keys(self._engine, self._peer, keys, frame.pinned)
             case _:
-                raise ProtocolError(f"a {type(frame).__name__.lower()!r} frame is out of turn")
+                raise ProtocolError(f"a {raw['t']!r} frame is out of turn")
 
     def pump(self, room: int) -> None:
         if self._version != self._engine.links.version:

@@ -1,4 +1,4 @@
-"""Keeps one connection to each peer: accepts, dials and redials, and beats the heart."""
+"""Keeps one connection to each peer: accepts, dials and redials, and sends heartbeats."""
 
 import asyncio
 import errno
@@ -6,7 +6,8 @@ import logging
 import random
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -76,9 +77,12 @@ class LinkManager:
             )
         return made[1]
 
-    def wait_for_change(self) -> Awaitable[object]:
-        """Done when a link has next come up or gone down, or the definitions have changed."""
-        return self._changed.wait()
+    async def wait_until(self, condition: Callable[[], bool], timeout: float | None = None) -> None:
+        """Tests `condition` whenever a link comes up or goes down, or the definitions change."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    await self._changed.wait()
 
     def note_up(self, connection: Connection, peer: Peer) -> None:
         previous = self.up.get(peer)
@@ -140,7 +144,7 @@ class LinkManager:
             if old == new:
                 continue
             is_at_old = old is not None and dialled == old
-            # An alias is no news: the peer has answered there already.
+            # A move to an alias needs no new connection: the peer has answered there already.
             if is_at_old or new not in (None, dialled, *peer.aliases):
                 connection.end(down("down: its address was changed."))
                 connection.abort()
@@ -165,9 +169,7 @@ class LinkManager:
     async def _keep_dialling(self, address: str) -> None:
         links, loop, pause = self.runtime.engine.links, self.runtime.loop, _FIRST_RETRY
         while True:
-            if links.at(address) in self.up:
-                await self.wait_for_change()
-                continue
+            await self.wait_until(lambda: links.at(address) not in self.up)
             started = loop.time()
             try:
                 connection = await self.dial(
@@ -187,14 +189,9 @@ class LinkManager:
             pause = min(2 * pause, self.settings.link_retry_time)
 
     async def _back_off(self, seconds: float) -> None:
-        """Cut short by a change of definitions, which may be the cure."""
+        """A change of definitions ends the pause early, since it may have cured the fault."""
         version = self._version
-        try:
-            async with asyncio.timeout(seconds):
-                while version == self._version:
-                    await self.wait_for_change()
-        except TimeoutError:
-            pass
+        await self.wait_until(lambda: self._version != version, seconds)
 
     def _note_dial_fault(self, address: str, reason: Reason) -> None:
         engine = self.runtime.engine

@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import socket
-from contextlib import suppress
 
 from brokerd.engine import link_events, queries
 from brokerd.engine.queries import milliseconds
@@ -20,21 +19,17 @@ from brokerd_protocol import links as frames
 from brokerd_protocol import operations as ops
 from brokerd_protocol.framing import Frame
 
-_SETTLE_TIMEOUT = 3.0  # for what follows by itself: a first connection, or a rotation's end
+_SETTLE_TIMEOUT = 3.0  # seconds that a command waits for a first connection, or a rotation's end
 
 
 class Pairing:
     def __init__(self, manager: LinkManager) -> None:
-        self._manager, self._runtime, self._engine = (
-            manager,
-            manager.runtime,
-            manager.runtime.engine,
-        )
+        self._manager, self._runtime = manager, manager.runtime
+        self._engine = manager.runtime.engine
         if self._engine.links.identity is None:
             info, secret = identity.generate()
-            self._runtime.step(
-                link_events.take_identity, self._engine, None, Key._make(info), secret
-            )
+            key = Key._make(info)
+            self._runtime.step(link_events.take_identity, self._engine, None, key, secret)
 
     def become_copy(self) -> None:
         info, secret = identity.generate()
@@ -88,10 +83,7 @@ class Pairing:
             raise errors.LinkFailed(f"The daemon at {address} did not admit this one. {reason}")
         terms = tx.database, op.name, joining.keys, address, allow, token.services
         peer: Peer = self._runtime.call(link_events.pair, engine, *terms)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SETTLE_TIMEOUT):
-                while not peer.is_up:
-                    await self._manager.wait_for_change()
+        await self._manager.wait_until(lambda: peer.is_up, _SETTLE_TIMEOUT)
         return {"address": address, "services": list(token.services), "is_up": peer.is_up}
 
     async def create(self, tx: Transaction, op: ops.CreateLink) -> None:
@@ -116,10 +108,9 @@ class Pairing:
             self._runtime.call(link_events.take_identity, engine, tx, Key._make(info), secret)
         else:
             self._runtime.call(link_events.begin_rotation, engine, Key._make(info), secret)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SETTLE_TIMEOUT):
-                while any(peer.is_up for peer in queries.awaiting_key(engine)):
-                    await self._manager.wait_for_change()
+        await self._manager.wait_until(
+            lambda: not any(peer.is_up for peer in queries.awaiting_key(engine)), _SETTLE_TIMEOUT
+        )
         waiting = [peer.name for peer in queries.awaiting_key(engine)]
         return {"fingerprint": info.fingerprint.hex(), "waiting_for": waiting}
 

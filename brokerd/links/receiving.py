@@ -60,7 +60,7 @@ class Receiver:
 
     def fragment(self, fragment: Fragment) -> None:
         if fragment.channel not in self._partial:
-            return  # of a duplicate, or of a parcel that was held
+            return  # the fragment belongs to a duplicate, or to a parcel that was held
         parcel, body = self._partial[fragment.channel]
         body += fragment.data
         assert parcel.size is not None

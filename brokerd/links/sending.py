@@ -39,7 +39,7 @@ class Sender:
         for channel in sorted(peer.channels.values(), key=lambda channel: channel.id):
             channel.hold, channel.is_waiting = None, False
             engine.links.mark_ready(channel)
-            self._retire(first, channel.id - 1)  # a last connection may have lost this word
+            self._retire(first, channel.id - 1)  # the previous connection may have lost this frame
             first = channel.id + 1
         self._retire(first, engine.last_transient_id)
 
@@ -70,7 +70,7 @@ class Sender:
         while progress.unacknowledged and progress.unacknowledged[0][0] <= ack.through:
             progress.size -= (size := progress.unacknowledged.popleft()[1])
             progress.window = min(WINDOW, progress.window + size)
-        if ack.through >= progress.cursor:  # it had the large body already
+        if ack.through >= progress.cursor:  # the peer already had the large body
             self._stop_fragmenting(channel)
         if channel.messages:
             self._engine.links.mark_ready(channel)

@@ -20,7 +20,9 @@ class Token(NamedTuple):
     services: tuple[str, ...]
 
     def __str__(self) -> str:
-        packed = msgpack.packb(tuple(self))
+        packed = msgpack.packb(
+            (self.address, self.fingerprint, self.seed, self.expires_at, self.services)
+        )
         checked = packed + zlib.crc32(packed).to_bytes(4)
         return _PREFIX + base64.urlsafe_b64encode(checked).decode().rstrip("=")
 

@@ -28,7 +28,7 @@ ACTIVATION_KEYS = ("activation", "max_readers", "activation_enabled")
 
 @dataclass
 class Definitions:
-    """One database's. Each object has every key of its kind."""
+    """One database's definitions. Each object has every key of its kind."""
 
     options: dict[str, bool] = field(default_factory=dict)
     objects: dict[str, dict[str, Values]] = field(default_factory=lambda: {k: {} for k in KINDS})
@@ -39,7 +39,7 @@ class Key(NamedTuple):
     parse: Callable[[Any], Any]  # raises ValueError
     column: str | Callable[[Values], Any]
     default: Any = None
-    refers_to: str | None = None  # a kind
+    refers_to: str | None = None  # the kind of object that the value names
 
 
 class Kind(NamedTuple):
@@ -130,7 +130,7 @@ def _moment(value: object) -> datetime:
 
 
 def _address(value: object) -> str:
-    """In the daemon's own spelling, so that the two compare equal."""
+    """The address as the daemon spells it, so that the file and the view compare equal."""
     given = text(value).strip()
     if given.lower() == LOCAL:
         return LOCAL

@@ -59,7 +59,7 @@ def _clear_the_way(
     wanted: dict[str, dict[str, Values]], have: dict[str, dict[str, Values]], drop: bool
 ) -> Iterator[Change]:
     """Remove, from the daemon and from `have`, what a later change would collide with."""
-    for name in list(have["event_notifications"]):  # one may rule out its queue's activation
+    for name in list(have["event_notifications"]):  # a notification may bar an activation
         if drop and name not in wanted["event_notifications"]:
             del have["event_notifications"][name]
             yield _drop("event_notifications", name)
@@ -105,10 +105,10 @@ def _create(kind: str, name: str, values: Values) -> Change:
 
 def _alter(kind: str, name: str, old: Values, new: Values, keys: list[str]) -> Change:
     changed = new if kind in ("message_types", "queues") else {key: new[key] for key in keys}
-    if kind == "queues" and not (old["activation"] or new["activation"]):  # it may have a procedure
+    if kind == "queues" and not (old["activation"] or new["activation"]):  # keep any procedure
         changed = {key: value for key, value in new.items() if key not in ACTIVATION_KEYS}
     calls = [_call(ALTER, kind, name, changed)]
-    # A notification has no alter, and a route's cannot unset a key. Neither holds messages.
+    # A notification cannot be altered, nor a route's key unset. Neither holds messages.
     if kind == "event_notifications" or (kind == "routes" and None in changed.values()):
         calls = [_call(DROP, kind, name, {}), _call(CREATE, kind, name, new)]
     details = [_difference(key, old[key], new[key]) for key in keys]

@@ -10,6 +10,7 @@ from typing import Any
 from brokerd import settings
 from brokerd.engine import validation
 from brokerd.manifest.kinds import (
+    ACTIVATION_KEYS,
     KINDS,
     LOCAL_ROUTE,
     OPTIONS,
@@ -24,7 +25,6 @@ from brokerd_client import BrokerError
 #: The keys that lead from the top of the file to a table or a value.
 Place = tuple[str, ...]
 
-_OF_ACTIVATION = {"max_readers", "activation_enabled"}
 _NOT_HERE = {"users": "user", "grants": "grant", "links": "link"}
 
 
@@ -40,7 +40,7 @@ class File:
         self._text, self._document = settings.read_toml(path)
 
     def databases(self) -> dict[str | None, Definitions]:
-        """The top level, if it has anything, is under None: it is for the connection's database."""
+        """Definitions by database. None is the connection's database, at the file's top level."""
         top = dict(self._document)
         named = _table(("databases",), top.pop("databases", {}))
         found: dict[str | None, Definitions] = {None: _database((), top)} if top else {}
@@ -129,7 +129,7 @@ def _object(place: Place, given: object) -> Values:
         if key not in keys:
             raise _unknown((*place, key), f"in {title(kind, name)}", keys)
         values[key] = _value((*place, key), keys[key].parse, value)
-    if "activation" not in values and (idle := values.keys() & _OF_ACTIVATION):
+    if "activation" not in values and (idle := values.keys() & set(ACTIVATION_KEYS)):
         raise Mistake((*place, min(idle)), f"{min(idle)} does nothing without an activation")
     values = {key: values.get(key, spec.default) for key, spec in keys.items()}
     for key, value in values.items():

@@ -27,7 +27,7 @@ class Disk:
         self._large_logs: set[TableFile] = set()  # whose next slice must empty the log
         self._stranded = 0  # bytes of free pages in files that cannot return them
         self._store_is_shrinking = False
-        self.is_slice_due = False  # so the writer should call `shrink_store`
+        self.is_slice_due = False  # whether the writer should call `shrink_store`
         self.written = 0  # bytes, since the last check
         #: The table files, once T-SQL has opened them.
         self.tables: TableFiles | None = None
@@ -44,7 +44,7 @@ class Disk:
         engine, space = self._engine, self._space
         self._checked_at, self.written = now, 0
         is_low, self._store.was_full = space.is_low(), False
-        # More room may be enough for what a link was refused.
+        # With more room, messages that were refused from a link may fit.
         if space.free > 2 * engine.disk_free or is_low != engine.disk_is_low:
             engine.links.unblock_all()
             self._runtime.loop.call_soon(self._runtime.wake_writer)
@@ -59,7 +59,7 @@ class Disk:
         self._shrink_files()
 
     async def shrink_store(self) -> None:
-        """One slice, for the writer to run between two batches."""
+        """Return one slice of the store's free pages. The writer calls this between batches."""
         loop = self._runtime.loop
         self.is_slice_due, started = False, loop.time()
         self._store_is_shrinking = await self._store.shrink(self._space.slack)

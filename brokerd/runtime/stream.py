@@ -20,7 +20,7 @@ _LINGER = 2.0
 
 
 class Stream(asyncio.Protocol):
-    """An outlet of the gate. Subclasses say what frames mean."""
+    """Sends frames that the output gate has released. Subclasses say what frames mean."""
 
     # Short turns are fair to others, and let one part of a burst sync while the next is run.
     work_per_turn = 64
@@ -29,7 +29,7 @@ class Stream(asyncio.Protocol):
         self.runtime = runtime
         self.splitter = framing.Splitter(framing.MAX_LOGIN_FRAME)
         self.is_closing = False
-        self.gated = 0  # bytes of ours that wait for the disk
+        self.gated = 0  # bytes of output that wait in the gate for a sync
         self.socket_is_full = False
         self._login_timeout = login_timeout
         self._encoder = framing.Encoder()
@@ -121,7 +121,7 @@ class Stream(asyncio.Protocol):
             self._drop_after_fault()
 
     def beat(self) -> None:
-        """Silence is counted in beats, not seconds, so a stall of ours drops no one."""
+        """Silence is counted in beats, not seconds, so a stall of the daemon drops no one."""
         if not self._is_logged_in or self.is_closing or self.transport.is_closing():
             return
         if self._is_reading or self.socket_is_full:
@@ -133,7 +133,7 @@ class Stream(asyncio.Protocol):
             self.transport.write(_PING)
 
     def close(self) -> None:
-        """Let what was written go out, but do not wait for ever on one that never reads."""
+        """Let what was written go out, but do not wait for ever on a peer that never reads."""
         self.transport.close()
         self._timer.cancel()
         self._timer = self.runtime.loop.call_later(_LINGER, self.abort)
@@ -149,7 +149,7 @@ class Stream(asyncio.Protocol):
 
     def _take_frames(self) -> None:
         runtime, splitter, work = self.runtime, self.splitter, 0
-        is_saturated = runtime.is_saturated  # one turn cannot add much to it
+        is_saturated = runtime.is_saturated  # read once, as one turn adds little unwritten data
         while work < self.work_per_turn:
             if self.is_closing or not splitter.buffer:
                 return

@@ -32,7 +32,7 @@ def fingerprint(certificate: bytes) -> bytes:
 
 
 def generate(instance: bytes | None = None) -> tuple[CertificateInfo, bytes]:
-    """A certificate and its private key: for a new daemon, or the next one of `instance`."""
+    """A certificate and its private key, for a new daemon or to rotate those of `instance`."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     draft = _draft(instance or secrets.token_bytes(16), secrets.token_bytes(16), key)
     draft = draft.not_valid_before(now - _CLOCK_SKEW).not_valid_after(now + _LIFETIME)
@@ -81,11 +81,8 @@ def expiry(certificate: bytes) -> int:
 
 
 def as_pem(certificate: bytes) -> str:
-    return (
-        x509.load_der_x509_certificate(certificate)
-        .public_bytes(serialization.Encoding.PEM)
-        .decode()
-    )
+    parsed = x509.load_der_x509_certificate(certificate)
+    return parsed.public_bytes(serialization.Encoding.PEM).decode()
 
 
 _Key = ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey

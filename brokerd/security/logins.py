@@ -16,7 +16,7 @@ FAILURE_TIME = 0.5
 
 
 class Logins:
-    """Hashes one password at a time, off the loop, and a right one only once."""
+    """Hashes one password at a time, off the loop, and remembers the correct ones."""
 
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
@@ -52,7 +52,7 @@ class Logins:
         return stored
 
     async def verify(self, stored: str, password: str, is_wanted: Callable[[], bool]) -> bool:
-        """Guesses at one user take turns, so they delay no other user."""
+        """Attempts at one user's password take turns, so that guessing delays no other user."""
         async with self._guessing[stored]:
             if (verdict := self.recall(stored, password)) is not None or not is_wanted():
                 return bool(verdict)

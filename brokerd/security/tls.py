@@ -35,7 +35,7 @@ def _context(protocol: int, certificate: bytes, secret: bytes, private: Path) ->
     context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     pair = secret + ssl.DER_cert_to_PEM_cert(certificate).encode()
-    # The ssl module reads keys only from a path. One in memory also works on a full disk.
+    # The ssl module reads keys only from a path. A file in memory also works on a full disk.
     if hasattr(os, "memfd_create") and Path("/proc/self/fd").exists():
         with open(os.memfd_create("key"), "wb", buffering=0) as memory:
             memory.write(pair)
@@ -48,7 +48,7 @@ def _context(protocol: int, certificate: bytes, secret: bytes, private: Path) ->
 
 
 def for_clients(certificate: Path, key: Path | None) -> tuple[ssl.SSLContext, bytes]:
-    """From PEM files, with the first certificate as DER. Raises OSError or ValueError."""
+    """A context from PEM files, and its certificate as DER. Raises OSError or ValueError."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.load_cert_chain(certificate, key, password=_refuse_password)

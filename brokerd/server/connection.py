@@ -33,12 +33,12 @@ class ServerState:
     accounts: Accounts
     connections: dict["Connection", None] = field(default_factory=dict)
     awaiting_login: dict["Connection", None] = field(default_factory=dict)
-    buffered: int = 0  # bytes of large frames that have come in part
+    buffered: int = 0  # bytes of large frames that have only partly arrived
 
 
 class Connection(Stream):
     def __init__(self, server: ServerState, is_admitted: bool) -> None:
-        """Unless it `is_admitted`, its descriptor is of the reserve, and it will be refused."""
+        """A connection that is not admitted has a reserved descriptor, and its login is refused."""
         super().__init__(server.runtime, server.settings.login_timeout)
         self._server, self._is_admitted = server, is_admitted
         self._session: ClientSession | None = None
@@ -143,7 +143,7 @@ class Connection(Stream):
             if is_right:
                 self._log_in(hello, user)
             elif is_hashed:
-                known = hello.user == ADMIN or user is not None  # another name may be a password
+                known = hello.user == ADMIN or user is not None  # an unknown name may be a password
                 log.warning("Login of %s failed.", repr(hello.user) if known else "an unknown user")
                 raise errors.LoginFailed(
                     "The user or the secret is wrong. The admin's URL is in the data directory's "

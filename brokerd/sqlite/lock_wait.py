@@ -12,7 +12,7 @@ _REMEMBERED_FOR = 600.0
 
 
 class LockWait:
-    """For one file. Call `pause` after each refusal, and `end` once the wait is over."""
+    """The wait for one file's lock. Call `pause` after each refusal, and `end` afterwards."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -26,7 +26,7 @@ class LockWait:
 
     @property
     def warning(self) -> str | None:
-        """A status request waits for the store as commits do, so it has to be told afterwards."""
+        """Reports a wait after its end, since a status request is blocked during one."""
         ended_at, seconds = self._last
         if not seconds or _now() - ended_at > _REMEMBERED_FOR:
             return None

@@ -19,7 +19,7 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_path(path: Path) -> None:
-    """A directory, or a file that SQLite does not have open: closing it would drop its locks."""
+    """Sync a directory or a file. SQLite must not have it open: closing drops SQLite's locks."""
     if sys.platform == "win32":  # only `brokerd backup` runs there, and it cannot open a directory
         return
     descriptor = os.open(path, os.O_RDONLY)

@@ -18,7 +18,7 @@ from brokerd.store.files import STORE_FILE, StoreError
 from brokerd.tables import files as table_files
 
 FORMAT = 1
-#: Besides the store. A copy gets its own.
+#: The secrets that a backup holds. A restore with --as-copy makes new ones.
 SECRETS = ("admin.secret", "server.pem")
 #: In a data directory: the next start must take a new identity before it links to anything.
 AS_COPY = "as-copy"

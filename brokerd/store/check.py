@@ -47,11 +47,11 @@ _AGREEMENTS = {
 
 
 def find_faults(path: Path, largest_read: float = math.inf, counts: bool = True) -> list[str]:
-    """In the store at `path`, or else in the tables beside it. A daemon may be running.
+    """The faults of the store at `path` or, if none, of its table files. A daemon may be running.
 
     A file above `largest_read` bytes is not read through. Without `counts`, it looks only for
-    damage, and not for what a mistake of ours could also cause. If it cannot look, as on a
-    full disk, it raises a StoreError.
+    damage, and not for wrong counters, which a bug could also cause. If it cannot look, as
+    on a full disk, it raises a StoreError.
     """
     if fault := version.find_fault():
         raise StoreError(fault)
@@ -127,19 +127,28 @@ def _counters(db: sqlite3.Connection) -> Iterator[str]:
         codec.read_record(records.DEAD_LETTERS, value).database_id
         for (value,) in db.execute("SELECT value FROM dead_letters")
     )
-    counted: dict[type, dict[str, Counter[int]]] = {
-        catalog.Instance: {"transmitting": totals("outbox_count + flight_count", "0 + 0")},
-        catalog.Database: {"dead_letters": letters},
-        catalog.DestinationQueue: {"messages": totals("outbox_count", "lane_id")},
-        peers.Channel: {"messages": totals("flight_count", "channel_id")},
-        catalog.Service: {
-            "messages": totals("inbox_count", "service_id"),
-            "dialogs": totals("1", "service_id"),
-            "half_closed": totals(f"state IN ('DI', 'ER') AND kind != {POST}", "service_id"),
-        },
-    }
+    transmitting = totals("outbox_count + flight_count", "0 + 0")
+    waiting, in_flight = totals("outbox_count", "lane_id"), totals("flight_count", "channel_id")
+    unread, dialogs = totals("inbox_count", "service_id"), totals("1", "service_id")
+    half_closed = totals(f"state IN ('DI', 'ER') AND kind != {POST}", "service_id")
     for entry in RowReader(db).entries():
-        for field, actual in counted.get(type(entry), {}).items():
-            if (noted := getattr(entry, field)) != actual[entry.id]:
-                kind = type(entry).__name__
-                yield f"{kind} {entry.id} counts {noted} {field}, but has {actual[entry.id]}"
+        match entry:
+            case catalog.Instance():
+                counters = [("Instance", "transmitting", entry.transmitting, transmitting)]
+            case catalog.Database():
+                counters = [("Database", "dead_letters", entry.dead_letters, letters)]
+            case catalog.DestinationQueue():
+                counters = [("Lane", "messages", entry.messages, waiting)]
+            case peers.Channel():
+                counters = [("Channel", "messages", entry.messages, in_flight)]
+            case catalog.Service():
+                counters = [
+                    ("Service", "messages", entry.messages, unread),
+                    ("Service", "dialogs", entry.dialogs, dialogs),
+                    ("Service", "half_closed", entry.half_closed, half_closed),
+                ]
+            case _:
+                continue
+        for kind, what, noted, actual in counters:
+            if noted != actual[entry.id]:
+                yield f"{kind} {entry.id} counts {noted} {what}, but has {actual[entry.id]}"

@@ -63,7 +63,7 @@ def _read(path: Path, largest_read: float) -> tuple[list[str], table_files.LastC
 
 
 def _noted_commits(store: Path) -> tuple[dict[int, int | None], int]:
-    """By database; and the id that the next one would get."""
+    """The store's count of table commits by database, and the id of the next database."""
     with closing(files.connect_to_inspect(store)) as db:
         db.execute("BEGIN")
         entries = journal.latest_entries(db)

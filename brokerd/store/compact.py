@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from brokerd.sqlite import faults, pages, syncs
 from brokerd.store import check
-from brokerd.store.files import STORE_FILE, StoreError
+from brokerd.store.files import STORE_FILE, StoreError, log_of
 from brokerd.tables import collations
 from brokerd.tables import files as table_files
 
@@ -60,5 +60,5 @@ def _rewrite(path: Path, draft: Path) -> None:
 
 
 def _size(path: Path) -> int:
-    log = Path(f"{path}-wal")
+    log = log_of(path)
     return path.stat().st_size + (log.stat().st_size if log.exists() else 0)

@@ -28,7 +28,7 @@ def connect_read_only(path: Path) -> sqlite3.Connection:
 
 def connect_to_inspect(path: Path) -> sqlite3.Connection:
     """Leaves no trace. With no log, no daemon is running, and SQLite need not make one."""
-    if _log_of(path).exists():
+    if log_of(path).exists():
         return connect_read_only(path)
     uri = f"{path.absolute().as_uri()}?immutable=1"
     return sqlite3.connect(uri, uri=True, isolation_level=None)
@@ -41,7 +41,7 @@ def is_sqlite(path: Path) -> bool:
 
 def create_if_missing(path: Path) -> None:
     if not path.exists():
-        for rest in (_log_of(path), *table_files.paths_in(path.parent)):
+        for rest in (log_of(path), *table_files.paths_in(path.parent)):
             if rest.exists():
                 raise StoreError(f"{path} is missing, but {rest} is there. Put it back.")
         _create(path)
@@ -66,7 +66,7 @@ def read_version(path: Path) -> int:
             "--data directory. The file was not changed."
         )
     version = int.from_bytes(header[60:64])
-    if _log_of(path).exists():  # it may hold a newer header
+    if log_of(path).exists():  # it may hold a newer header
         with closing(connect_read_only(path)) as db:
             version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > len(schema.MIGRATIONS):
@@ -77,7 +77,7 @@ def read_version(path: Path) -> int:
     return version
 
 
-def _log_of(path: Path) -> Path:
+def log_of(path: Path) -> Path:
     return path.with_name(path.name + "-wal")
 
 

@@ -15,7 +15,7 @@ MEMBERS = f"SELECT {codec.MEMBER_COLUMNS} FROM endpoints e CROSS JOIN groups g O
 
 _RUN_PAGE_SIZE = 128 * 1024
 _SMALL_RUN = 8 * 1024
-_STRETCH = 5000
+_MOST_SCANNED = 5000
 _ID_BITS = rank(10, 0) - 1
 
 
@@ -40,7 +40,7 @@ class RowReader:
         return self.db.execute("SELECT max(handle) FROM endpoints").fetchall()[0][0] or b""
 
     def endpoints(self, handles: Collection[bytes]) -> list[Member]:
-        return self._members(f"e.handle IN ({', '.join('?' * len(handles))})", *handles)
+        return self.members(f"e.handle IN ({', '.join('?' * len(handles))})", *handles)
 
     def group(self, group_id: bytes) -> Group | None:
         query = f"SELECT {codec.columns(codec.GROUP)} FROM groups WHERE id = ?"
@@ -58,21 +58,21 @@ class RowReader:
 
     def ready_members(self, group_id: bytes, from_rank: int, limit: int) -> list[Member]:
         where = "e.group_id = ? AND e.rank >= ? AND e.rank > 0 ORDER BY e.rank LIMIT ?"
-        return self._members(where, group_id, from_rank, limit)
+        return self.members(where, group_id, from_rank, limit)
 
     def due_endpoints(self, from_due_key: int, limit: int) -> list[Member]:
         due_at, number = divmod(from_due_key, 1 << 64)
         # Two seeks, as a million dialogs may fall due in the same millisecond.
         same = "e.due_at = ? AND e.number >= ? AND e.due_at > 0 ORDER BY e.number LIMIT ?"
         later = "e.due_at > ? AND e.due_at > 0 ORDER BY e.due_at, e.number LIMIT ?"
-        page = self._members(same, due_at, number, limit)
-        return page + self._members(later, due_at, limit - len(page))
+        page = self.members(same, due_at, number, limit)
+        return page + self.members(later, due_at, limit - len(page))
 
     def waiting_endpoints(self, destination_id: int, from_place: int, limit: int) -> list[Member]:
         where = (
             "e.lane_id = ? AND e.lane_place >= ? AND e.lane_id > 0 ORDER BY e.lane_place LIMIT ?"
         )
-        return self._members(where, destination_id, from_place, limit)
+        return self.members(where, destination_id, from_place, limit)
 
     def channel_runs(self, channel_id: int, from_id: int, limit: int) -> list[tuple[int, bytes]]:
         query = (
@@ -84,8 +84,8 @@ class RowReader:
     def service_endpoints(
         self, service_ids: Collection[int], after: int, up_to: int, limit: int
     ) -> tuple[list[Member], int]:
-        reach = min(up_to, self._stretch("endpoints", "number", after, _STRETCH) or up_to)
-        page = self._members(
+        reach = min(up_to, self.key_after("endpoints", "number", after, _MOST_SCANNED) or up_to)
+        page = self.members(
             f"e.number > ? AND e.number <= ? AND +e.service_id IN ({listed(service_ids)}) "
             "ORDER BY e.number LIMIT ?",
             after,
@@ -144,12 +144,12 @@ class RowReader:
         return rows[0][0] if rows else None
 
     def failing_groups(self) -> dict[int, int]:
-        """By service. It counts only a stretch of the failing dialogs, to stay quick."""
+        """Counts failing groups by service, among the first failing dialogs only, for speed."""
         query = (
             "SELECT service_id, count(DISTINCT group_id) FROM (SELECT service_id, group_id, rank "
             "FROM endpoints WHERE failures IS NOT NULL LIMIT ?) WHERE rank > 0 GROUP BY service_id"
         )
-        return dict(self.db.execute(query, (_STRETCH,)))
+        return dict(self.db.execute(query, (_MOST_SCANNED,)))
 
     def dead_letters(self, after: int, limit: int, room: int) -> tuple[list[DeadLetter], bool]:
         query = "SELECT value FROM dead_letters WHERE key > ? ORDER BY key"
@@ -171,11 +171,11 @@ class RowReader:
         query = f"SELECT key FROM {table} WHERE expires_at <= ? LIMIT ?"
         return [row[0] for row in self.db.execute(query, (now, limit))]
 
-    def _members(self, where: str, *parameters: object) -> list[Member]:
+    def members(self, where: str, *parameters: object) -> list[Member]:
         rows = self.db.execute(f"{MEMBERS} WHERE {where}", parameters)
         return list(map(codec.read_member, rows))
 
-    def _stretch(self, table: str, key: str, after: int, rows: int) -> int | None:
+    def key_after(self, table: str, key: str, after: int, rows: int) -> int | None:
         """The key that lies `rows` rows further on, or None if the table ends first."""
         query = f"SELECT {key} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT 1 OFFSET ?"
         found = self.db.execute(query, (after, rows)).fetchall()

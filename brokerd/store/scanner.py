@@ -1,12 +1,13 @@
 """Pages of committed rows for views and peeks. These run off the event loop.
 
-Each call reads one snapshot and a bounded stretch, so no view holds up a checkpoint for long.
+Each call reads one snapshot and a bounded number of rows, so no view delays a checkpoint for long.
 A page comes with the position to go on from, or None at the end.
 """
 
-from collections.abc import Callable, Collection, Iterator
+import sqlite3
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from brokerd.engine.state import records
 from brokerd.engine.state.entities import (
@@ -25,10 +26,11 @@ from brokerd.store.reader import RowReader, listed
 
 T = TypeVar("T")
 
-#: A run, whose it is, and the id of its first message that is still there.
+#: An endpoint, its group, one of its runs, and the id of that run's first remaining message.
 Stored = tuple[Endpoint, Group, Run, int]
+_Runs = Generator[Stored, None, None]
 
-_STRETCH = 50_000
+_MOST_SCANNED = 50_000
 _PAGE_SIZE = 4 * 1024 * 1024
 _PEEK_SIZE = 64 * 1024 * 1024
 _RUNS = (
@@ -38,7 +40,10 @@ _RUNS = (
 _RUN_WIDTH = codec.RUN_COLUMNS.count(",") + 1
 
 
-class Scanner(RowReader):
+class Scanner:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db, self._rows = db, RowReader(db)
+
     def in_snapshot(self, scan: Callable[["Scanner"], T]) -> T:
         self.db.execute("BEGIN")
         try:
@@ -47,12 +52,12 @@ class Scanner(RowReader):
             self.db.execute("ROLLBACK")
 
     def endpoint_page(
-        self, service_ids: Collection[int], equal: dict[str, Any], after: int, limit: int
+        self, service_ids: Collection[int], equal: dict[str, object], after: int, limit: int
     ) -> tuple[list[Member], int | None]:
         """`equal` maps column names, which must be ours and never a user's, to values."""
-        reach = self._stretch("endpoints", "number", after, _STRETCH)
+        reach = self._rows.key_after("endpoints", "number", after, _MOST_SCANNED)
         conditions = "".join(f" AND +e.{column} = ?" for column in equal)
-        page = self._members(
+        page = self._rows.members(
             f"e.number > ? AND e.number <= ? AND +e.service_id IN ({listed(service_ids)})"
             f"{conditions} ORDER BY e.number LIMIT ?",
             after,
@@ -64,11 +69,11 @@ class Scanner(RowReader):
 
     def failing_page(self, after: int, limit: int) -> tuple[list[Stored], int | None]:
         where = "e.failures IS NOT NULL AND e.number > ? ORDER BY e.number LIMIT ?"
-        members = self._members(where, after, limit)
+        members = self._rows.members(where, after, limit)
         page: list[Stored] = []
         size = 0
         for endpoint, group in members:
-            runs, _ = self.runs(endpoint.number, INBOX, endpoint.inbox.head)
+            runs, _ = self._rows.runs(endpoint.number, INBOX, endpoint.inbox.head)
             page.append((endpoint, group, runs[0], endpoint.inbox.head))
             size += runs[0].size
             if size > _PAGE_SIZE or len(page) == limit:
@@ -81,13 +86,13 @@ class Scanner(RowReader):
         return page, page[-1].id if len(page) == limit else None
 
     def outbox_page(self, after: int, limit: int) -> tuple[list[Stored], int | None]:
-        reach = self._stretch("runs", "last", after, _STRETCH)
+        reach = self._rows.key_after("runs", "last", after, _MOST_SCANNED)
         where = "r.last > ? AND r.last <= ? AND r.box IN (?, ?) ORDER BY r.last"
         page, is_full = _fill(self._stored(where, after, reach or 2**62, OUTBOX, FLIGHT), limit)
         return page, page[-1][2].last if is_full else reach
 
     def dead_letter_page(self, after: int, limit: int) -> tuple[list[DeadLetter], int | None]:
-        page, is_cut = self.dead_letters(after, limit, _PAGE_SIZE)
+        page, is_cut = self._rows.dead_letters(after, limit, _PAGE_SIZE)
         return page, page[-1].id if is_cut else None
 
     def newest_dead_letters(self, limit: int) -> list[DeadLetter]:
@@ -111,7 +116,7 @@ class Scanner(RowReader):
         """As `peek`, and whether a limit cut it short."""
         return _fill(self._queue_contents(service_ids, top), top, size)
 
-    def _queue_contents(self, service_ids: Collection[int], top: int) -> Iterator[Stored]:
+    def _queue_contents(self, service_ids: Collection[int], top: int) -> _Runs:
         query = (
             "SELECT rank, id FROM groups WHERE service_id = ? AND hidden = ? AND rank > 0 "
             "ORDER BY rank LIMIT ?"
@@ -123,7 +128,7 @@ class Scanner(RowReader):
             for row in self.db.execute(query, (service_id, hidden, top))
         ]
         for _, group_id in sorted(ready):
-            members = [endpoint for endpoint, _ in self.ready_members(group_id, 1, top)]
+            members = [endpoint for endpoint, _ in self._rows.ready_members(group_id, 1, top)]
             yield from self._in_receiving_order(members, top)
         query = (
             f"SELECT number FROM endpoints WHERE service_id IN ({listed(service_ids)}) "
@@ -143,7 +148,7 @@ class Scanner(RowReader):
         for *_, last in sorted(order):
             yield from self._stored("r.last = ?", last)
 
-    def _stored(self, where: str, *parameters: Any) -> Iterator[Stored]:
+    def _stored(self, where: str, *parameters: object) -> _Runs:
         with closing(self.db.execute(f"{_RUNS} WHERE {where}", parameters)) as rows:
             for row in rows:
                 run = codec.read_run(row[:_RUN_WIDTH])
@@ -152,7 +157,7 @@ class Scanner(RowReader):
                 yield endpoint, group, run, max(run.first, box.head)
 
 
-def _fill(runs: Any, limit: int, room: int = _PAGE_SIZE) -> tuple[list[Stored], bool]:
+def _fill(runs: _Runs, limit: int, room: int = _PAGE_SIZE) -> tuple[list[Stored], bool]:
     """Runs from a generator until there are `limit` messages or enough bytes."""
     page, size = [], 0
     with closing(runs):

@@ -24,7 +24,7 @@ class Space:
 
     @property
     def is_below_reserve(self) -> bool:
-        """Whether the disk itself was, at the last look."""
+        """Whether free disk space, without free pages, was below the reserve at the last check."""
         return self.free < self.reserve
 
     @property
@@ -61,7 +61,7 @@ class Space:
             return self.free
 
     def _set_aside(self, size: int) -> None:
-        """If no descriptor is free for the file, the next look tries again."""
+        """If no descriptor is free for the file, the next check tries again."""
         opener = lambda name, flags: os.open(name, flags, 0o600)  # noqa: E731
         with suppress(OSError), open(self._ballast, "wb", opener=opener) as file:
             self._has_ballast = True

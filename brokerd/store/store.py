@@ -59,7 +59,7 @@ def is_fatal(error: BaseException) -> bool:
 
 
 class _Connection(sqlite3.Connection):
-    commit_time = 0.0  # the last one's, without the way to the thread and back
+    commit_time = 0.0  # seconds in the last commit, without the round trip to the thread
 
     def commit(self) -> None:
         started = time.perf_counter()
@@ -72,13 +72,13 @@ class Store:
         self, path: Path, db: aiosqlite.Connection, raw: _Connection, space: Space
     ) -> None:
         self.path, self.space = path, space
-        self._sync_time = SyncTime()  # the journal's
-        self.is_closing = False  # so it no longer waits for space
+        self._sync_time = SyncTime()  # of the journal's commits
+        self.is_closing = False  # a closing store does not wait for disk space
         self.was_full = False  # since the runtime last looked at the disk
         self.lock_wait = LockWait(path)
         self._db = db
         self._raw = raw  # the same connection; the loop leaves it alone while the thread has it
-        # Each commit empties another connection's page cache, so the spare is a last resort.
+        # Each commit empties other connections' page caches, so the spare reads only during writes.
         self.rows, self._spare = RowReader(raw), _connect_reader(path)
         self._scanner = Scanner(_connect_reader(path))
         self._scanning = ThreadPoolExecutor(1, "brokerd-views")
@@ -93,9 +93,9 @@ class Store:
         try:
             space = Space(path.parent, disk_reserve)
             files.create_if_missing(path)
-            is_suspect = _suspicion(path).exists()
+            is_suspect = _suspect_marker(path).exists()
             check.refuse_if_damaged(path, math.inf if is_suspect else _CHECKED_AT_START)
-            _suspicion(path).unlink(missing_ok=True)
+            _suspect_marker(path).unlink(missing_ok=True)
             files.upgrade(path)
             db, raw = await connections.connect(_Connection, path)
             await db.executescript(_PRAGMAS)
@@ -119,8 +119,7 @@ class Store:
         """Returns once the batch is on disk. It is copied before the first await.
 
         Statements run on the loop, because a thread would fight it for the interpreter row by
-        row. The sync goes to the thread, unless it is the journal's on a quick disk, and so do
-        rows too large for the loop.
+        row. Very large rows and syncs go to the thread, except a journal's sync on a quick disk.
         """
         raw, statements, pause = self._raw, statements_for(batch), 0.0
         self.rows.db = self._spare
@@ -144,7 +143,7 @@ class Store:
                 elif faults.is_full(error) and not (pause and self.is_closing):
                     await self._make_room(pause)
                     pause = _FULL_DISK_PAUSE
-                else:  # no one knows what the disk holds
+                else:  # the state of the file is unknown, so the daemon must stop
                     raise
         self.lock_wait.end()
         self.rows.db = raw
@@ -172,7 +171,7 @@ class Store:
     def note_damage(self) -> None:
         """Have the next start look at all of the store before it writes to it."""
         with suppress(OSError):
-            _suspicion(self.path).touch(mode=0o600)
+            _suspect_marker(self.path).touch(mode=0o600)
 
     async def scan(self, scan: Callable[[Scanner], T]) -> T:
         loop = asyncio.get_running_loop()
@@ -180,7 +179,7 @@ class Store:
 
     async def close(self) -> None:
         self._scanning.shutdown(cancel_futures=True)
-        self._scanner.close()
+        self._scanner.db.close()
         self._spare.close()
         await self._db.close()
         self.space.release()
@@ -244,5 +243,5 @@ def _connect_reader(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _suspicion(path: Path) -> Path:
+def _suspect_marker(path: Path) -> Path:
     return path.with_name(path.name + ".suspect")

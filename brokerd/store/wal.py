@@ -20,7 +20,7 @@ _MAGIC = {b"\x37\x7f\x06\x82": "<", b"\x37\x7f\x06\x83": ">"}  # gives the check
 
 
 def find_fault(path: Path) -> str | None:
-    """For the SQLite file at `path`, which must have a header."""
+    """The fault in the log of the SQLite file at `path`, which must have a header."""
     log, index = Path(f"{path}-wal"), Path(f"{path}-shm")
     names = os.listdir(path.parent)
     if log.name not in names:

@@ -12,11 +12,11 @@ from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
-VIEWS: dict[str, View] = definitions.VIEWS | dialogs.VIEWS | links.VIEWS | activity.VIEWS
+VIEWS: dict[str, View[Any]] = definitions.VIEWS | dialogs.VIEWS | links.VIEWS | activity.VIEWS
 
 _MAX_PAGE = 1000
 _MAX_PEEK = 100_000
-#: The largest body, and all that a peek or a page of messages may hold beside it.
+#: Bytes in one answer: room for the largest body, and for the rest of a peek or a page.
 MAX_RESULT = 640 * 1024 * 1024
 _VALUE_SIZE = 16
 
@@ -64,7 +64,8 @@ async def page(runtime: Runtime, tx: Transaction, op: ops.View) -> dict[str, Any
     if op.body_limit is not None and "message_body" in view.columns:
         at = list(view.columns).index("message_body")
         for row in rows:
-            row[at] = row[at] and row[at][: op.body_limit]
+            if isinstance(body := row[at], bytes):
+                row[at] = body[: op.body_limit]
     return {"columns": list(view.columns), "rows": rows, "after": after}
 
 
@@ -81,13 +82,13 @@ async def peek(runtime: Runtime, tx: Transaction, op: ops.Peek) -> list[dict[str
     return described
 
 
-def _without_private(view: View) -> dict[str, Any]:
+def _without_private(view: View[Any]) -> dict[str, Any]:
     private = view.columns.keys() & visibility.PRIVATE
     return view.columns | dict.fromkeys(private, lambda _: None)
 
 
 def _equal(value: object, wanted: object) -> bool:
-    """A value also matches its text, which is all that a command line can give."""
+    """A value also matches its own text, since a command line can give only text."""
     if isinstance(value, UUID) and isinstance(wanted, bytes):
         return value.bytes == wanted
     if isinstance(value, bytes) and isinstance(wanted, str):

@@ -1,27 +1,27 @@
 """Views of who is doing what: users, transactions and activated readers."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from brokerd.admin.views.base import Page, PageRequest, View, moment, page_of, uuid
+from brokerd.admin.views.base import EngineView, View, moment, uuid
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import Database, Queue
+from brokerd.engine.state.monitors import ActivatedReader, Monitor
+from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import LockKey, Take, Transaction
-from brokerd.engine.state.users import ADMIN
+from brokerd.engine.state.users import ADMIN, User
 
 _LOCKS_SHOWN = 20
 
 
-def _view(things: Callable[[Engine], Iterable[Any]], **columns: Callable[..., Any]) -> View:
-    """Each column is read from the engine and one thing."""
-
-    async def fetch(request: PageRequest) -> Page:
-        engine = request.runtime.engine
-        return page_of([(engine, thing) for thing in things(engine)], request)
-
-    return View(fetch, {name: lambda row, read=read: read(*row) for name, read in columns.items()})  # type: ignore[misc]
+class _Grant(NamedTuple):
+    user: User
+    permission: str
+    database: Database | None
+    queue: Queue | None
+    service: str | None
 
 
 def describe_lock(engine: Engine, key: LockKey) -> str:
@@ -32,41 +32,41 @@ def describe_lock(engine: Engine, key: LockKey) -> str:
     return f"group {name}" + ("" if group is None else f" of {group.service.name}")
 
 
+def _locks(engine: Engine, tx: Transaction) -> list[str]:
+    return [describe_lock(engine, key) for key in tx.locks[:_LOCKS_SHOWN]]
+
+
 def _blocker(engine: Engine, tx: Transaction) -> int | None:
     holder = engine.locks.blocker_of(tx)
     return None if holder is None or holder is tx else queries.number_of(engine, holder)
 
 
-def _grants(engine: Engine) -> Iterable[dict[str, Any]]:
+def _grants(engine: Engine) -> Iterable[_Grant]:
     for user in engine.users.values():
         for permission, database_id, target in user.grants:
             database = engine.catalog.get(Database, database_id)
             queue = engine.catalog.get(Queue, target) if isinstance(target, int) else None
             if bool(database) == bool(database_id) and bool(queue) == isinstance(target, int):
-                yield {
-                    "user": user.name,
-                    "permission": permission,
-                    "database": database and database.name,
-                    "queue": queue and queue.name,
-                    "service": target if isinstance(target, str) else None,
-                }
+                service = target if isinstance(target, str) else None
+                yield _Grant(user, permission, database, queue, service)
 
 
-VIEWS = {
-    "users": _view(
+VIEWS: dict[str, View[Any]] = {
+    "users": EngineView[User](
         lambda engine: engine.users.values(),
         name=lambda _, user: user.name,
         principal_id=lambda _, user: user.id,
         is_admin=lambda _, user: user.is_admin,
     ),
-    "grants": _view(
+    "grants": EngineView[_Grant](
         _grants,
-        **{
-            column: lambda _, grant, column=column: grant[column]
-            for column in ("user", "permission", "database", "queue", "service")
-        },
+        user=lambda _, grant: grant.user.name,
+        permission=lambda _, grant: grant.permission,
+        database=lambda _, grant: grant.database and grant.database.name,
+        queue=lambda _, grant: grant.queue and grant.queue.name,
+        service=lambda _, grant: grant.service,
     ),
-    "transactions": _view(
+    "transactions": EngineView[Transaction](
         lambda engine: [tx for tx in queries.open_transactions(engine) if tx.locks or tx.wanted],
         id=queries.number_of,
         user=lambda _, tx: ADMIN if tx.login is None else tx.login.name,
@@ -74,24 +74,22 @@ VIEWS = {
         database=lambda _, tx: tx.database.name,
         state=lambda _, tx: "prepared" if tx.owner is None else "waiting" if tx.watched else "open",
         locked_since=lambda _, tx: moment(tx.locked_at),
-        locks=lambda engine, tx: [describe_lock(engine, key) for key in tx.locks[:_LOCKS_SHOWN]],
+        locks=_locks,
         blocked_by=_blocker,
         received=lambda _, tx: sum(i.last - i.first + 1 for i in tx.intents if isinstance(i, Take)),
         sent=lambda _, tx: tx.overlay.sent_count,
     ),
-    "prepared_transactions": _view(
+    "prepared_transactions": EngineView[Prepared](
         lambda engine: engine.prepared.values(),
         id=lambda _, entry: uuid(entry.marker),
         database=lambda _, entry: entry.tx.database.name,
         marker_table=lambda _, entry: uuid(entry.table),
         prepared_at=lambda _, entry: moment(entry.prepared_at),
         is_orphan=queries.is_orphan,
-        locks=lambda engine, entry: [
-            describe_lock(engine, k) for k in entry.tx.locks[:_LOCKS_SHOWN]
-        ],
+        locks=lambda engine, entry: _locks(engine, entry.tx),
         place=lambda _, entry: entry.place,
     ),
-    "dm_broker_queue_monitors": _view(
+    "dm_broker_queue_monitors": EngineView[Monitor](
         lambda engine: engine.monitors.values(),
         database_id=lambda _, monitor: monitor.queue.database_id,
         queue_id=lambda _, monitor: monitor.queue.id,
@@ -104,7 +102,7 @@ VIEWS = {
         failures=lambda _, monitor: monitor.failures,
         last_failure=lambda _, monitor: monitor.last_failure or None,
     ),
-    "dm_broker_activated_tasks": _view(
+    "dm_broker_activated_tasks": EngineView[ActivatedReader](
         lambda engine: [one for monitor in engine.monitors.values() for one in monitor.readers],
         spid=lambda _, reader: reader.process,
         database_id=lambda _, reader: reader.queue.database_id,

@@ -1,13 +1,16 @@
 """What a view is: a way to fetch a page of things, and a way to read each column from one."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import UUID
 
+from brokerd.engine.core import Engine
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.runtime import Runtime
 from brokerd_protocol.errors import InvalidArgument
+
+T = TypeVar("T")
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -35,19 +38,37 @@ class PageRequest(NamedTuple):
             raise InvalidArgument(f"{column!r} must be a UUID.") from None
 
 
-Page = tuple[Sequence[Any], bytes | None]
+#: The things behind one page of rows, and the cursor for the next page.
+Page = tuple[Sequence[T], bytes | None]
+Fetch = Callable[[PageRequest], Awaitable[Page[T]]]
 
 
-class View(NamedTuple):
-    fetch: Callable[[PageRequest], Awaitable[Page]]
-    columns: dict[str, Callable[[Any], Any]]
+class View(Generic[T]):
+    def __init__(self, fetch: Fetch[T], /, **columns: Callable[[T], object]) -> None:
+        self.fetch, self.columns = fetch, columns
+
+
+class EngineView(View[tuple[Engine, T]]):
+    """A view of things in memory, whose columns are read from the engine and one thing."""
+
+    def __init__(
+        self, things: Callable[[Engine], Iterable[T]], /, **columns: Callable[[Engine, T], object]
+    ) -> None:
+        async def fetch(request: PageRequest) -> Page[tuple[Engine, T]]:
+            engine = request.runtime.engine
+            return page_of([(engine, thing) for thing in things(engine)], request)
+
+        def unpacking(read: Callable[[Engine, T], object]) -> Callable[[tuple[Engine, T]], object]:
+            return lambda row: read(*row)
+
+        super().__init__(fetch, **{name: unpacking(read) for name, read in columns.items()})
 
 
 def cursor(position: int | None) -> bytes | None:
     return None if position is None else position.to_bytes(7)
 
 
-def page_of(things: Sequence[Any], request: PageRequest) -> Page:
+def page_of(things: Sequence[T], request: PageRequest) -> Page[T]:
     stop = request.position + request.limit
     return things[request.position : stop], cursor(stop if stop < len(things) else None)
 

@@ -1,20 +1,27 @@
 """Views of the catalog. Each has Service Broker's columns first, then brokerd's own."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from brokerd.admin.views.base import Page, PageRequest, View, moment, page_of, uuid
 from brokerd.engine.state.catalog import (
     LOCAL,
     Contract,
     Database,
+    EventNotification,
     MessageType,
     Named,
     Names,
+    Priority,
+    Queue,
+    Route,
     Service,
     Topic,
 )
 from brokerd_protocol import system
+
+T = TypeVar("T")
+N = TypeVar("N", bound=Named)
 
 _VALIDATIONS = {
     "none": ("N", "NONE"),
@@ -23,7 +30,7 @@ _VALIDATIONS = {
     "valid_xml": ("X", "XML"),
     "json": ("J", "JSON"),
 }
-# SQL Server's, which are the same in every database.
+# SQL Server's ids of the built-in objects, which are the same in every database.
 _BUILT_IN_IDS: dict[type[Named], dict[str, int]] = {
     MessageType: {
         system.ERROR: 1,
@@ -46,18 +53,21 @@ def id_of(names: Names[Any], name: str | None) -> int | None:
     return None if entry is None else shown_id(entry)
 
 
-def _view(things: Callable[[Database], Iterable[Any]], **columns: Callable[[Any], Any]) -> View:
-    async def fetch(request: PageRequest) -> Page:
-        return page_of(list(things(request.tx.database)), request)
+class _DatabaseView(View[T]):
+    def __init__(
+        self, things: Callable[[Database], Iterable[T]], /, **columns: Callable[[T], object]
+    ) -> None:
+        async def fetch(request: PageRequest) -> Page[T]:
+            return page_of(list(things(request.tx.database)), request)
 
-    return View(fetch, columns)
+        super().__init__(fetch, **columns)
 
 
-def _own(names: Names[Any]) -> list[Any]:
+def _own(names: Names[N]) -> list[N]:
     return [entry for entry in names.values() if not entry.built_in]
 
 
-async def _databases(request: PageRequest) -> Page:
+async def _databases(request: PageRequest) -> Page[Database]:
     return page_of(list(request.runtime.engine.catalog.databases.values()), request)
 
 
@@ -66,18 +76,16 @@ def _subscriptions(topic: Topic) -> list[dict[str, str | None]]:
     return [{"service": service, "link": link} for link, service in pairs]
 
 
-VIEWS = {
-    "databases": View(
+VIEWS: dict[str, View[Any]] = {
+    "databases": View[Database](
         _databases,
-        {
-            "name": lambda d: d.name,
-            "database_id": lambda d: d.id,
-            "service_broker_guid": lambda d: uuid(d.broker_id),
-            "is_broker_enabled": lambda d: d.enabled,
-            "is_broker_priority_honored": lambda d: d.honor_priority,
-        },
+        name=lambda d: d.name,
+        database_id=lambda d: d.id,
+        service_broker_guid=lambda d: uuid(d.broker_id),
+        is_broker_enabled=lambda d: d.enabled,
+        is_broker_priority_honored=lambda d: d.honor_priority,
     ),
-    "service_message_types": _view(
+    "service_message_types": _DatabaseView[MessageType](
         lambda database: database.message_types.values(),
         name=lambda t: t.name,
         message_type_id=shown_id,
@@ -88,21 +96,21 @@ VIEWS = {
         is_system=lambda t: t.built_in,
         schema=lambda t: t.schema,
     ),
-    "service_contracts": _view(
+    "service_contracts": _DatabaseView[Contract](
         lambda database: database.contracts.values(),
         name=lambda c: c.name,
         service_contract_id=shown_id,
         message_types=lambda c: c.types,
         is_system=lambda c: c.built_in,
     ),
-    "service_contract_message_usages": _view(
+    "service_contract_message_usages": _DatabaseView[tuple[Contract, str]](
         lambda database: [(c, name) for c in database.contracts.values() for name in c.types],
         service_contract_id=lambda use: shown_id(use[0]),
         message_type_id=lambda use: id_of(use[0].database.message_types, use[1]),
         is_sent_by_initiator=lambda use: use[0].types[use[1]] != "target",
         is_sent_by_target=lambda use: use[0].types[use[1]] != "initiator",
     ),
-    "services": _view(
+    "services": _DatabaseView[Service](
         lambda database: _own(database.services),
         name=lambda s: s.name,
         service_id=lambda s: s.id,
@@ -114,17 +122,17 @@ VIEWS = {
         half_closed=lambda s: s.half_closed,
         principal_id=lambda s: s.owner_id,
     ),
-    "service_contract_usages": _view(
+    "service_contract_usages": _DatabaseView[tuple[Service, str]](
         lambda database: [(s, name) for s in _own(database.services) for name in s.contracts],
         service_id=lambda use: use[0].id,
         service_contract_id=lambda use: id_of(use[0].database.contracts, use[1]),
     ),
-    "service_queue_usages": _view(
+    "service_queue_usages": _DatabaseView[Service](
         lambda database: _own(database.services),
         service_id=lambda s: s.id,
         service_queue_id=lambda s: s.queue_id,
     ),
-    "service_queues": _view(
+    "service_queues": _DatabaseView[Queue](
         lambda database: _own(database.queues),
         name=lambda q: q.name,
         object_id=lambda q: q.id,
@@ -144,7 +152,7 @@ VIEWS = {
         principal_id=lambda q: q.owner_id,
         execute_as_principal_id=lambda q: q.activation_user,
     ),
-    "conversation_priorities": _view(
+    "conversation_priorities": _DatabaseView[Priority](
         lambda database: database.priorities.values(),
         priority_id=lambda p: p.id,
         name=lambda p: p.name,
@@ -155,7 +163,7 @@ VIEWS = {
         contract=lambda p: p.contract,
         local_service=lambda p: p.local_service,
     ),
-    "event_notifications": _view(
+    "event_notifications": _DatabaseView[EventNotification](
         lambda database: database.notifications.values(),
         name=lambda n: n.name,
         object_id=lambda n: n.id,
@@ -169,14 +177,14 @@ VIEWS = {
         queue=lambda n: next(q.name for q in n.database.queues.values() if q.id == n.queue_id),
         event=lambda n: n.event,
     ),
-    "topics": _view(
+    "topics": _DatabaseView[Topic](
         lambda database: database.topics.values(),
         name=lambda t: t.name,
         topic_id=lambda t: t.id,
         subscribers=lambda t: [*t.subscribers, *(f"{name} at {link}" for link, name in t.linked)],
         subscriptions=_subscriptions,
     ),
-    "routes": _view(
+    "routes": _DatabaseView[Route](
         lambda database: database.routes.values(),
         name=lambda r: r.name,
         route_id=lambda r: r.id,

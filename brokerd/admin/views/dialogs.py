@@ -14,6 +14,7 @@ from brokerd.engine.state.entities import (
     NOTIFICATION,
     POST,
     RETURNED,
+    DeadLetter,
     Endpoint,
     Group,
     Return,
@@ -24,7 +25,7 @@ from brokerd.store.scanner import Stored
 from brokerd_protocol import system
 
 
-class _Message(NamedTuple):
+class StoredMessage(NamedTuple):
     endpoint: Endpoint
     run: Run
     id: int
@@ -39,8 +40,8 @@ class _Message(NamedTuple):
         return self.run.sequence + self.id - self.run.first
 
 
-def _link(engine: Engine, endpoint: Endpoint, group: Group) -> bool:
-    """Give a scanned endpoint its group and service, unless that has gone since."""
+def _attach(engine: Engine, endpoint: Endpoint, group: Group) -> bool:
+    """Give a scanned endpoint its group and service, unless the service was dropped since."""
     service = engine.catalog.get(Service, endpoint.service_id)
     if service is not None:
         endpoint.service, endpoint.group = service, group
@@ -54,20 +55,23 @@ def _is_listed(request: PageRequest, endpoint: Endpoint) -> bool:
     return service.database is request.tx.database and not service.dropped and not closed
 
 
-async def _endpoints(request: PageRequest) -> Page:
+async def _endpoints(request: PageRequest) -> Page[Endpoint]:
     engine, opened = request.runtime.engine, request.tx.overlay.opened
     handle = request.wanted_id("conversation_handle")
     if handle is not None:
         one = engine.cache.endpoint(handle)
-        visible = one is not None and (one.alive or one in opened) and _is_listed(request, one)
-        return [one] if visible else [], None
+        if one is not None and (one.alive or one in opened) and _is_listed(request, one):
+            return [one], None
+        return [], None
     where = request.where
     service_ids = [
         service.id
         for service in request.tx.database.services.values()
         if where.get("service", service.name) == service.name
     ]
-    equal = {c: where[c] for c in ("state", "far_service") if isinstance(where.get(c), str)}
+    equal: dict[str, object] = {
+        c: where[c] for c in ("state", "far_service") if isinstance(where.get(c), str)
+    }
     for column, stored in (
         ("conversation_id", "conversation"),
         ("conversation_group_id", "group_id"),
@@ -78,13 +82,13 @@ async def _endpoints(request: PageRequest) -> Page:
     members, after = await request.runtime.scan(
         lambda scanner: scanner.endpoint_page(service_ids, equal, position, request.limit)
     )
-    found = [e for e, group in members if _link(engine, e, group) and _is_listed(request, e)]
+    found = [e for e, group in members if _attach(engine, e, group) and _is_listed(request, e)]
     if after is None:
         found += sorted((e for e in opened if e.kind != POST), key=lambda e: e.conversation)
     return found, cursor(after)
 
 
-async def _groups(request: PageRequest) -> Page:
+async def _groups(request: PageRequest) -> Page[Group]:
     page, after = await request.runtime.scan(lambda s: s.group_page(request.after, request.limit))
     services = {service.id: service for service in request.tx.database.services.values()}
     found = [group for group in page if group.service_id in services]
@@ -93,7 +97,7 @@ async def _groups(request: PageRequest) -> Page:
     return found, after
 
 
-async def _transmission_queue(request: PageRequest) -> Page:
+async def _transmission_queue(request: PageRequest) -> Page[StoredMessage]:
     engine, position = request.runtime.engine, request.position
     if not engine.instance.transmitting:
         return [], None
@@ -102,9 +106,9 @@ async def _transmission_queue(request: PageRequest) -> Page:
     found = []
     for stored in page:
         endpoint, group, run, first = stored
-        if _link(engine, endpoint, group):
+        if _attach(engine, endpoint, group):
             status = _status(engine, stored, reasons)
-            found += [_Message(endpoint, run, i, status) for i in range(first, run.last + 1)]
+            found += [StoredMessage(endpoint, run, i, status) for i in range(first, run.last + 1)]
     return found, cursor(after)
 
 
@@ -131,7 +135,7 @@ def _status(engine: Engine, stored: Stored, reasons: dict[int, str]) -> str:
     return reasons[endpoint.destination_id]
 
 
-async def _dead_letters(request: PageRequest) -> Page:
+async def _dead_letters(request: PageRequest) -> Page[DeadLetter]:
     database, position = request.tx.database, request.position
     if not database.dead_letters:
         return [], None
@@ -139,20 +143,20 @@ async def _dead_letters(request: PageRequest) -> Page:
     return [letter for letter in page if letter.database_id == database.id], cursor(after)
 
 
-async def _failing_messages(request: PageRequest) -> Page:
+async def _failing_messages(request: PageRequest) -> Page[StoredMessage]:
     engine, position = request.runtime.engine, request.position
     page, after = await request.runtime.scan(lambda s: s.failing_page(position, request.limit))
     found = [
-        _Message(endpoint, run, first)
+        StoredMessage(endpoint, run, first)
         for endpoint, group, run, first in page
-        if _link(engine, endpoint, group)
+        if _attach(engine, endpoint, group)
         and _is_listed(request, endpoint)
         and endpoint.state not in states.ENDED
     ]
     return found, cursor(after)
 
 
-def _as_sent(message: _Message) -> Return:
+def _as_sent(message: StoredMessage) -> Return:
     if message.run.type == RETURNED:
         return read_return(message.run)
     return Return(message.run.type, None, message.endpoint.service.name, 0, "")
@@ -163,113 +167,103 @@ def _broker(endpoint: Endpoint) -> str | None:
     return None if broker is None else str(broker)
 
 
-def _end_sequence(endpoint: Any) -> int:
+def _end_sequence(endpoint: Endpoint) -> int:
     sent_end = endpoint.state == states.DO and endpoint.kind != POST
-    return int(endpoint.send_sequence) - 1 if sent_end else -1
+    return endpoint.send_sequence - 1 if sent_end else -1
 
 
-VIEWS = {
-    "conversation_endpoints": View(
+VIEWS: dict[str, View[Any]] = {
+    "conversation_endpoints": View[Endpoint](
         _endpoints,
-        {
-            "conversation_handle": lambda e: uuid(e.handle),
-            "conversation_id": lambda e: uuid(e.conversation),
-            "is_initiator": lambda e: e.is_initiator,
-            "service_contract_id": lambda e: id_of(e.service.database.contracts, e.contract),
-            "conversation_group_id": lambda e: uuid(e.group_id),
-            "service_id": lambda e: shown_id(e.service),
-            "lifetime": lambda e: moment(e.expires_at),
-            "state": lambda e: e.state,
-            "state_desc": lambda e: states.DESCRIPTIONS[e.state],
-            "far_service": lambda e: e.far_service,
-            "far_broker_instance": _broker,
-            "dialog_timer": lambda e: moment(e.timer_at),
-            "send_sequence": lambda e: e.send_sequence,
-            "end_dialog_sequence": _end_sequence,
-            "receive_sequence": lambda e: e.receive_sequence,
-            "is_system": lambda e: e.kind == NOTIFICATION,
-            "priority": lambda e: e.priority,
-            "service": lambda e: e.service.name,
-            "contract": lambda e: e.contract,
-            "group_name": lambda e: e.group.name,
-            "is_one_way": lambda e: e.kind == POST,
-            "unread": lambda e: e.inbox.count,
-            "last_active": lambda e: moment(e.active_at),
-            "link": lambda e: e.link,
-        },
+        conversation_handle=lambda e: uuid(e.handle),
+        conversation_id=lambda e: uuid(e.conversation),
+        is_initiator=lambda e: e.is_initiator,
+        service_contract_id=lambda e: id_of(e.service.database.contracts, e.contract),
+        conversation_group_id=lambda e: uuid(e.group_id),
+        service_id=lambda e: shown_id(e.service),
+        lifetime=lambda e: moment(e.expires_at),
+        state=lambda e: e.state,
+        state_desc=lambda e: states.DESCRIPTIONS[e.state],
+        far_service=lambda e: e.far_service,
+        far_broker_instance=_broker,
+        dialog_timer=lambda e: moment(e.timer_at),
+        send_sequence=lambda e: e.send_sequence,
+        end_dialog_sequence=_end_sequence,
+        receive_sequence=lambda e: e.receive_sequence,
+        is_system=lambda e: e.kind == NOTIFICATION,
+        priority=lambda e: e.priority,
+        service=lambda e: e.service.name,
+        contract=lambda e: e.contract,
+        group_name=lambda e: e.group.name,
+        is_one_way=lambda e: e.kind == POST,
+        unread=lambda e: e.inbox.count,
+        last_active=lambda e: moment(e.active_at),
+        link=lambda e: e.link,
     ),
-    "conversation_groups": View(
+    "conversation_groups": View[Group](
         _groups,
-        {
-            "conversation_group_id": lambda g: uuid(g.id),
-            "service_id": lambda g: shown_id(g.service),
-            "is_system": lambda g: g.service.built_in,
-            "service": lambda g: g.service.name,
-            "name": lambda g: g.name,
-            "has_state": lambda g: g.has_state,
-            "is_paused": lambda g: g.paused,
-        },
+        conversation_group_id=lambda g: uuid(g.id),
+        service_id=lambda g: shown_id(g.service),
+        is_system=lambda g: g.service.built_in,
+        service=lambda g: g.service.name,
+        name=lambda g: g.name,
+        has_state=lambda g: g.has_state,
+        is_paused=lambda g: g.paused,
     ),
-    "transmission_queue": View(
+    "transmission_queue": View[StoredMessage](
         _transmission_queue,
-        {
-            "conversation_handle": lambda m: uuid(m.endpoint.handle),
-            "to_service_name": lambda m: m.endpoint.far_service,
-            "to_broker_instance": lambda m: _broker(m.endpoint),
-            "from_service_name": lambda m: _as_sent(m).service,
-            "service_contract_name": lambda m: m.endpoint.contract,
-            "enqueue_time": lambda m: moment(m.run.time),
-            "message_sequence_number": lambda m: m.sequence,
-            "message_type_name": lambda m: _as_sent(m).type,
-            "is_conversation_error": lambda m: m.run.type == system.ERROR,
-            "is_end_of_dialog": lambda m: m.run.type == system.END,
-            "message_body": lambda m: m.body,
-            "transmission_status": lambda m: m.status,
-            "priority": lambda m: m.endpoint.priority,
-            "database": lambda m: m.endpoint.service.database.name,
-            "link": lambda m: m.endpoint.link,
-            "is_returned": lambda m: m.run.type == RETURNED,
-        },
+        conversation_handle=lambda m: uuid(m.endpoint.handle),
+        to_service_name=lambda m: m.endpoint.far_service,
+        to_broker_instance=lambda m: _broker(m.endpoint),
+        from_service_name=lambda m: _as_sent(m).service,
+        service_contract_name=lambda m: m.endpoint.contract,
+        enqueue_time=lambda m: moment(m.run.time),
+        message_sequence_number=lambda m: m.sequence,
+        message_type_name=lambda m: _as_sent(m).type,
+        is_conversation_error=lambda m: m.run.type == system.ERROR,
+        is_end_of_dialog=lambda m: m.run.type == system.END,
+        message_body=lambda m: m.body,
+        transmission_status=lambda m: m.status,
+        priority=lambda m: m.endpoint.priority,
+        database=lambda m: m.endpoint.service.database.name,
+        link=lambda m: m.endpoint.link,
+        is_returned=lambda m: m.run.type == RETURNED,
     ),
-    "dead_letters": View(
+    "dead_letters": View[DeadLetter](
         _dead_letters,
-        {
-            "id": lambda d: d.id,
-            "conversation_handle": lambda d: uuid(d.handle),
-            "conversation_id": lambda d: uuid(d.conversation),
-            "from_service_name": lambda d: d.from_service,
-            "to_service_name": lambda d: d.to_service,
-            "service_contract_name": lambda d: d.contract,
-            "target_group": lambda d: d.target_group,
-            "message_sequence_number": lambda d: d.sequence,
-            "message_type_name": lambda d: d.type,
-            "message_body": lambda d: d.body,
-            "encoding": lambda d: d.encoding,
-            "headers": lambda d: d.headers or {},
-            "enqueue_time": lambda d: moment(d.enqueued_at),
-            "dead_time": lambda d: moment(d.dead_at),
-            "reason": lambda d: d.reason,
-            "error_code": lambda d: d.error_code or None,
-            "attempts": lambda d: d.attempts,
-            "last_failure": lambda d: d.last_failure,
-            "link": lambda d: d.link,
-        },
+        id=lambda d: d.id,
+        conversation_handle=lambda d: uuid(d.handle),
+        conversation_id=lambda d: uuid(d.conversation),
+        from_service_name=lambda d: d.from_service,
+        to_service_name=lambda d: d.to_service,
+        service_contract_name=lambda d: d.contract,
+        target_group=lambda d: d.target_group,
+        message_sequence_number=lambda d: d.sequence,
+        message_type_name=lambda d: d.type,
+        message_body=lambda d: d.body,
+        encoding=lambda d: d.encoding,
+        headers=lambda d: d.headers or {},
+        enqueue_time=lambda d: moment(d.enqueued_at),
+        dead_time=lambda d: moment(d.dead_at),
+        reason=lambda d: d.reason,
+        error_code=lambda d: d.error_code or None,
+        attempts=lambda d: d.attempts,
+        last_failure=lambda d: d.last_failure,
+        link=lambda d: d.link,
     ),
-    "failing_messages": View(
+    "failing_messages": View[StoredMessage](
         _failing_messages,
-        {
-            "id": lambda m: m.id,
-            "queue": lambda m: m.endpoint.service.queue.name,
-            "conversation_handle": lambda m: uuid(m.endpoint.handle),
-            "conversation_group_id": lambda m: uuid(m.endpoint.group_id),
-            "group_name": lambda m: m.endpoint.group.name,
-            "from_service_name": lambda m: m.endpoint.far_service,
-            "to_service_name": lambda m: m.endpoint.service.name,
-            "message_type_name": lambda m: m.run.type,
-            "message_body": lambda m: m.body,
-            "attempts": lambda m: m.endpoint.failures.rollbacks(m.id),
-            "last_failure": lambda m: m.endpoint.failures.reason,
-            "retry_time": lambda m: moment(m.endpoint.failures.retry_at),
-        },
+        id=lambda m: m.id,
+        queue=lambda m: m.endpoint.service.queue.name,
+        conversation_handle=lambda m: uuid(m.endpoint.handle),
+        conversation_group_id=lambda m: uuid(m.endpoint.group_id),
+        group_name=lambda m: m.endpoint.group.name,
+        from_service_name=lambda m: m.endpoint.far_service,
+        to_service_name=lambda m: m.endpoint.service.name,
+        message_type_name=lambda m: m.run.type,
+        message_body=lambda m: m.body,
+        attempts=lambda m: m.endpoint.failures and m.endpoint.failures.rollbacks(m.id),
+        last_failure=lambda m: m.endpoint.failures and m.endpoint.failures.reason,
+        retry_time=lambda m: m.endpoint.failures and moment(m.endpoint.failures.retry_at),
     ),
 }

@@ -1,8 +1,8 @@
-"""Views of links, and of what waits for them. They come from counters, so are cheap at any size."""
+"""Views of links and of the messages that wait for them, read cheaply from counters."""
 
 from typing import Any, NamedTuple
 
-from brokerd.admin.views.base import Page, PageRequest, View, moment, page_of
+from brokerd.admin.views.base import EngineView, View, moment
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import Database, DestinationKey
@@ -26,23 +26,15 @@ def summarise(engine: Engine) -> list[tuple[Waiting, int]]:
         counts[key] = counts.get(key, 0) + number
 
     for destination in engine.transmission.destinations.values():
-        count(
-            destination.key,
-            None,
-            queries.explain_destination(engine, destination),
-            destination.messages,
-        )
+        reason = queries.explain_destination(engine, destination)
+        count(destination.key, None, reason, destination.messages)
     for channel in engine.links.channels.values():
         if channel.messages:
             link = None if channel.peer is None else channel.peer.name
             count(channel.key, link, queries.explain_channel(engine, channel), channel.messages)
     if rest := engine.instance.transmitting - sum(counts.values()):
-        count(
-            DestinationKey(0, "", None),
-            None,
-            "It is delayed, or follows another message on its dialog.",
-            rest,
-        )
+        reason = "It is delayed, or follows another message on its dialog."
+        count(DestinationKey(0, "", None), None, reason, rest)
     return sorted(counts.items(), key=lambda counted: -counted[1])
 
 
@@ -54,16 +46,7 @@ def backlog(peer: Peer) -> int:
     return sum(channel.messages for channel in peer.channels.values())
 
 
-async def _summary(request: PageRequest) -> Page:
-    return page_of(summarise(request.runtime.engine), request)
-
-
-async def _links(request: PageRequest) -> Page:
-    engine = request.runtime.engine
-    return page_of([(engine, peer) for peer in engine.links.peers.values()], request)
-
-
-def _allowed(engine: Engine, peer: Peer) -> list[dict[str, Any]]:
+def _allowed(engine: Engine, peer: Peer) -> list[dict[str, str]]:
     homes = [(engine.catalog.get(Database, home), service) for home, service in peer.grants]
     return [{"database": home.name, "service": name} for home, name in homes if home is not None]
 
@@ -74,30 +57,26 @@ def _last_error(peer: Peer) -> str | None:
     return queries.why_down(peer)
 
 
-VIEWS = {
-    "transmission_summary": View(
-        _summary,
-        {
-            "database": lambda row: row[0].database,
-            "to_service_name": lambda row: row[0].to_service,
-            "link": lambda row: row[0].link,
-            "transmission_status": lambda row: row[0].reason,
-            "messages": lambda row: row[1],
-        },
+VIEWS: dict[str, View[Any]] = {
+    "transmission_summary": EngineView[tuple[Waiting, int]](
+        summarise,
+        database=lambda _, row: row[0].database,
+        to_service_name=lambda _, row: row[0].to_service,
+        link=lambda _, row: row[0].link,
+        transmission_status=lambda _, row: row[0].reason,
+        messages=lambda _, row: row[1],
     ),
-    "links": View(
-        _links,
-        {
-            "name": lambda row: row[1].name,
-            "state": lambda row: state(row[1]),
-            "address": lambda row: row[1].address,
-            "backlog": lambda row: backlog(row[1]),
-            "last_error": lambda row: _last_error(row[1]),
-            "allow": lambda row: [grant["service"] for grant in _allowed(*row)],
-            "grants": lambda row: _allowed(*row),
-            "fingerprint": lambda row: row[1].keys[0].fingerprint.hex(),
-            "certificate_expiry": lambda row: moment(row[1].keys[0].expires_at),
-            "lacks_new_key": lambda row: row[1] in queries.awaiting_key(row[0]),
-        },
+    "links": EngineView[Peer](
+        lambda engine: engine.links.peers.values(),
+        name=lambda _, peer: peer.name,
+        state=lambda _, peer: state(peer),
+        address=lambda _, peer: peer.address,
+        backlog=lambda _, peer: backlog(peer),
+        last_error=lambda _, peer: _last_error(peer),
+        allow=lambda engine, peer: [grant["service"] for grant in _allowed(engine, peer)],
+        grants=_allowed,
+        fingerprint=lambda _, peer: peer.keys[0].fingerprint.hex(),
+        certificate_expiry=lambda _, peer: moment(peer.keys[0].expires_at),
+        lacks_new_key=lambda engine, peer: peer in queries.awaiting_key(engine),
     ),
 }
