@@ -12,8 +12,8 @@ from brokerd.bench import CheckFailed, slow_daemon, speed
 from brokerd.bench.databases import with_services
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
+from brokerd.runtime.stream import BEATS_OF_SILENCE
 from brokerd.throwaway.child import throwaway_daemon
-from brokerd_client._transport.transport import BEATS_OF_SILENCE
 from brokerd_client.address import parse
 from brokerd_protocol import VERSION, framing
 
