@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from brokerd.cli import cli
 from brokerd.manifest.kinds import KINDS
 from brokerd_client import NOTIFICATION_CONTRACT, connect
 from brokerd_protocol import operations
@@ -118,6 +119,12 @@ def test_the_file_has_a_key_for_every_option():
     for kind in KINDS.values():
         options = {field.name for field in fields(operations.READERS[f"create_{kind.noun}"].cls)}
         assert options - not_keys <= set(kind.keys)
+
+
+def test_the_commands_have_a_flag_for_every_queue_option():
+    options = {field.name for field in fields(operations.READERS["create_queue"].cls)}
+    for verb in ("create", "alter"):
+        assert {flag.name for flag in cli.commands["queue"].commands[verb].params} == options
 
 
 def test_a_dry_run_shows_the_difference(broker, apply):

@@ -1,6 +1,10 @@
-"""How the commands read scripts, and line up tables."""
+"""How the commands read text files, and line up tables."""
 
 import pytest
+
+from brokerd import settings
+from brokerd.security import identity
+from brokerd_protocol.text import decode
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
@@ -32,6 +36,24 @@ def test_one_bad_byte_in_utf_8_is_an_error(run_script, text, encoding):
 
 def test_utf_16_that_is_cut_short_is_an_error(run_script):
     assert "is UTF-16" in run_script("PRINT 1\nPRINT 2".encode("utf-16")[:-1], status=1)
+
+
+@pytest.mark.parametrize("encoding", [*ENCODINGS[:-1], "utf-32", "utf-32-le", "utf-32-be"])
+def test_other_text_reads_the_same_in_each_unicode_encoding(
+    daemon, broker, command, tmp_path, encoding
+):
+    def saved(text):
+        (path := tmp_path / "file").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+        return path
+
+    assert [decode(text.encode(encoding)) for text in ("a", "a注")] == ["a", "a注"]
+    assert settings.read_file(saved('# é\nmax_body = "1KiB"\n')) == {"max_body": 1024}
+    info, _ = identity.generate()
+    assert identity.read_file(saved(identity.as_pem(info.certificate)).read_bytes()) == info
+    schema = '<schema xmlns="http://www.w3.org/2001/XMLSchema"><element name="é"/></schema>'
+    flags = "--validation", "valid_xml", "--schema", saved(schema)
+    command("--url", daemon.url, "message-type", "create", "t", *flags)
+    assert broker.view("service_message_types", name="t")[0]["schema"] == schema
 
 
 def test_wide_characters_line_up_and_brackets_stay_text(daemon, broker, command, run_script):
