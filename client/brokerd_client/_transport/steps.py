@@ -5,7 +5,6 @@ Such a generator has the type `Steps`. `blocking.drive` and `awaiting.drive` per
 
 from asyncio import Future
 from collections.abc import Awaitable, Generator
-from dataclasses import dataclass
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -37,23 +36,23 @@ class Exchange:
         self.waiter: Future[None] | None = None
 
 
-@dataclass(slots=True)
 class Await:
     """Wait for a user's handler or SQL library. Only the async client can do that."""
 
-    work: Awaitable[object]
+    def __init__(self, work: Awaitable[object]) -> None:
+        self.work = work
 
 
-@dataclass(slots=True)
 class Pause:
-    seconds: float
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
-@dataclass(slots=True)
 class Uninterrupted:
     """Steps that a cancellation must wait for."""
 
-    steps: "Steps[None]"
+    def __init__(self, steps: "Steps[None]") -> None:
+        self.steps = steps
 
 
 class Interrupted(Exception):
