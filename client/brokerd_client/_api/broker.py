@@ -13,8 +13,8 @@ from brokerd_client._api.administration import AdminCalls
 from brokerd_client._api.calls import call
 from brokerd_client._api.links import LinkCalls
 from brokerd_client._core.arguments import Body, Time, listed, optional_uuid, seconds
-from brokerd_client._core.client import DROP_TIMEOUT, InternalTransaction
-from brokerd_client._core.messaging import opening
+from brokerd_client._core.client import DROP_TIMEOUT
+from brokerd_client._core.messaging import InternalTransaction, opening
 from brokerd_client._transport.steps import Steps
 from brokerd_client.message import Message, read_messages
 from brokerd_protocol import errors

@@ -1,10 +1,10 @@
 """Calls that run in a transaction of their own, which the user never sees."""
 
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from brokerd_client._core.arguments import without_none
-from brokerd_client._core.messaging import MessagingTransaction
+from brokerd_client._core.messaging import InternalTransaction
 from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.steps import Steps
 from brokerd_protocol import errors
@@ -12,19 +12,6 @@ from brokerd_protocol.framing import Frame
 
 #: A dropped object is gone at once, so the caller waits at most this long for its data to go.
 DROP_TIMEOUT = 2.0
-
-
-class InternalTransaction(MessagingTransaction):
-    """Its `with` block cancels whatever has not been committed."""
-
-    def __init__(self, pool: ConnectionPool) -> None:
-        super().__init__(pool, None, names_calls=False)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self.finish(cancel=True)
 
 
 class Client:

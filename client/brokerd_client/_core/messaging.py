@@ -1,12 +1,13 @@
 """The operations that send messages and read views, for users' and internal transactions."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from brokerd_client._core import arguments
 from brokerd_client._core.arguments import Body, Time, group_reference, seconds, uuid_bytes
 from brokerd_client._core.state import CALL_SIZE, TransactionState
+from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.steps import Steps
 from brokerd_client.message import Message, read_messages
 from brokerd_protocol import errors
@@ -123,6 +124,19 @@ class MessagingTransaction(TransactionState):
             offset, after = max(0, offset - len(page["rows"])), page["after"]
             if after is None or (limit is not None and len(rows) >= limit):
                 return rows[:limit]
+
+
+class InternalTransaction(MessagingTransaction):
+    """Its `with` block cancels whatever has not been committed."""
+
+    def __init__(self, pool: ConnectionPool) -> None:
+        super().__init__(pool, None, names_calls=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.finish(cancel=True)
 
 
 def opening(
