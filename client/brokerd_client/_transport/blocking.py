@@ -110,16 +110,19 @@ def drive(steps: Steps[R]) -> R:
     """Every exception is thrown into the steps, even a signal's, so that they can clean up."""
     failure: BaseException | None = None
     while True:
+        is_performing = False
         try:
             effect = steps.send(None) if failure is None else steps.throw(failure)
-            failure = None
             while True:
-                effect = steps.send(_perform(effect))
+                failure, is_performing = None, True
+                outcome = _perform(effect)
+                is_performing = False
+                effect = steps.send(outcome)
         except StopIteration as stop:
             result: R = stop.value
             return result
         except BaseException as error:
-            if error is failure:  # the steps have ended
+            if not (is_performing or getattr(steps, "gi_suspended", False)):
                 failure = None  # or the traceback's cycle would keep a transaction alive
                 raise
             failure = error
