@@ -1,5 +1,6 @@
 """The engine: the holders of state, wired together. The functions in `rules` act on it."""
 
+from collections import deque
 from hashlib import blake2b
 
 from brokerd.engine.state import records
@@ -12,14 +13,14 @@ from brokerd.engine.state.limits import Limits
 from brokerd.engine.state.monitors import Monitor
 from brokerd.engine.state.peers import Links, Peer
 from brokerd.engine.state.poison import Poison
-from brokerd.engine.state.prepared import Prepared
+from brokerd.engine.state.prepared import Prepared, Remainder
 from brokerd.engine.state.ready import ReadyIndex
 from brokerd.engine.state.records import RecordTable
 from brokerd.engine.state.rows import Rows
 from brokerd.engine.state.transmission import Transmission
 from brokerd.engine.state.users import User
 from brokerd.engine.state.verdicts import Verdicts
-from brokerd.engine.state.waits import Locks, Waits
+from brokerd.engine.state.waits import NEXT_SLICE, Locks, Waits
 
 _EPOCHS_KEPT = 1000
 _FIRST_TRANSIENT_ID = 2**32  # definitions keep the small ids, which views show
@@ -64,7 +65,9 @@ class Engine:
         self.poison = Poison()
         self.links = Links(self.catalog, changes)
         self.users = self.catalog.names_of(User)
-        self.prepared = {entry.marker: entry for entry in entries if isinstance(entry, Prepared)}
+        self.prepared: dict[bytes, Prepared] = {}  # the undecided ones, by marker
+        self.applying: list[Prepared] = []  # large commits that are not wholly applied, in order
+        self.remainders: deque[Remainder] = deque()
         self.settled = RecordTable[bytes, bool](records.SETTLED, changes, rows)
         self.clients = RecordTable[bytes, list[int]](records.CLIENTS, changes, rows)
         self.commit_keys = RecordTable[str, int](records.COMMIT_KEYS, changes, rows)
@@ -99,7 +102,13 @@ class Engine:
     @property
     def has_work(self) -> bool:
         """Whether a step has left the runtime something to do besides writing."""
-        return bool(self.links.has_work or self.definitions_changed or self.transmission.runnable)
+        return self.links.has_work or self.definitions_changed or self.has_slices
+
+    @property
+    def has_slices(self) -> bool:
+        """Whether work that is done in slices is waiting for its next one."""
+        runnable = self.transmission.runnable
+        return bool(runnable or self.remainders) or NEXT_SLICE in self.waits.watchers
 
     def unblock_all(self) -> None:
         """After a change of definitions: have everything that is held tried again."""

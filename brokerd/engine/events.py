@@ -20,7 +20,8 @@ from brokerd.engine.rules.transactions.clients import (
     remember_client,
     resume_client,
 )
-from brokerd.engine.rules.transactions.prepared import distrust_markers, restore_prepared
+from brokerd.engine.rules.transactions.prepared import distrust_markers
+from brokerd.engine.rules.transactions.storing import restore_prepared
 
 __all__ = [
     "activate_if_needed", "create_user", "distrust_markers", "ensure_master", "finish_check",

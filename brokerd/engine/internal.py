@@ -34,6 +34,10 @@ class NoteCommit(Operation):
     number: int
 
 
+class AwaitRemainder(Operation):
+    """Wait until the transaction's last commit or rollback, which was large, is complete."""
+
+
 class LockTables(Operation):
     """Tables are locked in the engine, so that it finds deadlocks between them and groups."""
 

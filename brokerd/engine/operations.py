@@ -12,7 +12,7 @@ from brokerd.engine.rules.delivery import schemas
 from brokerd.engine.rules.dialogs import dialogs, groups, receiving
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.maintenance import repairs, sweeps
-from brokerd.engine.rules.transactions import clients, intents, prepared, transactions
+from brokerd.engine.rules.transactions import clients, intents, prepared, remainders, transactions
 from brokerd.engine.state import catalog
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
@@ -143,6 +143,7 @@ OPERATIONS = dict([
     _row(internal.JoinSends, lambda engine, tx, op: intents.join_sends(tx), None),
     _row(internal.NoteCommit,
          lambda engine, tx, op: clients.note_commit(engine, op.client, op.slot, op.number), None),
+    _row(internal.AwaitRemainder, remainders.await_remainder, None),
     _row(internal.LockTables, transactions.lock_tables, None),
     _row(internal.CheckSchema,
          lambda engine, tx, op: schemas.require_usable(engine, tx, op.schema), _define),

@@ -14,7 +14,7 @@ from brokerd.engine.state import transaction as intents
 from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.dialog_states import CD, SO
 from brokerd.engine.state.entities import Endpoint, Group, Return, Run
-from brokerd.engine.state.transaction import Intent, LockKey, Transaction
+from brokerd.engine.state.transaction import Intent, LockKey
 from brokerd_protocol import system, values
 
 #: Decoded msgpack, whose shape only the code that wrote it knows.
@@ -69,7 +69,9 @@ ENTRY_FORMATS = (
     EntryFormat("inflow", peers.Inflow, "peer_id channel through"),
     EntryFormat("user", users.User, f"{_NAMED} password_hash grants"),
     EntryFormat("prepared", prepared.Prepared,
-                "marker table database_id prepared_at service_ids content place server turn"),
+                "marker table database_id prepared_at service_ids content place server turn "
+                "barrier"),
+    EntryFormat("piece", prepared.Piece, "prepared_id count offset content"),
     EntryFormat("lane", catalog.DestinationQueue, "key messages"),
     EntryFormat("sweep", catalog.Sweep,
                 "action subject service_ids up_to starts_after contract state active_before "
@@ -90,11 +92,11 @@ def read_return(run: Run) -> Return:
     return Return._make(run.headers[key] for key in _RETURN_KEYS)
 
 
-def write_prepared(tx: Transaction) -> bytes:
+def write_prepared(some: list[Intent], locks: list[LockKey]) -> bytes:
     """The endpoints that the intents name, the intents, and the locks."""
     places: dict[Endpoint, int] = {}
-    written = [_write_intent(intent, places) for intent in tx.intents]
-    return values.pack(([_write_endpoint(endpoint) for endpoint in places], written, tx.locks))
+    written = [_write_intent(intent, places) for intent in some]
+    return values.pack(([_write_endpoint(endpoint) for endpoint in places], written, locks))
 
 
 def read_prepared(engine: Engine, content: bytes) -> tuple[list[Intent], list[LockKey]]:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Protocol, cast
 
-from brokerd.engine.internal import Abort
+from brokerd.engine.internal import Abort, AwaitRemainder
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.engine.state.users import User
@@ -17,6 +17,10 @@ from brokerd_protocol.framing import Frame
 
 _COMMITS = {ops.Commit, ops.Prepare}
 _ENDING = {*_COMMITS, ops.Rollback}
+_AWAIT_REMAINDER = AwaitRemainder()
+#: How much a client may do before the loop serves others. An operation or an intent counts 1.
+_TURN = 1000
+_DEFINITION_COST = 20
 
 
 class ClientSocket(Outlet, Protocol):
@@ -77,6 +81,8 @@ class ClientSession:
         self.open: dict[int, _Runner] = {}
         self.reading = asyncio.Lock()  # for views and peeks
         self.killed: dict[int, errors.BrokerError] = {}  # kept until the client is told
+        self.work_left = _TURN
+        self.paused: dict[_Runner, None] = {}  # requests that wait for the client's next turn
         self._database = database
         self._max_open = max_open
 
@@ -123,6 +129,19 @@ class ClientSession:
         for runner in list(self.open.values()):
             runner.abort(failure)
 
+    def pause(self, runner: "_Runner") -> None:
+        """The client has had its turn. Its requests go on later, in the order that they came."""
+        if not self.paused:
+            self.runtime.loop.call_soon(self.runtime.step, self._take_turn)
+        self.paused[runner] = None
+
+    def _take_turn(self) -> None:
+        self.work_left = _TURN
+        paused, self.paused = self.paused, {}
+        for runner in paused:
+            if runner.request_id:
+                runner.resume()
+
     def send(self, frame: Frame) -> None:
         self.runtime.gate.send(self.socket, frame)
 
@@ -135,7 +154,7 @@ class _Runner(Caller):
     """A client's transaction, and the one request that it may have in progress."""
 
     __slots__ = """_session _database id request_id idle participant _cancel _ops _index _commits
-        _commits_told _warnings""".split()
+        _commits_told _warnings _result""".split()
 
     def __init__(self, session: ClientSession, tx_id: int, database: Database) -> None:
         tx = Transaction(database, session.client, self, session.user)
@@ -150,26 +169,24 @@ class _Runner(Caller):
         self._ops = ops.read_operations(request.ops)
         self._index = self._commits = self._commits_told = 0
         self._warnings: list[str] | None = None
+        self._result: object = None
         self.resume()
 
     def resume(self) -> None:
-        operations, database, user = self._ops, self._database, self._session.user
-        result: object = None
-        kind = None
-        for self._index in range(self._index, len(operations)):  # noqa: B020
+        """Run the request's operations from `_index` on, until one waits or the turn is over."""
+        session, operations, tx = self._session, self._ops, self.tx
+        while tx.remainder is not None or self._index < len(operations):
             if self._cancel is not None and self._give_up():
                 return
-            op = operations[self._index]
-            kind = type(op)
+            if session.work_left <= 0:
+                session.pause(self)
+                return
+            op = operations[self._index] if tx.remainder is None else _AWAIT_REMAINDER
             try:
-                if self.participant is not None:
-                    self._consult(self.participant, op)
-                if isinstance(op, ops.Receive):
-                    result = messages.describe_takes(self.tx, self.run(op, database, user))
-                else:
-                    result = self.run(op, database, user)
+                self._run_one(op)
             except Wait:
-                self._tell_commits()
+                if op is not _AWAIT_REMAINDER:
+                    self._tell_commits()
                 return
             except errors.BrokerError as error:
                 self._fail(op, error)
@@ -177,13 +194,30 @@ class _Runner(Caller):
             except Exception as error:
                 self._fail(op, self.executor.contain(error, op))
                 return
-            if kind in _COMMITS:
-                self._commits += 1
-                if isinstance(result, list):
-                    self._warnings, result = result, None
-            elif self.participant and kind in (ops.ReleaseSavepoint, ops.RollbackSavepoint):
-                self.participant.left_savepoint(is_undone=kind is ops.RollbackSavepoint)
-        self._reply(result, ends=kind in _ENDING)
+        self._reply(self._result, ends=bool(operations) and type(operations[-1]) in _ENDING)
+
+    def _run_one(self, op: ops.Operation) -> None:
+        session, tx, kind = self._session, self.tx, type(op)
+        if self.participant is not None and op is not _AWAIT_REMAINDER:
+            self._consult(self.participant, op)
+        before = len(tx.intents)
+        if isinstance(op, ops.Receive):
+            result: object = messages.describe_takes(tx, self.run(op, self._database, session.user))
+        else:
+            result = self.run(op, self._database, session.user)
+        session.work_left -= abs(len(tx.intents) - before) + (
+            _DEFINITION_COST if isinstance(op, ops.Definition) else 1
+        )
+        if kind in _COMMITS or kind is AwaitRemainder:
+            if isinstance(result, list):
+                self._warnings, result = result, None
+            if kind is AwaitRemainder:
+                return
+            self._commits += 1
+        elif self.participant and kind in (ops.ReleaseSavepoint, ops.RollbackSavepoint):
+            self.participant.left_savepoint(is_undone=kind is ops.RollbackSavepoint)
+        self._result = result
+        self._index += 1
 
     async def call_handler(self, op: ops.Operation) -> object:
         if isinstance(op, ops.Tsql):
@@ -301,6 +335,7 @@ class _Runner(Caller):
         except errors.InternalError as error:
             if result is None:  # the reply may be a commit's, which must not be called a rollback
                 raise
+            self._index -= 1
             self._fail(self._ops[self._index], error)
         else:
             self._finish(ends)
@@ -318,7 +353,8 @@ class _Runner(Caller):
         self._session.runtime.gate.send(self._session.socket, frame)
 
     def _finish(self, ends: bool) -> None:
-        self.request_id, self._ops = 0, []
+        self.request_id, self._ops, self._result = 0, [], None
+        self._session.paused.pop(self, None)
         self.stop_waiting()
         if ends:
             del self._session.open[self.id]

@@ -19,7 +19,7 @@ from brokerd.engine.state.entities import (
     Group,
     Run,
 )
-from brokerd.engine.state.prepared import Prepared
+from brokerd.engine.state.prepared import Piece, Prepared
 from brokerd.engine.state.rows import Member
 from brokerd.engine.stored import ENTRY_FORMATS
 from brokerd.store.errors import Damaged
@@ -77,7 +77,7 @@ def count_messages(content: bytes) -> int:
 
 def entry_row(entry: Entry) -> Row:
     form = _FORMAT_BY_CLASS[type(entry)]
-    size = len(entry.content) if isinstance(entry, Prepared) else 0
+    size = len(entry.content) if isinstance(entry, Prepared | Piece) else 0
     return entry.id, form.tag, seal(form.write(entry), size)
 
 

@@ -241,7 +241,7 @@ class InvalidArgument(BrokerError, ValueError, number=60004):
 
 
 class TransactionTooLarge(BrokerError, number=60005):
-    """A transaction sent or received more than `max_transaction`, or is too large to share."""
+    """A transaction sent or received more than `max_transaction`. Commit more often."""
 
 
 class TransactionClosed(BrokerError, number=60006):

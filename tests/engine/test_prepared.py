@@ -6,7 +6,6 @@ from uuid import UUID
 
 import pytest
 
-from brokerd.engine.rules.transactions import prepared
 from brokerd_client import connect
 from support.helpers import begin, column, converse, dead, do, drain, eventually, texts
 from support.sites import collect
@@ -140,14 +139,6 @@ def test_an_orphan_with_a_place_is_offered_only_to_a_client_that_sends_one(daemo
     assert answer["orphans"] == [placed, plain]
     assert answer["origins"] == [[placed, "here", ["started", "5432"]]]
     assert column(broker, "prepared_transactions", "place") == ["here", None, None]
-
-
-def test_a_transaction_too_large_for_one_row_is_refused_at_its_prepare(daemon, broker, monkeypatch):
-    monkeypatch.setattr(prepared, "_MAX_CONTENT", 10_000)
-    refusal = ask(daemon, post("x" * 10_000), {"op": "prepare", "marker": TABLE, "table": TABLE})
-    assert (refusal["name"], refusal["fate"]) == ("TransactionTooLarge", "rolled_back")
-    assert "Commit it in parts" in refusal["message"]
-    assert broker.view("prepared_transactions") == broker.view("transactions") == []
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -8,6 +8,8 @@ from brokerd.engine.state.entities import FLIGHT, INBOX, NO_BOX, OUTBOX, Box, En
 from brokerd.engine.state.rows import Rows
 from brokerd.engine.state.window import COMPLETE, Window
 
+_TRIMMED_AT_ONCE = 20_000  # runs; the next batch trims more
+
 
 class Boxes:
     """Invariant: the counts of a box, its service and the daemon agree with the box's runs."""
@@ -85,13 +87,17 @@ class Boxes:
             return
         excess += limit // 16
         unwritten = self._changes.open.added_runs
-        victims = []
+        victims, in_use = [], []
         for run in self._cached.values():
-            if not run.taken and run.last not in unwritten:
+            if run.taken or run.last in unwritten:
+                in_use.append(run)
+            else:
                 victims.append(run)
                 excess -= run.size
-                if excess <= 0:
-                    break
+            if excess <= 0 or len(victims) + len(in_use) >= _TRIMMED_AT_ONCE:
+                break
+        for run in in_use:  # to the back, so that the next trim does not pass over them again
+            self._cached[run.last] = self._cached.pop(run.last)
         for run in victims:
             assert run.box is not None
             run.box.evict(run.last)

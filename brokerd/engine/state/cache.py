@@ -13,6 +13,7 @@ from brokerd.engine.state.waits import Locks
 from brokerd.engine.state.window import COMPLETE, Window
 
 _PAGE = 128
+_TRIMMED_AT_ONCE = 10_000  # endpoints; the next batch trims more
 
 
 class Cache:
@@ -121,6 +122,10 @@ class Cache:
         if not group.cached_members:
             self._loose_groups.add(group)
 
+    def note_unlocked(self, group: Group) -> None:
+        if not group.cached_members:
+            self._loose_groups.add(group)
+
     def remove(self, endpoint: Endpoint) -> None:
         """Delete an endpoint that is in no window. It stays cached until its row is deleted."""
         endpoint.alive = False
@@ -144,7 +149,8 @@ class Cache:
             del self.endpoints[endpoint.handle]
         excess = len(self.endpoints) - limit
         if excess > 0:
-            for endpoint in list(islice(self.endpoints.values(), excess + limit // 64)):
+            count = min(excess + limit // 64, _TRIMMED_AT_ONCE)
+            for endpoint in list(islice(self.endpoints.values(), count)):
                 del self.endpoints[endpoint.handle]
                 holder = self._holders.get(endpoint.group_id)
                 if endpoint in unwritten.endpoints or (
@@ -155,9 +161,9 @@ class Cache:
                     self._evict(endpoint)
         loose, self._loose_groups = self._loose_groups, set()
         for group in loose:
-            if group.cached_members:
-                continue
-            if group in unwritten.groups or group.id in self._holders:
+            if group.cached_members or group.id in self._holders:
+                continue  # it is loose again when its last member leaves, or it is unlocked
+            if group in unwritten.groups:
                 self._loose_groups.add(group)
                 continue
             del self.groups[group.id]

@@ -251,7 +251,7 @@ class DestinationKey(NamedTuple):
     database_id: int  # the sender's
     service: str
     broker: bytes | None  # the service's, if it matters
-    #: Both are set only in an order queue, which waits for an earlier prepared transaction.
+    #: Both are set only in an order queue, which waits for an earlier transaction.
     from_service: str | None = None
     target_group: str | None = None
 

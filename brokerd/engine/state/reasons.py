@@ -15,6 +15,7 @@ class Cause(StrEnum):
     VALIDATING = "validating"
     OUT_OF_BUDGET = "out_of_budget"  # this step has validated enough
     BEHIND_PREPARED = "behind_prepared"
+    BEHIND_LARGE_COMMIT = "behind_large_commit"
     UNREACHABLE = "unreachable"
     UNTRUSTED = "untrusted"
     DIVERGED = "diverged"  # one side was restored or copied

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from brokerd.engine.state.catalog import Database, Queue, Sweep
 from brokerd.engine.state.entities import Endpoint, Group, Run
@@ -12,8 +12,13 @@ from brokerd.engine.state.users import User
 from brokerd_protocol.errors import BrokerError
 from brokerd_protocol.system import ErrorInfo
 
+if TYPE_CHECKING:
+    from brokerd.engine.state.prepared import Remainder, Summary
+
 #: A group's id; or, as text, a transaction key or the lock on tables or a sweep.
 LockKey = bytes | str
+
+LARGE = 2000  # dialogs or groups in one transaction
 
 _INTENT_WEIGHT = 256
 _DIALOG_WEIGHT = 1536
@@ -169,7 +174,8 @@ class Transaction:
     """It is used again after each commit, so that a request can go on past one."""
 
     __slots__ = """client login owner waiter database user sweep wanted watched watched_queue
-        intents savepoints locks overlay readable holds_suspect number locked_at pending""".split()
+        intents savepoints locks overlay readable holds_suspect number locked_at pending summary
+        remainder""".split()
 
     def __init__(
         self,
@@ -188,6 +194,7 @@ class Transaction:
         self.wanted: LockKey | None = None  # the lock that the transaction waits for
         self.watched: tuple[Hashable, ...] = ()
         self.watched_queue: Queue | None = None
+        self.remainder: Remainder | None = None  # of its last commit or rollback, if it was large
         self.reset()
 
     def reset(self) -> None:
@@ -200,6 +207,16 @@ class Transaction:
         self.holds_suspect = False
         self.number = self.locked_at = 0
         self.pending = 0  # its share of `Engine.pending`
+        self.summary: Summary | None = None  # while it is being stored
+
+    @property
+    def is_large(self) -> bool:
+        """Whether ending it in one step would stall other clients."""
+        return (
+            len(self.locks) > LARGE
+            or len(self.intents) > 4 * LARGE
+            or (len(self.overlay.touched) > LARGE)
+        )
 
     def intend(self, intent: Intent) -> None:
         if self.overlay is _BLANK:

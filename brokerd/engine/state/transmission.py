@@ -28,7 +28,7 @@ class Transmission:
         self._catalog = catalog
         self.destinations = catalog.destinations
         self.runnable: dict[DestinationQueue, None] = dict.fromkeys(self.destinations.values())
-        #: By order queue: the turns of the undecided prepared transactions, lowest first.
+        #: By order queue: the last reserved id of each stored transaction, lowest first.
         self.turns: dict[DestinationKey, list[int]] = {}
         self.checks: dict[Hashable, Check] = {}  # by the sender's handle, or a link's own key
         self.unstarted_checks: list[Check] = []

@@ -7,6 +7,9 @@ from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.transaction import LockKey, Transaction
 from brokerd_protocol.errors import Deadlock
 
+#: A transaction that watches this is woken by the next slice of maintenance, in its turn.
+NEXT_SLICE = "the next slice"
+
 
 class Wait(Exception):
     """The operation cannot go on yet and has changed nothing. Run it again when it is woken."""

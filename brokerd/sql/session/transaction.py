@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from brokerd.engine.internal import Abort, JoinSends, LockTables, NoteCommit, RollbackTo
+from brokerd.engine.internal import (
+    Abort,
+    AwaitRemainder,
+    JoinSends,
+    LockTables,
+    NoteCommit,
+    RollbackTo,
+)
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.catalog import SqlCatalog, Stored, dump
@@ -187,20 +194,39 @@ class SqlTransaction:
         """Returns the broker's warnings."""
         self.check_writable()
         self._session.check()
-        if self.file is None:
-            warnings = self._runtime.call(self._commit_messages, op) if self._tx.locks else None
+        warnings = None
+        if self.file is not None:
+            try:
+                await self._commit_both(self.file, op)
+            except errors.BrokerError as error:
+                raise SqlError(error.number, str(error), Ends.TRANSACTION) from None
+        else:
+            if len(self._tx.intents) > 1:
+                self._runtime.call(self._session.run_own, JoinSends())
+            if self._tx.locks:
+                warnings = await self._end_messages(op, self._session.service.master)
             self._reset()
-            return warnings
-        try:
-            await self._commit_both(self.file, op)
-        except errors.BrokerError as error:
-            raise SqlError(error.number, str(error), Ends.TRANSACTION) from None
-        return None
+        if self._tx.remainder is not None and not self._session.shares_client_tx:
+            warnings = await self._session.perform(AwaitRemainder())
+        return cast(list[str] | None, warnings)
 
-    def _commit_messages(self, op: ops.Commit) -> list[str] | None:
-        if len(self._tx.intents) > 1:
-            self._session.run_own(JoinSends())
-        return cast(list[str] | None, self._session.run_own(op))
+    async def _end_messages(
+        self, op: ops.Commit | ops.Prepare, home: Database, decide: Callable[[], None] | None = None
+    ) -> object:
+        """A large transaction takes many steps to store. An interrupt among them rolls it back."""
+        caller = self._session.caller
+
+        def attempt() -> object:
+            result = caller.run(op, home, None)
+            self._decide = decide
+            return result
+
+        try:
+            return await caller.atomically(attempt)
+        except Interrupted:
+            if not self._session.is_ended:
+                self.roll_back(None)
+            raise
 
     def decide_now(self) -> None:
         """Within a step: finish a commit that is under way, so that its outcome is known."""
@@ -246,9 +272,9 @@ class SqlTransaction:
         if database is None or database.dropped or home is None or home.dropped:
             raise errors.UnknownDatabase("The transaction's database was dropped.")
         if is_prepared:
-            prepare = ops.Prepare(marker=marker, table=file.identity)
-            runtime.call(lambda: self._session.caller.run(prepare, home, None))
-        self._decide = decide
+            await self._end_messages(ops.Prepare(marker=marker, table=file.identity), home, decide)
+        else:
+            self._decide = decide
         if engine.changes.newest > engine.changes.durable:
             await runtime.gate.passed()
         async with self._session.service.files.committing():

@@ -1,6 +1,7 @@
 """Databases: namespaces of objects, each with its own broker."""
 
 from brokerd.engine.core import Engine
+from brokerd.engine.internal import AwaitRemainder
 from brokerd.engine.rules.catalog import grants, routes, services
 from brokerd.engine.rules.catalog.definitions import alterable, define, exists, retry_held, update
 from brokerd.engine.rules.maintenance import sweeps
@@ -40,7 +41,9 @@ def ensure_master(engine: Engine) -> None:
 def check_dropped(tx: Transaction, op: ops.Operation) -> None:
     """In a dropped database a transaction can only roll back, settle, or finish the drop."""
     finishing = tx.sweep is not None and isinstance(op, ops.Commit | ops.AwaitSweep)
-    if not finishing and not isinstance(op, ops.Rollback | ops.Settle | ops.InDoubt):
+    if not finishing and not isinstance(
+        op, ops.Rollback | ops.Settle | ops.InDoubt | AwaitRemainder
+    ):
         raise errors.UnknownDatabase(f"The {tx.database} was dropped.")
 
 
@@ -53,6 +56,8 @@ def alter_database(engine: Engine, tx: Transaction, op: ops.AlterDatabase) -> No
     database = engine.catalog.databases.need(op.name)
     if op.new_broker and op.error_conversations:
         raise errors.InvalidArgument("Pass only one of 'new_broker' and 'error_conversations'.")
+    if op.new_broker or op.error_conversations:
+        sweeps.await_large_commits(engine, tx)
     if op.honor_priority is not None:
         update(engine, database, {"honor_priority": op.honor_priority})
     if op.new_broker or op.error_conversations:
@@ -69,6 +74,7 @@ def alter_database(engine: Engine, tx: Transaction, op: ops.AlterDatabase) -> No
 
 
 def drop_database(engine: Engine, tx: Transaction, op: ops.DropDatabase) -> None:
+    sweeps.await_large_commits(engine, tx)
     database = alterable(engine.catalog.databases, op.name)
     system_queue = database.queues[services.SYSTEM_QUEUE]
     for service in list(database.services.values()):

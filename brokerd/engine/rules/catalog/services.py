@@ -122,6 +122,7 @@ def alter_service(engine: Engine, tx: Transaction, op: ops.AlterService) -> None
 
 
 def drop_service(engine: Engine, tx: Transaction, op: ops.DropService) -> None:
+    sweeps.await_large_commits(engine, tx)
     database = tx.database
     service = alterable(database.services, op.name)
     refuse_if_used(service, [p for p in database.priorities.values() if p.local_service == op.name])

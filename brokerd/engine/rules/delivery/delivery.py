@@ -27,7 +27,7 @@ def transmit(engine: Engine, sender: Endpoint, run: Run, turn: int = 0) -> None:
         sender.outbox.count
         or run.not_before
         or (destinations and routing.destination_key(engine, sender) in destinations)
-        or ((destinations or turn) and order.is_held(engine, sender, turn))
+        or ((destinations or turn or engine.applying) and order.is_held(engine, sender, turn))
     ):
         try:
             done = _deliver(engine, sender, run, 0)
@@ -95,13 +95,12 @@ def would_wait(engine: Engine, sender: Endpoint) -> bool:
 
 
 def _leave_order_queue(engine: Engine, destination: DestinationQueue, sender: Endpoint) -> bool:
-    """Move an order queue's first sender to its ordinary destination, if its turn has come."""
-    if order.must_wait(engine, destination.key, sender.place_in_line):
-        engine.transmission.block(destination, order.BEHIND_PREPARED)
+    """Move an order queue's first sender on, if its turn has come."""
+    place = sender.place_in_line
+    if (reason := order.obstacle(engine, destination.key, place)) is not None:
+        engine.transmission.block(destination, reason)
         return False
-    routing.change_destination(
-        engine, sender, routing.destination_key(engine, sender), sender.place_in_line
-    )
+    routing.change_destination(engine, sender, routing.destination_at(engine, sender, place), place)
     _push(engine, sender)
     return True
 

@@ -1,87 +1,131 @@
-"""The order of a target group's messages when prepared transactions are settled out of order.
+"""Keeps messages behind an earlier transaction that is stored, but not yet wholly applied.
 
-A prepare reserves message ids for what it sends to target groups, and those ids are its turn. A
-message whose turn comes after an undecided one waits in an order queue: a destination queue for
-one sender, target service and target group. Later messages wait behind it there. So does a later
-message that waits in its outbox anyway, as nothing stored tells it from a shared one.
+Storing a transaction reserves ids for its messages, and those ids are its turn. A message that must
+not overtake it waits in an order queue, and later messages wait behind that one. The two kinds:
+
+- For a sender, target service and target group: a shared commit waits for an undecided one
+  prepared before it. So does a later message that waits in its outbox anyway, as nothing stored
+  tells it from a shared one.
+- For a target service: every later commit waits for a large commit that is being applied.
 """
-
-from collections.abc import Iterator
 
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import DestinationKey, DestinationQueue
 from brokerd.engine.state.entities import Endpoint
-from brokerd.engine.state.prepared import Prepared
+from brokerd.engine.state.prepared import Prepared, Summary
 from brokerd.engine.state.reasons import Cause, Reason
-from brokerd.engine.state.transaction import End, Send
+from brokerd.engine.state.transaction import End, Intent, Send
 
-BEHIND_PREPARED = Reason(
+_BEHIND_PREPARED = Reason(
     Cause.BEHIND_PREPARED,
     "It follows a shared commit to the same target group that is not settled yet. If this lasts, "
     "see `brokerd resolve`.",
 )
+_BEHIND_LARGE_COMMIT = Reason(
+    Cause.BEHIND_LARGE_COMMIT, "It follows a large commit that is still being delivered."
+)
 
 
-def destination_key(sender: Endpoint) -> DestinationKey | None:
-    """The key of the sender's order queue, if it sends to a target group."""
+def queue_for(engine: Engine, sender: Endpoint, place: int) -> DestinationKey | None:
+    """The order queue in which the sender's message with this id has to wait, if any."""
+    for key in (_service_key(sender), _group_key(sender)):
+        if key is not None and (obstacle(engine, key, place) or _follows(engine, key, place)):
+            return key
+    return None
+
+
+def is_held(engine: Engine, sender: Endpoint, turn: int) -> bool:
+    """Whether a message that commits now has to wait. One with no turn passes undecided turns."""
+    if turn:
+        return queue_for(engine, sender, turn) is not None
+    key, destinations = _service_key(sender), engine.transmission.destinations
+    return (
+        key in destinations
+        or _group_key(sender) in destinations
+        or obstacle(engine, key, engine.instance.next_number) is not None
+    )
+
+
+def obstacle(engine: Engine, key: DestinationKey, place: int) -> Reason | None:
+    """The transaction that keeps a message with this id in an order queue, if there is one."""
+    if key.target_group:
+        turns = engine.transmission.turns.get(key)
+        return _BEHIND_PREPARED if turns and turns[0] < place else None
+    for entry in engine.applying:
+        if entry.barrier <= place and key.service in entry.summary.targets:
+            return _BEHIND_LARGE_COMMIT
+    return None
+
+
+def summarise(summary: Summary, intents: list[Intent]) -> None:
+    for intent in intents:
+        if isinstance(intent, Send | End):
+            summary.messages += _count(intent)
+            summary.targets.add(intent.endpoint.far_service)
+            if (key := _group_key(intent.endpoint)) is not None:
+                summary.order_keys.add(key)
+
+
+def take_turn(engine: Engine, entry: Prepared) -> None:
+    """When a transaction is stored, and again at each start, in the order stored."""
+    summary = entry.summary
+    if not entry.turn and (summary.order_keys or summary.pieces):
+        entry.turn = engine.instance.next_number
+        engine.instance.next_number += summary.messages
+        engine.catalog.changed(entry)
+    for key in summary.order_keys:
+        engine.transmission.turns.setdefault(key, []).append(entry.last_id)
+
+
+def assign_ids(intents: list[Intent], turn: int) -> None:
+    for intent in intents:
+        if isinstance(intent, Send | End):
+            intent.turn, turn = turn, turn + _count(intent)
+
+
+def guard_targets(engine: Engine, entry: Prepared) -> None:
+    """A large commit also keeps back what is sent to other services of its targets' queues."""
+    targets = entry.summary.targets
+    queues = {s.queue for s in engine.catalog.services() if s.name in targets and not s.dropped}
+    targets.update(service.name for queue in queues for service in queue.services)
+
+
+def give_up_turn(engine: Engine, entry: Prepared) -> list[DestinationQueue]:
+    """The transaction is over. Returns the order queues that may have been waiting for it."""
+    transmission, summary = engine.transmission, entry.summary
+    for key in summary.order_keys:
+        turns = transmission.turns[key]
+        turns.remove(entry.last_id)
+        if not turns:
+            del transmission.turns[key]
+    if entry.barrier:
+        waiting = [
+            q for key, q in transmission.destinations.items() if key.from_service is not None
+        ]
+    else:
+        waiting = list(filter(None, map(transmission.destinations.get, summary.order_keys)))
+    for destination in waiting:
+        transmission.unblock(destination)
+    return waiting
+
+
+def _follows(engine: Engine, key: DestinationKey, place: int) -> bool:
+    destination = engine.transmission.destinations.get(key)
+    first = None if destination is None else engine.cache.first_waiting(destination)
+    return first is not None and first.place_in_line < place
+
+
+def _service_key(sender: Endpoint) -> DestinationKey:
+    return DestinationKey(sender.service.database_id, sender.far_service, None, "", "")
+
+
+def _group_key(sender: Endpoint) -> DestinationKey | None:
     if sender.target_group is None or not sender.is_initiator:
         return None
     service = sender.service
     return DestinationKey(
         service.database_id, sender.far_service, None, service.name, sender.target_group
     )
-
-
-def must_wait(engine: Engine, key: DestinationKey, place: int) -> bool:
-    """Whether a message with this id follows an undecided turn, or a message that waits for one."""
-    turns = engine.transmission.turns.get(key)
-    if turns and turns[0] < place:
-        return True
-    destination = engine.transmission.destinations.get(key)
-    first = None if destination is None else engine.cache.first_waiting(destination)
-    return first is not None and first.place_in_line < place
-
-
-def is_held(engine: Engine, sender: Endpoint, turn: int) -> bool:
-    """Whether a message that commits now has to wait. One with no turn follows only held ones."""
-    key = destination_key(sender)
-    if key is None:
-        return False
-    return must_wait(engine, key, turn) if turn else key in engine.transmission.destinations
-
-
-def take_turns(engine: Engine, entry: Prepared) -> None:
-    """At a prepare, and again at each start, in the order prepared."""
-    ordered = list(_ordered(entry))
-    if ordered and not entry.turn:
-        entry.turn = engine.instance.next_number
-        engine.instance.next_number += sum(_count(intent) for _, intent in ordered)
-        engine.catalog.changed(entry)
-    turn = entry.turn
-    for _, intent in ordered:
-        intent.turn, turn = turn, turn + _count(intent)
-    for key in {key for key, _ in ordered}:
-        engine.transmission.turns.setdefault(key, []).append(entry.turn)
-
-
-def give_up_turns(engine: Engine, entry: Prepared) -> list[DestinationQueue]:
-    """The transaction is decided. Returns the order queues that may have been waiting for it."""
-    transmission, destinations = engine.transmission, []
-    for key in dict.fromkeys(key for key, _ in _ordered(entry)):
-        turns = transmission.turns[key]
-        turns.remove(entry.turn)
-        if not turns:
-            del transmission.turns[key]
-        if (destination := transmission.destinations.get(key)) is not None:
-            transmission.unblock(destination)
-            destinations.append(destination)
-    return destinations
-
-
-def _ordered(entry: Prepared) -> Iterator[tuple[DestinationKey, Send | End]]:
-    for intent in entry.tx.intents:
-        if isinstance(intent, Send | End) and (key := destination_key(intent.endpoint)) is not None:
-            yield key, intent
 
 
 def _count(intent: Send | End) -> int:

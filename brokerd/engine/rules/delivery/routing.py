@@ -1,6 +1,8 @@
 """Where an endpoint's messages go, and their place in line while they cannot."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
+from itertools import islice
 from typing import NamedTuple
 from uuid import UUID
 
@@ -25,7 +27,8 @@ from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transmission import Held
 
 #: Their text is made only when it is shown, because the search for a near name is slow.
-NOWHERE = (Cause.NO_SERVICE, Cause.NO_ROUTE)
+_NOWHERE = (Cause.NO_SERVICE, Cause.NO_ROUTE)
+_MAX_WARNINGS = 20
 IN_LINE = "It is waiting its turn."
 
 _PINNED = b""  # as a destination's broker: the dialog has its peer, and needs no route
@@ -123,7 +126,7 @@ def _spread(
 
 def explain_destination(engine: Engine, destination: DestinationQueue) -> str:
     """The `transmission_status` of the messages that wait for a destination."""
-    if (reason := destination.reason) is None or reason.cause not in NOWHERE:
+    if (reason := destination.reason) is None or reason.cause not in _NOWHERE:
         return IN_LINE if reason is None else reason.text
     home_id, name, broker, *_ = destination.key
     home = engine.catalog.get(Database, home_id)
@@ -147,6 +150,12 @@ def explain_destination(engine: Engine, destination: DestinationQueue) -> str:
     return f"There is no such service as {name!r} {place}, and no route to it.{cure}"
 
 
+def warn_of_missing(engine: Engine, waiting: Iterable[DestinationQueue]) -> list[str] | None:
+    """A commit's warnings: one for each of the first missing services that it sent to."""
+    missing = (one for one in waiting if one.reason and one.reason.cause in _NOWHERE)
+    return [explain_destination(engine, one) for one in islice(missing, _MAX_WARNINGS)] or None
+
+
 def destination_key(engine: Engine, sender: Endpoint) -> DestinationKey:
     """Dialogs to one name share a destination, and so an order, even before they have opened."""
     home, broker = sender.service.database, sender.broker_instance
@@ -162,8 +171,7 @@ def destination_key(engine: Engine, sender: Endpoint) -> DestinationKey:
 
 def destination_at(engine: Engine, sender: Endpoint, place: int) -> DestinationKey:
     """Where the sender's message with this place in line has to wait."""
-    key = order.destination_key(sender)
-    return key if key and order.must_wait(engine, key, place) else destination_key(engine, sender)
+    return order.queue_for(engine, sender, place) or destination_key(engine, sender)
 
 
 def line_up(engine: Engine, sender: Endpoint) -> None:

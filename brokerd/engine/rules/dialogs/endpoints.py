@@ -268,7 +268,7 @@ def reap(engine: Engine, service: Service) -> None:
     catalog = engine.catalog
     if service.dialogs or any(service.id in sweep.service_ids for sweep in catalog.sweeps):
         return
-    if any(service.id in entry.service_ids for entry in engine.prepared.values()):
+    if any(service.id in one.service_ids for one in (*engine.prepared.values(), *engine.applying)):
         return
     catalog.remove(service)
     if service.database.dropped and not service.queue.services:

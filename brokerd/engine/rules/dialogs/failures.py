@@ -38,15 +38,22 @@ def note_success(engine: Engine, endpoint: Endpoint) -> None:
         engine.catalog.changed(queue)
 
 
-def blame(engine: Engine, takes: list[Take], reason: str) -> None:
+def reach_of(takes: list[Take]) -> dict[Endpoint, int]:
+    """The id of the last message that was received from each endpoint."""
+    return {take.endpoint: take.last for take in takes if take.endpoint.state not in ENDED}
+
+
+def blame(engine: Engine, reached: dict[Endpoint, int], reason: str, alone: bool) -> None:
+    """Charge the messages an attempt. `alone` says that the transaction received only one."""
     if len(reason) > _MAX_REASON:  # a traceback says most at its ends
         reason = f"{reason[: _MAX_REASON // 2]}...{reason[-_MAX_REASON // 2 :]}"
-    alone = len(takes) == 1 and takes[0].first == takes[0].last
-    reached = {take.endpoint: take.last for take in takes if take.endpoint.state not in ENDED}
-    queues = dict.fromkeys(endpoint.service.queue for endpoint in reached)
     for endpoint, last in reached.items():
-        _note_failure(engine, endpoint, last, alone, reason)
-    for queue in queues:
+        if endpoint.state not in ENDED:
+            _note_failure(engine, endpoint, last, alone, reason)
+
+
+def blame_queues(engine: Engine, reached: dict[Endpoint, int]) -> None:
+    for queue in dict.fromkeys(endpoint.service.queue for endpoint in reached):
         if queue.poison == "disable" and queue.enabled:
             _count_rollback(engine, queue)
 

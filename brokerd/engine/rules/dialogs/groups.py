@@ -7,7 +7,7 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_label, check_transaction_size
 from brokerd.engine.state.catalog import Service
 from brokerd.engine.state.entities import Endpoint, Group
-from brokerd.engine.state.transaction import SetState, Transaction
+from brokerd.engine.state.transaction import LockKey, SetState, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -83,13 +83,15 @@ def lock(engine: Engine, tx: Transaction, group: Group) -> None:
             engine.ready.relist(group)
 
 
-def release_all(engine: Engine, tx: Transaction) -> None:
-    for key in tx.locks:
+def release(engine: Engine, keys: list[LockKey]) -> None:
+    for key in keys:
         engine.locks.release(key)
         group = engine.cache.groups.get(key) if isinstance(key, bytes) else None
-        if group is not None and group.rank:
-            engine.ready.relist(group)
-            engine.ready.announce(group)
+        if group is not None:
+            engine.cache.note_unlocked(group)
+            if group.rank:
+                engine.ready.relist(group)
+                engine.ready.announce(group)
 
 
 def join(engine: Engine, endpoint: Endpoint, group: Group) -> None:

@@ -4,7 +4,9 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, delivery
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.maintenance import sweeps
+from brokerd.engine.rules.transactions import remainders
 from brokerd.engine.state.entities import POST, REQUEST, Endpoint
+from brokerd.engine.state.waits import NEXT_SLICE
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.system import ErrorInfo
@@ -18,7 +20,7 @@ _EXPIRY_INTERVAL_MS = 60_000
 
 def next_due(engine: Engine) -> int:
     """When `run_slice` next has something to do."""
-    if engine.transmission.runnable or sweeps.runnable(engine):
+    if engine.has_slices or sweeps.runnable(engine):
         return engine.now
     first = engine.cache.first_due()
     return (
@@ -30,6 +32,10 @@ def run_slice(engine: Engine) -> None:
     """Do a bounded amount of the work that is due."""
     caught_up = _meet_deadlines(engine)
     deliver_held(engine)
+    if engine.remainders:
+        remainders.advance(engine)
+    if storing := engine.waits.watchers.get(NEXT_SLICE):
+        engine.waits.wake(next(iter(storing)))
     # A sweep's erased endpoints fall due for clearing. It waits for them, so its end means done.
     if caught_up and (sweep := sweeps.runnable(engine)):
         sweeps.advance(engine, sweep)

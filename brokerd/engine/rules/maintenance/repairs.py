@@ -47,6 +47,7 @@ def purge(engine: Engine, tx: Transaction, op: ops.Purge) -> None:
         raise errors.InvalidArgument(
             "Say what to purge: pass 'queue', 'service', 'state' or 'older_than'."
         )
+    sweeps.await_large_commits(engine, tx)
     chosen = [s for s in engine.catalog.services_of(tx.database) if not s.built_in]
     if op.queue is not None:
         queue = tx.database.queues.need(op.queue)

@@ -9,6 +9,7 @@ from brokerd.engine.rules.links import outbound
 from brokerd.engine.state.catalog import Database, Named, Service, Sweep
 from brokerd.engine.state.dialog_states import CD, DO
 from brokerd.engine.state.entities import ALONE, DESTROYED, NOTICE, POST, Endpoint
+from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import operations as ops
 from brokerd_protocol.errors import DialogFault
@@ -37,6 +38,12 @@ def start(
     if tx is not None:
         tx.sweep = sweep
     return sweep
+
+
+def await_large_commits(engine: Engine, tx: Transaction) -> None:
+    """Before a change that destroys messages: it must find all of an earlier commit, or none."""
+    if engine.applying:
+        raise engine.waits.watch(tx, Prepared)
 
 
 def defer(engine: Engine, tx: Transaction, sweep: Sweep) -> None:

@@ -31,7 +31,23 @@ _EMPTY_RUN = weigh([], 0)
 
 
 def apply(engine: Engine, tx: Transaction) -> None:
-    for intent in tx.intents:
+    _apply(engine, tx, tx.intents)
+    for endpoint in tx.overlay.cursors:
+        endpoints.reconcile(engine, endpoint)
+    for endpoint in tx.overlay.opened:
+        if endpoint.state == states.SO:
+            endpoints.reconcile(engine, endpoint)
+
+
+def apply_piece(engine: Engine, tx: Transaction, piece: list[Intent]) -> None:
+    _apply(engine, tx, piece)
+    for intent in piece:
+        if isinstance(intent, Take | Open):
+            endpoints.reconcile(engine, intent.endpoint)
+
+
+def _apply(engine: Engine, tx: Transaction, some: list[Intent]) -> None:
+    for intent in some:
         if type(intent) is Send:
             _send(engine, intent)
         elif type(intent) is Take:
@@ -52,11 +68,6 @@ def apply(engine: Engine, tx: Transaction) -> None:
             assert type(intent) is ClaimKey
             key = key_of(tx.database, intent.key)
             engine.commit_keys.put(key, engine.now, engine.now + _KEY_TIME_MS)
-    for endpoint in tx.overlay.cursors:
-        endpoints.reconcile(engine, endpoint)
-    for endpoint in tx.overlay.opened:
-        if endpoint.state == states.SO:
-            endpoints.reconcile(engine, endpoint)
 
 
 def join_sends(tx: Transaction) -> None:
@@ -65,10 +76,13 @@ def join_sends(tx: Transaction) -> None:
     Savepoints count intents, so this is for a transaction that can no longer return to one.
     """
     joined: list[Intent] = []
+    owned: list[bytes] = []
     for intent in tx.intents:
         last = joined[-1] if joined else None
         if isinstance(intent, Send) and isinstance(last, Send) and _can_join(last, intent):
-            last.run.bodies = last.run.bodies + intent.run.bodies  # other runs may share the list
+            if last.run.bodies is not owned:  # other runs may share its list
+                owned = last.run.bodies = last.run.bodies.copy()
+            owned += intent.run.bodies
             last.run.size += intent.run.size - _EMPTY_RUN
         else:
             joined.append(intent)

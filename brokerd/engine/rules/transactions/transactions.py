@@ -5,7 +5,8 @@ from brokerd.engine.internal import Abort, LockTables, RollbackTo
 from brokerd.engine.rules.arguments import check_label, check_transaction_size
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
-from brokerd.engine.rules.transactions import clients, intents
+from brokerd.engine.rules.transactions import clients, intents, remainders, storing
+from brokerd.engine.state.prepared import Remainder
 from brokerd.engine.state.transaction import ClaimKey, Intent, Open, Overlay, Take, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
@@ -18,14 +19,17 @@ def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
     """Returns a warning for each missing service that the transaction sent to."""
     warnings = None
     if tx.intents:
-        intents.apply(engine, tx)
-        if engine.transmission.destinations:
-            waiting = filter(None, {endpoint.destination for endpoint in tx.overlay.touched})
-            missing = [one for one in waiting if one.reason and one.reason.cause in routing.NOWHERE]
-            warnings = [routing.explain_destination(engine, one) for one in missing] or None
+        if tx.is_large:
+            entry = storing.store(engine, tx, ops.Prepare(marker=b"", table=b""))
+            tx.remainder = remainders.commit_stored(engine, entry)
+        else:
+            intents.apply(engine, tx)
+            if engine.transmission.destinations:
+                waiting = filter(None, {endpoint.destination for endpoint in tx.overlay.touched})
+                warnings = routing.warn_of_missing(engine, waiting)
     if op.number is not None and tx.client is not None:
         clients.note_commit(engine, tx.client, op.slot, op.number)
-    _finish(engine, tx)
+    finish(engine, tx)
     return warnings
 
 
@@ -37,9 +41,18 @@ def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
     engine.waits.stop(tx)
     _undo(engine, tx.intents)
     takes = [intent for intent in tx.intents if isinstance(intent, Take)]
-    if takes and op.failure is not None:
-        failures.blame(engine, takes, op.failure)
-    _finish(engine, tx)
+    reached = {} if op.failure is None else failures.reach_of(takes)
+    if tx.summary is not None:
+        storing.discard_pieces(engine, tx.summary)
+    if tx.is_large:
+        remainder = tx.remainder = Remainder(storing.detach(engine, tx))
+        remainder.failed, remainder.failure = reached, op.failure or ""
+        engine.remainders.append(remainder)
+    elif op.failure is not None and takes:
+        alone = len(takes) == 1 and takes[0].first == takes[0].last
+        failures.blame(engine, reached, op.failure, alone)
+    failures.blame_queues(engine, reached)
+    finish(engine, tx)
 
 
 def claim_key(engine: Engine, tx: Transaction, op: ops.ClaimKey) -> None:
@@ -75,6 +88,9 @@ def rollback_to(engine: Engine, tx: Transaction, op: RollbackTo) -> None:
     mark = op.intents
     if mark == len(tx.intents):
         return
+    if tx.summary is not None:  # a commit of it was interrupted
+        storing.discard_pieces(engine, tx.summary)
+        tx.summary = None
     _undo(engine, tx.intents[mark:])
     del tx.intents[mark:]
     tx.overlay = Overlay()
@@ -92,8 +108,8 @@ def lock_tables(engine: Engine, tx: Transaction, op: LockTables) -> None:
     engine.locks.acquire(tx, tx.database.tables_lock)
 
 
-def _finish(engine: Engine, tx: Transaction) -> None:
-    groups.release_all(engine, tx)
+def finish(engine: Engine, tx: Transaction) -> None:
+    groups.release(engine, tx.locks)
     engine.pending -= tx.pending
     tx.reset()
 

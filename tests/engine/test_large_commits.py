@@ -1,0 +1,186 @@
+"""A transaction that is too large for one step is still whole, and is not overtaken."""
+
+import sqlite3
+import time
+from contextlib import closing
+from uuid import UUID
+
+import pytest
+
+from brokerd.engine.rules.transactions import remainders, storing
+from brokerd.engine.state.transaction import LARGE
+from brokerd_client import connect
+from support.helpers import begin, column, dead, do, drain, eventually, in_thread, texts
+from support.wire import Wire
+
+BODIES = [str(number) for number in range(LARGE + 500)]
+
+
+@pytest.fixture
+def broker(daemon):
+    with connect(daemon.url) as broker:
+        for service in ("shop", "billing", "other"):
+            broker.create_service(service)
+        broker.create_service("neighbour", queue="billing")
+        yield broker
+
+
+@pytest.fixture
+def pause(monkeypatch):
+    """Stops the applying of large commits after their first piece, until it is undone."""
+    apply_piece = remainders._apply_piece
+
+    def first_only(engine, remainder, entry):
+        if entry.summary.position:
+            time.sleep(0.001)
+        else:
+            apply_piece(engine, remainder, entry)
+
+    monkeypatch.setattr(remainders, "_apply_piece", first_only)
+    return monkeypatch
+
+
+def post_all(broker, **options):
+    with broker.transaction() as tx:
+        for body in BODIES:
+            tx.post("shop", "billing", body, **options)
+
+
+def depth(broker):
+    return next(q["depth"] for q in broker.status()["queues"] if q["name"] == "billing")
+
+
+def stored_pieces(daemon):
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.settings.data / "broker.db")) as db:
+        return db.execute("SELECT count(*) FROM entries WHERE kind = 'piece'").fetchone()[0]
+
+
+@pytest.mark.parametrize("target_group", [None, "g"])
+def test_it_is_all_there_when_its_commit_returns(daemon, broker, target_group):
+    post_all(broker, target_group=target_group)
+    assert broker.view("transactions") == []
+    assert texts(drain(broker)) == BODIES
+    assert stored_pieces(daemon) == 0
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("room", [0, 10])
+def test_later_commits_go_on_and_do_not_overtake_it(daemon, broker, pause, restarts, room):
+    broker.alter_queue("billing", max_messages=room)
+    sending = in_thread(post_all, broker)
+    eventually(lambda: depth(broker))
+    do(broker, "post", "other", "billing", "later")
+    do(broker, "post", "shop", "other", "elsewhere")
+    assert texts(drain(broker, "other")) == ["elsewhere"]
+    later = ["later"]
+    if not room:  # a full queue keeps no order between its services
+        begin(broker, "last", target="neighbour")
+        later.append("last")
+    assert (
+        "follows a large commit" in column(broker, "transmission_queue", "transmission_status")[-1]
+    )
+    if restarts:
+        daemon.restart()
+    pause.undo()
+    sending.result(60)
+    broker.alter_queue("billing", max_messages=0)
+    eventually(lambda: depth(broker) == len(BODIES + later))
+    received = texts(drain(broker))
+    assert received[: len(BODIES)] == BODIES and sorted(received[len(BODIES) :]) == sorted(later)
+
+
+def test_nothing_is_left_of_one_that_was_cut_off_before_its_commit(daemon, broker, monkeypatch):
+    add_piece = storing._add_piece
+
+    def first_only(engine, tx, summary):
+        if not summary.pieces:
+            add_piece(engine, tx, summary)
+
+    monkeypatch.setattr(storing, "_add_piece", first_only)
+    monkeypatch.setattr(storing, "discard_pieces", lambda *_: None)  # as a crash leaves them
+    with Wire(daemon.url) as wire:
+        wire.hello()
+        post = {"op": "post", "from_service": "shop", "to_service": "billing", "body": b"x"}
+        wire.start(*[post] * len(BODIES), {"op": "commit"})
+        engine = daemon.runtime.engine
+        eventually(lambda: any(tx.summary for tx in set(engine.locks.holders.copy().values())))
+    assert stored_pieces(daemon) == 1
+    daemon.start()
+    assert (depth(broker), stored_pieces(daemon)) == (0, 0)
+
+
+def test_a_large_receive_commits_with_its_replies_and_state(daemon, broker, pause):
+    with broker.transaction() as tx:
+        for body in BODIES[:700]:
+            tx.send(tx.begin_dialog("shop", "billing"), body)
+    for start in range(700, len(BODIES), 900):
+        with broker.transaction() as tx:
+            for body in BODIES[start : start + 900]:
+                tx.send(tx.begin_dialog("shop", "billing"), body)
+
+    def answer_all():
+        with broker.transaction() as tx:
+            messages = tx.receive("billing", top=10_000, groups=10_000)
+            for message in messages:
+                tx.reply(message, message.text)
+                tx.end(message.dialog)
+            tx.set_state("count", len(messages), service="billing")
+
+    answering = in_thread(answer_all)
+    eventually(lambda: depth(broker) < len(BODIES))
+    daemon.restart()
+    pause.undo()
+    answering.result(60)
+    assert do(broker, "get_state", "count", service="billing") == len(BODIES)
+    assert texts(drain(broker, "shop")) == [text for body in BODIES for text in (body, "END")]
+    assert (depth(broker), dead(broker)) == (0, [])
+
+
+def test_a_large_rollback_charges_each_message_once(broker):
+    post_all(broker)
+    with broker.transaction() as tx:
+        assert len(tx.receive("billing", top=10_000, groups=10_000)) == len(BODIES)
+        tx.rollback("no")
+    messages = drain(broker)
+    assert texts(messages) == BODIES and {message.attempts for message in messages} == {2}
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_large_prepared_transaction_is_settled_after_a_restart(daemon, broker, commits):
+    post = {"op": "post", "from_service": "shop", "to_service": "billing", "target_group": "g"}
+    with Wire(daemon.url) as wire:
+        wire.hello()
+        for marker, bodies in (1, BODIES), (2, ["behind"]):
+            posts = [post | {"body": body.encode()} for body in bodies]
+            prepare = {"op": "prepare", "marker": UUID(int=marker).bytes, "table": bytes(16)}
+            assert wire.ask(*posts, prepare)["t"] == "reply"
+    daemon.restart()
+    broker.resolve(UUID(int=2), commit=True)
+    broker.resolve(UUID(int=1), commit=commits)
+    assert texts(drain(broker)) == BODIES * commits + ["behind"]
+    assert stored_pieces(daemon) == 0
+
+
+@pytest.mark.parametrize("tables", ["", "INSERT Log VALUES (1)"])
+def test_t_sql_commits_a_large_transaction(broker, command, daemon, tables):
+    script = f"""CREATE TABLE Log (Id INT)
+        DECLARE @h UNIQUEIDENTIFIER, @n INT = 0
+        BEGIN TRANSACTION {tables}
+        WHILE @n < {len(BODIES)} BEGIN
+            BEGIN DIALOG @h FROM SERVICE shop TO SERVICE 'billing';
+            SEND ON CONVERSATION @h (CAST(@n AS NVARCHAR(9))); SET @n += 1
+        END
+        COMMIT"""
+    command("--url", daemon.url, "sql", "-Q", script)
+    assert texts(drain(broker)) == BODIES
+
+
+def test_a_purge_finds_all_of_a_large_commit(broker, pause):
+    sending = in_thread(post_all, broker)
+    eventually(lambda: depth(broker))
+    purging = in_thread(broker.purge, queue="billing")
+    pause.undo()
+    sending.result(60)
+    purging.result(60)
+    assert depth(broker) == 0
