@@ -25,18 +25,26 @@ R = TypeVar("R")
 _FRAMES_PER_WRITE = 8
 
 
-class LoopReader(asyncio.Protocol):
+class LoopReader(asyncio.BufferedProtocol):
     """The event loop reads a duplicate of the socket, and the Transport does the writing."""
 
     def __init__(self, connection: "AsyncConnection", transport: Transport) -> None:
         self._connection = connection
         self._transport = transport
         self._silent_beats = 0
+        # A plain Protocol allocates this much for each read, which malloc may map and unmap.
+        self._buffer = memoryview(bytearray(256 * 1024))
         self.is_lost = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._duplicate = transport
         self._timer = self._connection.loop.call_later(self._transport.heartbeat, self._beat)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(bytes(self._buffer[:nbytes]))
 
     def data_received(self, data: bytes) -> None:
         self._silent_beats = 0
