@@ -51,7 +51,7 @@ class Activator:
         for monitor in engine.monitors.values():
             if monitor.failures:
                 events.note_recovery(engine, monitor)
-            if (reader := events.activate_if_needed(engine, monitor)) is not None:
+            if monitor.queue.depth and (reader := events.activate_if_needed(engine, monitor)):
                 task = runtime.loop.create_task(self._run(monitor, reader))
                 self._running.add(task)
                 task.add_done_callback(self._running.discard)

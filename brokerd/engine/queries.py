@@ -6,6 +6,7 @@ from brokerd.engine.rules.catalog.services import refuse_if_notifying
 from brokerd.engine.rules.catalog.users import check_new_name, number_of, open_transactions
 from brokerd.engine.rules.delivery.routing import (
     IN_LINE,
+    expired_route,
     explain_destination,
     far_side,
     matching_routes,
@@ -20,7 +21,8 @@ from brokerd.engine.rules.transactions.prepared import OLD_AFTER_MS, is_orphan
 
 __all__ = [
     "AUTO_CREATED_LOCAL", "IN_LINE", "OLD_AFTER_MS", "awaiting_key", "check_new_name",
-    "check_pairing", "dialled_addresses", "explain_channel", "explain_destination", "far_side",
+    "check_pairing", "dialled_addresses", "expired_route", "explain_channel",
+    "explain_destination", "far_side",
     "find_endpoint", "host_and_port", "is_client_of", "is_orphan", "matching_routes",
     "milliseconds", "monitor_state", "new_endpoint", "number_of", "open_transactions",
     "own_identity", "refuse_if_notifying", "resolve", "why_down",

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from copy import deepcopy
 
-from brokerd.engine.state.catalog import did_you_mean
+from brokerd.engine.state.spelling import did_you_mean
 from brokerd.manifest.kinds import KINDS, LOCAL_ROUTE, USUAL_LOCAL_ROUTE, Definitions, Values, title
 from brokerd.manifest.reading import Mistake, Place
 from brokerd_protocol.system import NOTIFICATION_CONTRACT

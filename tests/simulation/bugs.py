@@ -79,8 +79,8 @@ BUGS = {
     ),
     "a savepoint's rollback keeps its sends": Bug(
         f"{RULES}.transactions.transactions:rollback_to",
-        "del tx.intents[mark:]",
-        "tx.intents[mark:] = [i for i in tx.intents[mark:] if type(i).__name__ == 'Send']",
+        "while len(tx.intents) > mark:",
+        "while len(tx.intents) > mark and type(tx.intents[-1]).__name__ != 'Send':",
         "said to fail",
         "savepoints",
     ),

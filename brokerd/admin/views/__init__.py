@@ -5,7 +5,8 @@ from uuid import UUID
 
 from brokerd.admin.views import activity, definitions, dialogs, links, visibility
 from brokerd.admin.views.base import PageRequest, View
-from brokerd.engine.state.catalog import did_you_mean, quote
+from brokerd.engine.state.catalog import quote
+from brokerd.engine.state.spelling import did_you_mean
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime import messages
 from brokerd.runtime.runtime import Runtime

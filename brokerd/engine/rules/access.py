@@ -84,6 +84,8 @@ def publish(engine: Engine, tx: Transaction, user: User, op: ops.Publish) -> Non
 
 
 def send(engine: Engine, tx: Transaction, user: User, op: ops.Send) -> None:
+    if len(op.dialogs) > 1:
+        engine.cache.prefetch(op.dialogs)
     for handle in op.dialogs:
         endpoint = _need_dialog(engine, tx, user, handle)
         if endpoint is not None and endpoint.is_initiator:  # a target may always answer

@@ -110,6 +110,7 @@ class Boxes:
         if box.kind == INBOX:
             service = endpoint.service
             service.messages += change
+            service.queue.depth += change
             batch.entries[service.id] = service
         elif box.kind == OUTBOX:
             self._instance.transmitting += change

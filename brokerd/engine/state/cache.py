@@ -13,6 +13,7 @@ from brokerd.engine.state.waits import Locks
 from brokerd.engine.state.window import COMPLETE, Window
 
 _PAGE = 128
+_READ_AT_ONCE = 500
 _TRIMMED_AT_ONCE = 10_000  # endpoints; the next batch trims more
 
 
@@ -49,8 +50,8 @@ class Cache:
 
     def prefetch(self, handles: Collection[bytes]) -> None:
         missing = [handle for handle in handles if handle not in self.endpoints]
-        if missing:
-            self.admit(self._rows.endpoints(missing))
+        for start in range(0, len(missing), _READ_AT_ONCE):
+            self.admit(self._rows.endpoints(missing[start : start + _READ_AT_ONCE]))
 
     def group(self, group_id: bytes) -> Group | None:
         """The group, even if it is not `alive`."""

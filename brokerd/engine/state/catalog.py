@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.entities import DEFAULT_PRIORITY, Endpoint, Group
+from brokerd.engine.state.ranking import Ranking
 from brokerd.engine.state.reasons import Reason
+from brokerd.engine.state.spelling import Spellings, did_you_mean
 from brokerd.engine.state.window import Window
 from brokerd_protocol import errors, system
 
 MASTER = "master"
 
+#: A priority's contract, local service and remote service. None matches any.
+Criteria = tuple[str | None, ...]
+
 # The forms of a route's address.
 LOCAL, TCP, LINK = "local", "tcp://", "link://"
-
-
-def did_you_mean(name: str, names: Iterable[str]) -> str:
-    """A sentence that offers the nearest name, or nothing."""
-    folded = {known.casefold(): known for known in names}
-    near = get_close_matches(name[:256].casefold(), folded, n=1, cutoff=0.6)
-    return f" Did you mean {folded[near[0]]!r}?" if near else ""
 
 
 def quote(name: str) -> str:
@@ -78,28 +76,40 @@ N = TypeVar("N", bound=Named)
 class Names(dict[str, N]):
     def __init__(self, kind: type[N]) -> None:
         self.kind = kind
+        self.spellings = Spellings()
+
+    def add(self, entry: N) -> None:
+        if entry.name not in self:
+            self.spellings.add(entry.name)
+        self[entry.name] = entry
+
+    def remove(self, entry: N) -> None:
+        del self[entry.name]
+        self.spellings.remove(entry.name)
 
     def find(self, name: str, any_case: bool = False) -> N | None:
         """The entry of that name; or, if its kind allows, the only one in another letter case."""
         found = self.get(name)
         if found is not None or not (any_case or self.kind.folds_case):
             return found
-        folded = name.casefold()
-        # The copy lets a query's thread look while the engine changes the names.
-        alike = [entry for key, entry in list(self.items()) if key.casefold() == folded]
+        # A query's thread may look while the engine removes a name.
+        alike = [entry for key in self.spellings.in_any_case(name) if (entry := self.get(key))]
         if len(alike) > 1:
-            spellings = " and ".join(repr(entry.name) for entry in alike)
+            spellings = " and ".join(repr(one.name) for one in sorted(alike, key=lambda e: e.id))
             raise self.kind.unknown(
                 f"There is no {self.kind.noun} {quote(name)}, and it could mean {spellings}. "
                 "Give the name in its exact letter case."
             )
         return alike[0] if alike else None
 
+    def did_you_mean(self, name: str) -> str:
+        return did_you_mean(name, self.spellings.candidates(name))
+
     def need(self, name: str) -> N:
         found = self.get(name) or self.find(name)
         if found is not None:
             return found
-        cure = did_you_mean(name, self) or " Create it first."
+        cure = self.did_you_mean(name) or " Create it first."
         raise self.kind.unknown(f"There is no {self.kind.noun} {quote(name)}.{cure}")
 
 
@@ -135,13 +145,32 @@ class Queue(Named):
     is_received_from: bool = field(init=False, default=False)  # since it was last activated
     last_receive_at: int = field(init=False, default=0)
     last_empty_at: int = field(init=False, default=0)
-    services: list[Service] = field(init=False, default_factory=list, repr=False)
     enqueued: int = field(init=False, default=0)  # both since the daemon started
     received: int = field(init=False, default=0)
+    depth: int = field(init=False, default=0)  # the sum of its services' messages
 
-    @property
-    def depth(self) -> int:
-        return sum(service.messages for service in self.services)
+    def __post_init__(self) -> None:
+        self.services: dict[Service, None] = {}
+        self.notifications: dict[EventNotification, None] = {}
+        #: Its services by the rank of their first ready group, once it has had more than one.
+        self.ranking: Ranking[Service] | None = None
+
+    def add_service(self, service: Service) -> None:
+        service.queue, service.queue_id = self, self.id
+        self.services[service] = None
+        self.depth += service.messages
+        unranked: Iterable[Service] = [service]
+        if self.ranking is None and len(self.services) > 1:
+            self.ranking, unranked = Ranking(), self.services
+        for one in unranked:
+            if self.ranking is not None and one.messages:
+                self.ranking.lower(one)
+
+    def remove_service(self, service: Service) -> None:
+        del self.services[service]
+        self.depth -= service.messages
+        if self.ranking is not None:
+            self.ranking.place(service, 0)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -171,7 +200,7 @@ class Priority(Named):
     remote_service: str | None = None
 
     @property
-    def criteria(self) -> tuple[str | None, str | None, str | None]:
+    def criteria(self) -> Criteria:
         return self.contract, self.local_service, self.remote_service
 
 
@@ -226,6 +255,8 @@ class Database(Named):
         self.topics = Names(Topic)
         self.routes = Names(Route)
         self.routes_by_service: dict[str | None, list[Route]] = {}
+        self.routed_names = Spellings()
+        self.priorities_by_criteria: dict[Criteria, Priority] = {}
         self.notifications = Names(EventNotification)
         spaces: list[Names[Any]] = [self.message_types, self.contracts, self.queues, self.services]
         spaces += [self.priorities, self.topics, self.routes, self.notifications]
@@ -239,10 +270,26 @@ class Database(Named):
     def tables_lock(self) -> str:
         return f"tables of {self.id}"
 
-    def index_routes(self) -> None:
-        self.routes_by_service = {}
-        for route in self.routes.values():
-            self.routes_by_service.setdefault(route.service, []).append(route)
+    def index(self, entry: Named) -> None:
+        """List a route or a priority under what it matches. Unindex it before that changes."""
+        if isinstance(entry, Priority):
+            self.priorities_by_criteria[entry.criteria] = entry
+        elif isinstance(entry, Route):
+            routes = self.routes_by_service.setdefault(entry.service, [])
+            if not routes and entry.service is not None:
+                self.routed_names.add(entry.service)
+            insort(routes, entry, key=lambda route: route.id)
+
+    def unindex(self, entry: Named) -> None:
+        if isinstance(entry, Priority):
+            del self.priorities_by_criteria[entry.criteria]
+        elif isinstance(entry, Route):
+            routes = self.routes_by_service[entry.service]
+            routes.remove(entry)
+            if not routes:
+                del self.routes_by_service[entry.service]
+                if entry.service is not None:
+                    self.routed_names.remove(entry.service)
 
 
 class DestinationKey(NamedTuple):
@@ -288,6 +335,9 @@ class Sweep(Entry):
     dialogs: int = 0
     messages: int = 0
 
+    def __post_init__(self) -> None:
+        self.services = frozenset(self.service_ids)
+
 
 class Catalog:
     """Invariant: every entry is under its id, and under its name unless it is being dropped."""
@@ -299,12 +349,14 @@ class Catalog:
         self.databases = self.names_of(Database)
         self.destinations: dict[DestinationKey, DestinationQueue] = {}
         self.sweeps: list[Sweep] = []
+        self.services_named: dict[str, dict[Service, None]] = {}  # in any database
+        self.service_names = Spellings()
+        self.redefined_queues: dict[Queue, None] = {}  # since activation last looked
+        self.services_moved = 0  # how often one has changed its queue
         # What an entry refers to is linked before it.
         order: list[type[Entry]] = [Database, Queue]
         for entry in sorted(entries, key=lambda e: order.index(type(e)) if type(e) in order else 2):
             self._link(entry)
-        for database in self.databases.values():
-            database.index_routes()
 
     def get(self, kind: type[E], entry_id: int) -> E | None:
         entry = self.by_id.get(entry_id)
@@ -317,7 +369,9 @@ class Catalog:
 
     def names_of(self, kind: type[N]) -> Names[N]:
         """The entries of a kind that belongs to no database."""
-        return self._own_names.setdefault(kind, Names(kind))
+        if kind not in self._own_names:
+            self._own_names[kind] = Names(kind)
+        return self._own_names[kind]
 
     @property
     def system_service(self) -> Service:
@@ -328,7 +382,8 @@ class Catalog:
 
     def services_of(self, database: Database) -> list[Service]:
         """With the dropped services, whose posts may still be on their way."""
-        return [service for service in self.services() if service.database is database]
+        found = (service for queue in database.queues.values() for service in queue.services)
+        return sorted(found, key=lambda service: service.id)
 
     def dropped_among(self, service_ids: Iterable[int]) -> list[Service]:
         services = (self.get(Service, service_id) for service_id in service_ids)
@@ -346,11 +401,8 @@ class Catalog:
         """The named broker's service; else our own; else another database's, enabled ones first."""
         if broker is None and name in home.services:
             return home.services[name]
-        found = [
-            database.services[name]
-            for database in self.databases.values()
-            if name in database.services and broker in (None, database.broker_id)
-        ]
+        named = tuple(self.services_named.get(name, ()))  # a query's thread may be the caller
+        found = [service for service in named if broker in (None, service.database.broker_id)]
         return min(found, key=lambda s: (not s.database.enabled, s.database.id), default=None)
 
     def add(self, entry: Entry) -> None:
@@ -363,7 +415,14 @@ class Catalog:
     def unname(self, entry: Named) -> None:
         names = self._names_for(entry)
         if names.get(entry.name) is entry:
-            del names[entry.name]
+            names.remove(entry)
+            if entry.database_id:
+                entry.database.unindex(entry)
+            if isinstance(entry, Service):
+                del self.services_named[entry.name][entry]
+                if not self.services_named[entry.name]:
+                    del self.services_named[entry.name]
+                    self.service_names.remove(entry.name)
 
     def remove(self, entry: Entry) -> None:
         del self.by_id[entry.id]
@@ -371,21 +430,36 @@ class Catalog:
         if isinstance(entry, Named):
             self.unname(entry)
         if isinstance(entry, Service):
-            entry.queue.services.remove(entry)
+            entry.queue.remove_service(entry)
+        elif isinstance(entry, Queue):
+            self.redefined_queues[entry] = None
+        elif isinstance(entry, EventNotification):
+            if (queue := self.get(Queue, entry.queue_id)) is not None:
+                del queue.notifications[entry]
+                self.redefined_queues[queue] = None
         elif isinstance(entry, DestinationQueue):
             del self.destinations[entry.key]
         elif isinstance(entry, Sweep):
             self.sweeps.remove(entry)
 
     def move_service(self, service: Service, queue: Queue) -> None:
-        service.queue.services.remove(service)
-        service.queue, service.queue_id = queue, queue.id
-        queue.services.append(service)
+        service.queue.remove_service(service)
+        queue.add_service(service)
+        self.services_moved += 1
 
     def _names_for(self, entry: Named) -> Names[Any]:
         return (
             entry.database.names[type(entry)] if entry.database_id else self.names_of(type(entry))
         )
+
+    def _name(self, entry: Named) -> None:
+        self._names_for(entry).add(entry)
+        if entry.database_id:
+            entry.database.index(entry)
+        if isinstance(entry, Service):
+            if entry.name not in self.services_named:
+                self.service_names.add(entry.name)
+            self.services_named.setdefault(entry.name, {})[entry] = None
 
     def _link(self, entry: Entry) -> None:
         self.by_id[entry.id] = entry
@@ -393,11 +467,15 @@ class Catalog:
             if entry.database_id:
                 entry.database = self.need(Database, entry.database_id)
             if not (isinstance(entry, Service | Database) and entry.dropped):
-                self._names_for(entry)[entry.name] = entry
+                self._name(entry)
         if isinstance(entry, Service):
-            entry.queue = self.need(Queue, entry.queue_id)
-            entry.queue.services.append(entry)
+            self.need(Queue, entry.queue_id).add_service(entry)
             entry.ready = Window(entry.id, horizon=1)
+        elif isinstance(entry, Queue):
+            self.redefined_queues[entry] = None
+        elif isinstance(entry, EventNotification):
+            queue = self.need(Queue, entry.queue_id)
+            queue.notifications[entry] = self.redefined_queues[queue] = None
         elif isinstance(entry, DestinationQueue):
             self.destinations[entry.key] = entry
             entry.waiting = Window(entry.id, horizon=1)

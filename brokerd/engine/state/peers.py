@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -171,7 +170,7 @@ class Links:
 
     def line_up(self, channel: Channel, last: int, handle: bytes) -> None:
         channel.runs.add(last, (last, handle))
-        if len(channel.runs.keys) > 2 * _RUNS_KEPT:
+        if channel.runs.size > 2 * _RUNS_KEPT:
             self._overgrown.add(channel)
         self.mark_ready(channel)
 
@@ -197,12 +196,8 @@ class Links:
     def trim(self) -> None:
         """Drop a long backlog's stored runs from each channel's window, except the first ones."""
         while self._overgrown:
-            runs = self._overgrown.pop().runs
             unwritten = next(iter(self._changes.open.added_runs), COMPLETE)
-            stop = bisect_left(runs.keys, unwritten)
-            if stop > _RUNS_KEPT:
-                runs.horizon = min(runs.horizon, runs.keys[_RUNS_KEPT])
-                del runs.keys[_RUNS_KEPT:stop], runs.items[_RUNS_KEPT:stop]
+            self._overgrown.pop().runs.evict_below(unwritten, _RUNS_KEPT)
 
     def _link(self, entry: Entry) -> None:
         if isinstance(entry, Identity):

@@ -1,6 +1,7 @@
 """The ready index: which endpoint of a group, and which group of a service, is received next."""
 
 from brokerd.engine.state.cache import Cache
+from brokerd.engine.state.catalog import Queue, Service
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.dialog_states import ENDED
 from brokerd.engine.state.entities import Endpoint, Group, rank
@@ -51,14 +52,37 @@ class ReadyIndex:
                 service.ready.remove(group.listed)
             if key:
                 service.ready.add(key, group)
+                if service.queue.ranking is not None:
+                    service.queue.ranking.lower(service, key)
                 self._waits.note_ready(service.queue)
             group.listed = key
 
-    def announce(self, group: Group) -> None:
+    def first(self, queue: Queue, from_rank: int = 0) -> Group | None:
+        """The first listed group of any of the queue's services, from a rank on."""
+        if queue.ranking is None:
+            for service in queue.services:  # one at most
+                if service.messages:
+                    return self._cache.first_ready_group(service, from_rank)
+            return None
+        best, position = None, 0
+        while position <= from_rank and (found := queue.ranking.seek(position, self._rank_of)):
+            group = self._cache.first_ready_group(found[1], from_rank)
+            if group is not None and (best is None or group.rank < best.rank):
+                best = group
+            position = found[0] + 1
+        return best
+
+    def _rank_of(self, service: Service) -> int:
+        group = self._cache.first_ready_group(service) if service.messages else None
+        return 0 if group is None else group.rank
+
+    def announce(self, group: Group, member: Endpoint | None = None) -> None:
         """Wake the transactions that hold or watch the group, since it may have new messages."""
         holder = self._holders.get(group.id)
         if holder is not None:
-            holder.readable[group] = 0
+            holder.unranked[group] = None
+            if member is not None:
+                holder.note_unread(member)
             if holder.watched_queue is group.service.queue:
                 self._waits.wake(holder)
         else:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from brokerd.engine.state.catalog import Database, Queue, Sweep
-from brokerd.engine.state.entities import Endpoint, Group, Run
+from brokerd.engine.state.entities import Endpoint, Group, Run, rank
+from brokerd.engine.state.reading import HeldGroups, Members
 from brokerd.engine.state.users import User
+from brokerd.engine.state.window import Window
 from brokerd_protocol.errors import BrokerError
 from brokerd_protocol.system import ErrorInfo
 
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 #: A group's id; or, as text, a transaction key or the lock on tables or a sweep.
 LockKey = bytes | str
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 LARGE = 2000  # dialogs or groups in one transaction
 
 _INTENT_WEIGHT = 256
@@ -25,23 +30,34 @@ _DIALOG_WEIGHT = 1536
 
 
 class Overlay:
-    """The changes that a transaction's intents make, which only that transaction sees."""
+    """The changes that a transaction's intents make, which only that transaction sees.
+
+    An intent's `show` adds its change, and its `hide` takes the latest change back.
+    """
 
     __slots__ = """touched opened cursors ended moved ticks_cancelled values sent_size sent_count
         received_size""".split()
 
     def __init__(self) -> None:
-        self.touched: set[Endpoint] = set()  # the cache keeps these endpoints
+        #: Each with the first intent that names it. The cache keeps these endpoints.
+        self.touched: dict[Endpoint, Intent] = {}
         self.opened: set[Endpoint] = set()
         self.cursors: dict[Endpoint, int] = {}  # the id from which an inbox is still unread
         self.ended: dict[Endpoint, End] = {}
         self.moved: dict[Endpoint, Group] = {}
-        self.ticks_cancelled: set[Endpoint] = set()
-        self.values: dict[Group, bytes | None] = {}
+        self.ticks_cancelled: dict[Endpoint, SetTimer] = {}
+        self.values: dict[Group, SetState] = {}
         self.sent_size = self.sent_count = self.received_size = 0
 
 
 _BLANK = Overlay()  # shared by every transaction without intents, and never written to
+
+
+def _restore(shown: dict[K, V], key: K, before: V | None) -> None:
+    if before is None:
+        del shown[key]
+    else:
+        shown[key] = before
 
 
 class Open:
@@ -51,9 +67,13 @@ class Open:
         self.endpoint = endpoint
 
     def show(self, overlay: Overlay) -> None:
-        overlay.touched.add(self.endpoint)
+        overlay.touched.setdefault(self.endpoint, self)
         overlay.opened.add(self.endpoint)
         overlay.sent_size += _DIALOG_WEIGHT
+
+    def hide(self, overlay: Overlay) -> None:
+        overlay.opened.remove(self.endpoint)
+        overlay.sent_size -= _DIALOG_WEIGHT
 
 
 class Send:
@@ -64,49 +84,72 @@ class Send:
         self.turn = 0  # the first message id that a prepare has reserved for the run
 
     def show(self, overlay: Overlay) -> None:
-        overlay.touched.add(self.endpoint)
+        overlay.touched.setdefault(self.endpoint, self)
         overlay.sent_size += self.run.size
         overlay.sent_count += len(self.run.bodies)
+
+    def hide(self, overlay: Overlay) -> None:
+        overlay.sent_size -= self.run.size
+        overlay.sent_count -= len(self.run.bodies)
 
 
 class Take:
     """The messages of `run` with ids from `first` to `last` were received."""
 
-    __slots__ = ("endpoint", "first", "last", "run")
+    __slots__ = ("_before", "endpoint", "first", "last", "run")
 
     def __init__(self, endpoint: Endpoint, run: Run, first: int, last: int) -> None:
         self.endpoint, self.run, self.first, self.last = endpoint, run, first, last
 
     def show(self, overlay: Overlay) -> None:
-        overlay.touched.add(self.endpoint)
+        overlay.touched.setdefault(self.endpoint, self)
+        self._before = overlay.cursors.get(self.endpoint)
         overlay.cursors[self.endpoint] = self.last + 1
         if not self.run.taken:
             self.run.taken = True
             overlay.received_size += self.run.size
 
+    def hide(self, overlay: Overlay) -> None:
+        _restore(overlay.cursors, self.endpoint, self._before)
+        if (self._before or 0) <= self.run.first:  # no earlier Take was of this run
+            self.run.taken = False
+            overlay.received_size -= self.run.size
+
 
 class End:
-    __slots__ = ("cleanup", "endpoint", "error", "turn")
+    __slots__ = ("_before", "cleanup", "endpoint", "error", "turn")
 
     def __init__(self, endpoint: Endpoint, error: ErrorInfo | None, cleanup: bool) -> None:
         self.endpoint, self.error, self.cleanup = endpoint, error, cleanup
         self.turn = 0  # the message id that a prepare has reserved for the EndDialog
 
     def show(self, overlay: Overlay) -> None:
-        overlay.touched.add(self.endpoint)
+        overlay.touched.setdefault(self.endpoint, self)
+        self._before: End | None = overlay.ended.get(self.endpoint)
         overlay.ended[self.endpoint] = self
         overlay.sent_size += _INTENT_WEIGHT
 
+    def hide(self, overlay: Overlay) -> None:
+        _restore(overlay.ended, self.endpoint, self._before)
+        overlay.sent_size -= _INTENT_WEIGHT
+
 
 class SetTimer:
+    __slots__ = ("delay_ms", "endpoint")
+
     def __init__(self, endpoint: Endpoint, delay_ms: int | None) -> None:
         self.endpoint, self.delay_ms = endpoint, delay_ms
 
     def show(self, overlay: Overlay) -> None:
-        overlay.touched.add(self.endpoint)
+        overlay.touched.setdefault(self.endpoint, self)
         overlay.sent_size += _INTENT_WEIGHT
         if self.delay_ms is None:
-            overlay.ticks_cancelled.add(self.endpoint)
+            overlay.ticks_cancelled.setdefault(self.endpoint, self)
+
+    def hide(self, overlay: Overlay) -> None:
+        overlay.sent_size -= _INTENT_WEIGHT
+        if overlay.ticks_cancelled.get(self.endpoint) is self:
+            del overlay.ticks_cancelled[self.endpoint]
 
 
 class Move:
@@ -114,9 +157,14 @@ class Move:
         self.endpoint, self.group = endpoint, group
 
     def show(self, overlay: Overlay) -> None:
-        overlay.touched.add(self.endpoint)
+        overlay.touched.setdefault(self.endpoint, self)
+        self._before = overlay.moved.get(self.endpoint)
         overlay.moved[self.endpoint] = self.group
         overlay.sent_size += _INTENT_WEIGHT
+
+    def hide(self, overlay: Overlay) -> None:
+        _restore(overlay.moved, self.endpoint, self._before)
+        overlay.sent_size -= _INTENT_WEIGHT
 
 
 class SetState:
@@ -124,8 +172,13 @@ class SetState:
         self.group, self.value = group, value
 
     def show(self, overlay: Overlay) -> None:
-        overlay.values[self.group] = self.value
+        self._before: SetState | None = overlay.values.get(self.group)
+        overlay.values[self.group] = self
         overlay.sent_size += _INTENT_WEIGHT + len(self.value or b"")
+
+    def hide(self, overlay: Overlay) -> None:
+        _restore(overlay.values, self.group, self._before)
+        overlay.sent_size -= _INTENT_WEIGHT + len(self.value or b"")
 
 
 class ClaimKey:
@@ -134,6 +187,9 @@ class ClaimKey:
 
     def show(self, overlay: Overlay) -> None:
         overlay.sent_size += _INTENT_WEIGHT
+
+    def hide(self, overlay: Overlay) -> None:
+        overlay.sent_size -= _INTENT_WEIGHT
 
 
 class Bury:
@@ -144,6 +200,9 @@ class Bury:
 
     def show(self, overlay: Overlay) -> None:
         overlay.sent_size += self.run.size
+
+    def hide(self, overlay: Overlay) -> None:
+        overlay.sent_size -= self.run.size
 
 
 Intent = Open | Send | Take | Bury | End | SetTimer | Move | SetState | ClaimKey
@@ -174,8 +233,8 @@ class Transaction:
     """It is used again after each commit, so that a request can go on past one."""
 
     __slots__ = """client login owner waiter database user sweep wanted watched watched_queue
-        intents savepoints locks overlay readable holds_suspect number locked_at pending summary
-        remainder""".split()
+        intents savepoints locks overlay unranked held members takes takes_listed holds_suspect
+        number locked_at pending summary remainder published""".split()
 
     def __init__(
         self,
@@ -202,8 +261,15 @@ class Transaction:
         self.savepoints: list[int] = []
         self.locks: list[LockKey] = []
         self.overlay = _BLANK
-        #: Held groups that may have unread messages, and the rank below which they have none.
-        self.readable: dict[Group, int] = {}
+        #: Held groups that may have unread messages which `held` does not know of.
+        self.unranked: dict[Group, None] = {}
+        self.held: HeldGroups | None = None
+        self.members: dict[Group, Members] = {}
+        #: The Takes among the first `takes_listed` intents, by their last id. Only `bury` asks.
+        self.takes: Window[None, Take] | None = None
+        self.takes_listed = 0
+        #: A publish that is under way, and the subscribers that it has still to post to.
+        self.published: tuple[object, Iterator[tuple[str | None, str]]] | None = None
         self.holds_suspect = False
         self.number = self.locked_at = 0
         self.pending = 0  # its share of `Engine.pending`
@@ -223,3 +289,33 @@ class Transaction:
             self.overlay = Overlay()
         self.intents.append(intent)
         intent.show(self.overlay)
+
+    def retract(self) -> Intent:
+        """Take the last intent back. Its locks are kept."""
+        intent, overlay = self.intents.pop(), self.overlay
+        intent.hide(overlay)
+        if self.takes is not None and self.takes_listed > len(self.intents):
+            self.takes_listed -= 1
+            if isinstance(intent, Take):
+                self.takes.remove(intent.last)
+        if not isinstance(intent, SetState | ClaimKey | Bury):
+            if overlay.touched[intent.endpoint] is intent:
+                del overlay.touched[intent.endpoint]
+            self.note_unread(intent.endpoint)
+        return intent
+
+    def note_unread(self, endpoint: Endpoint) -> None:
+        """A member of a held group may have an unread message that comes before its others."""
+        moved_to = self.overlay.moved.get(endpoint)
+        group = moved_to or endpoint.group
+        self.unranked[group] = None
+        members = self.members.get(group) if moved_to is None else self.members_of(group)
+        if members is not None and endpoint in self.overlay.touched:
+            members.touched.lower(endpoint)
+        elif members is not None and endpoint.inbox.head:
+            members.floor = min(members.floor, rank(endpoint.priority, endpoint.inbox.head))
+
+    def members_of(self, group: Group) -> Members:
+        if (members := self.members.get(group)) is None:
+            members = self.members[group] = Members()
+        return members

@@ -28,6 +28,8 @@ class Transmission:
         self._catalog = catalog
         self.destinations = catalog.destinations
         self.runnable: dict[DestinationQueue, None] = dict.fromkeys(self.destinations.values())
+        self._blocked: dict[DestinationQueue, None] = {}
+        self._validating: dict[DestinationQueue, None] = {}  # those blocked for a check
         #: By order queue: the last reserved id of each stored transaction, lowest first.
         self.turns: dict[DestinationKey, list[int]] = {}
         self.checks: dict[Hashable, Check] = {}  # by the sender's handle, or a link's own key
@@ -62,6 +64,8 @@ class Transmission:
         else:
             self._catalog.remove(destination)
             self.runnable.pop(destination, None)
+            self._blocked.pop(destination, None)
+            self._validating.pop(destination, None)
 
     def start_check(self, source: Hashable, check: Check) -> None:
         if self.checks.get(source) is not check:
@@ -71,11 +75,22 @@ class Transmission:
     def unblock(self, destination: DestinationQueue) -> None:
         destination.reason = None
         self.runnable[destination] = None
+        self._blocked.pop(destination, None)
+        self._validating.pop(destination, None)
 
     def unblock_all(self) -> None:
-        for destination in self.destinations.values():
+        for destination in self._blocked:
+            destination.reason = None
+        self.runnable |= self._blocked
+        self._blocked, self._validating = {}, {}
+
+    def unblock_validating(self) -> None:
+        for destination in list(self._validating):
             self.unblock(destination)
 
     def block(self, destination: DestinationQueue, reason: Reason) -> None:
         destination.reason = reason
         self.runnable.pop(destination, None)
+        self._blocked[destination] = None
+        if reason.cause is Cause.VALIDATING:
+            self._validating[destination] = None

@@ -25,6 +25,8 @@ class Waits:
         self.ready_queues: dict[Queue, int] = {}
 
     def watch(self, tx: Transaction, *things: Hashable, queue: Queue | None = None) -> Wait:
+        if queue is not None and things != (queue,):  # it reads only some of the queue's groups
+            things = (*things, (Queue, queue))
         tx.watched, tx.watched_queue = things, queue
         for thing in things:
             self.watchers.setdefault(thing, {})[tx] = None
@@ -49,10 +51,8 @@ class Waits:
 
     def wake_readers(self, queue: Queue) -> None:
         """Have every reader of the queue look again, after a change of definitions."""
-        waiting = {tx: None for watchers in self.watchers.values() for tx in watchers}
-        for tx in waiting:
-            if tx.watched_queue is queue:
-                self.wake(tx)
+        self.wake_all(queue)
+        self.wake_all((Queue, queue))
 
     def note_ready(self, queue: Queue) -> None:
         readers = self.watchers.get(queue)

@@ -14,7 +14,7 @@ from brokerd.engine.rules.catalog.definitions import (
 )
 from brokerd.engine.rules.delivery import schemas
 from brokerd.engine.rules.maintenance import sweeps
-from brokerd.engine.state.catalog import Contract, MessageType, Priority, quote
+from brokerd.engine.state.catalog import Contract, Criteria, MessageType, Priority, quote
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
@@ -111,9 +111,9 @@ def _priority_settings(engine: Engine, tx: Transaction, op: ops.PriorityOptions)
     return settings
 
 
-def _check_unique(tx: Transaction, priority: Priority, criteria: tuple[str | None, ...]) -> None:
-    for other in tx.database.priorities.values():
-        if other is not priority and other.criteria == criteria:
-            raise errors.RepeatedPriority(
-                f"The {other} has the same contract, local_service and remote_service. Alter it."
-            )
+def _check_unique(tx: Transaction, priority: Priority, criteria: Criteria) -> None:
+    other = tx.database.priorities_by_criteria.get(criteria, priority)
+    if other is not priority:
+        raise errors.RepeatedPriority(
+            f"The {other} has the same contract, local_service and remote_service. Alter it."
+        )

@@ -90,7 +90,7 @@ def drop_database(engine: Engine, tx: Transaction, op: ops.DropDatabase) -> None
     grants.forget_database(engine, database)
     engine.definitions_changed = True  # so that its file of tables goes too
     sweeps.start(engine, tx, sweeps.DROP_DATABASE, database, system_queue.services)
-    routes.changed(engine, database)
+    routes.changed(engine)
 
 
 def _create(engine: Engine, name: str) -> Database:

@@ -1,12 +1,12 @@
 """What creating, altering and dropping have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.maintenance import maintenance
-from brokerd.engine.state.catalog import Database, Named, Names
+from brokerd.engine.state.catalog import Database, Named, Names, Queue
 from brokerd_protocol import errors
 
 N = TypeVar("N", bound=Named)
@@ -52,15 +52,21 @@ def alterable(names: Names[N], name: str) -> N:
 
 
 def update(engine: Engine, entry: Named, changes: Options) -> None:
+    if entry.database_id:
+        entry.database.unindex(entry)
     for field, value in changes.items():
         assert hasattr(entry, field)
         setattr(entry, field, value)
+    if entry.database_id:
+        entry.database.index(entry)
+    if isinstance(entry, Queue):
+        engine.catalog.redefined_queues[entry] = None
     engine.catalog.changed(entry)
 
 
-def refuse_if_used(entry: Named, users: Sequence[Named]) -> None:
-    if users:
-        raise errors.ObjectInUse(f"The {entry} is used by {users[0]}. Drop or alter that first.")
+def refuse_if_used(entry: Named, users: Iterable[Named]) -> None:
+    for user in users:
+        raise errors.ObjectInUse(f"The {entry} is used by {user}. Drop or alter that first.")
 
 
 def retry_held(engine: Engine) -> None:

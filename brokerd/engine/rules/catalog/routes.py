@@ -36,25 +36,25 @@ def create_route(engine: Engine, tx: Transaction, op: ops.CreateRoute) -> None:
 def alter_route(engine: Engine, tx: Transaction, op: ops.AlterRoute) -> None:
     route = tx.database.routes.need(op.name)
     update(engine, route, _settings(engine, op, route))
-    changed(engine, tx.database)
+    changed(engine)
 
 
 def drop_route(engine: Engine, tx: Transaction, op: ops.DropRoute) -> None:
     engine.catalog.remove(tx.database.routes.need(op.name))
-    changed(engine, tx.database)
+    changed(engine)
 
 
 def add(engine: Engine, database: Database, route: Route) -> None:
     define(engine, database, route)
-    changed(engine, database)
+    changed(engine)
 
 
-def changed(engine: Engine, database: Database) -> None:
-    database.index_routes()
-    in_use = dialled_addresses(engine)
-    for peer in engine.links.peers.values():
-        if not in_use.issuperset(peer.aliases):
-            update(engine, peer, {"aliases": tuple(a for a in peer.aliases if a in in_use)})
+def changed(engine: Engine) -> None:
+    if aliased := [peer for peer in engine.links.peers.values() if peer.aliases]:
+        in_use = dialled_addresses(engine)
+        for peer in aliased:
+            if not in_use.issuperset(peer.aliases):
+                update(engine, peer, {"aliases": tuple(a for a in peer.aliases if a in in_use)})
     engine.links.reconfigured()
     retry_held(engine)
 

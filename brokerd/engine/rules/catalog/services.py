@@ -26,9 +26,9 @@ from brokerd.engine.state.catalog import (
     Queue,
     Service,
     Topic,
-    did_you_mean,
     quote,
 )
+from brokerd.engine.state.spelling import did_you_mean
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
@@ -76,9 +76,8 @@ def activate_procedure(engine: Engine, tx: Transaction, op: ActivateProcedure) -
 def drop_queue(engine: Engine, tx: Transaction, op: ops.DropQueue) -> None:
     queue = alterable(tx.database.queues, op.name)
     refuse_if_used(queue, queue.services)
-    for notification in list(tx.database.notifications.values()):
-        if notification.queue_id == queue.id:
-            notifications.drop(engine, notification)
+    for notification in list(queue.notifications):
+        notifications.drop(engine, notification)
     engine.catalog.remove(queue)
     grants.forget_queue(engine, queue)
     retry_held(engine)

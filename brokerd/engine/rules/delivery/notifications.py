@@ -12,8 +12,8 @@ from brokerd_protocol import system
 
 
 def announce(engine: Engine, queue: Queue, event: str) -> None:
-    for notification in list(queue.database.notifications.values()):
-        if notification.queue_id == queue.id and notification.event == event:
+    for notification in list(queue.notifications):
+        if notification.event == event:
             sender = _open_dialog(engine, notification) or _begin_dialog(engine, notification)
             bodies = [_event_body(engine, notification.event, queue)]
             run = Run(

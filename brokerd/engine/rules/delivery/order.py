@@ -86,7 +86,7 @@ def assign_ids(intents: list[Intent], turn: int) -> None:
 def guard_targets(engine: Engine, entry: Prepared) -> None:
     """A large commit also keeps back what is sent to other services of its targets' queues."""
     targets = entry.summary.targets
-    queues = {s.queue for s in engine.catalog.services() if s.name in targets and not s.dropped}
+    queues = {one.queue for name in targets for one in engine.catalog.services_named.get(name, ())}
     targets.update(service.name for queue in queues for service in queue.services)
 
 

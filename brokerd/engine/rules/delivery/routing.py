@@ -18,13 +18,14 @@ from brokerd.engine.state.catalog import (
     DestinationQueue,
     Route,
     Service,
-    did_you_mean,
 )
 from brokerd.engine.state.dialog_states import CO, DO
 from brokerd.engine.state.entities import POST, Endpoint
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.reasons import Cause, Reason
+from brokerd.engine.state.spelling import did_you_mean
 from brokerd.engine.state.transmission import Held
+from brokerd_protocol import system
 
 #: Their text is made only when it is shown, because the search for a near name is slow.
 _NOWHERE = (Cause.NO_SERVICE, Cause.NO_ROUTE)
@@ -96,7 +97,7 @@ def peer_at(engine: Engine, address: str) -> Peer | None:
 def _why_unknown(engine: Engine, route: Route) -> Reason:
     if route.address.startswith(LINK):
         name = route.address.removeprefix(LINK)
-        cure = did_you_mean(name, engine.links.peers) or " Join it, or alter the route."
+        cure = engine.links.peers.did_you_mean(name) or " Join it, or alter the route."
         text = f"The {route} leads to link {name!r}, which does not exist.{cure}"
         return Reason(Cause.UNREACHABLE, text)
     fault = engine.links.faults.get(route.address.removeprefix(TCP))
@@ -130,24 +131,31 @@ def explain_destination(engine: Engine, destination: DestinationQueue) -> str:
         return IN_LINE if reason is None else reason.text
     home_id, name, broker, *_ = destination.key
     home = engine.catalog.get(Database, home_id)
-    routes = [] if home is None else list(home.routes.values())
-    for route in routes:
-        if route.service in (name, None) and 0 < route.expires_at <= engine.now:
-            return f"There is no route to service {name!r}: {route} has expired. Alter it."
-    routed = [route.service for route in routes if route.service not in (None, name)]
+    if home is not None and (route := expired_route(engine, home, name)) is not None:
+        return f"There is no route to service {name!r}: {route} has expired. Alter it."
+    routed = set() if home is None else home.routed_names.candidates(name) - {name}
     if reason.cause is Cause.NO_ROUTE:
         cure = did_you_mean(name, routed) or " Create one."
         return f"There is no route to service {name!r}.{cure}"
-    databases = [d for d in engine.catalog.databases.values() if broker in (None, d.broker_id)]
-    if broker and not databases:
-        return (
-            f"No database here has the broker id {UUID(bytes=broker)}, and no route leads to its "
-            f"service {name!r}."
-        )
-    names = [s.name for d in databases for s in d.services.values() if not s.built_in] + routed
-    place = "here" if broker is None else f"in {databases[0]}"
+    place, spellings = "here", engine.catalog.service_names
+    if broker is not None:
+        databases = engine.catalog.databases.values()
+        if (database := next((d for d in databases if d.broker_id == broker), None)) is None:
+            return (
+                f"No database here has the broker id {UUID(bytes=broker)}, and no route leads to "
+                f"its service {name!r}."
+            )
+        place, spellings = f"in {database}", database.services.spellings
+    names = spellings.candidates(name) - {system.NOTIFICATION_SERVICE} | routed
     cure = did_you_mean(name, names) or " Create either, and its messages will be delivered."
     return f"There is no such service as {name!r} {place}, and no route to it.{cure}"
+
+
+def expired_route(engine: Engine, home: Database, name: str) -> Route | None:
+    """The first route that would lead to the service, if it had not expired."""
+    routes = (*home.routes_by_service.get(name, ()), *home.routes_by_service.get(None, ()))
+    expired = (route for route in routes if 0 < route.expires_at <= engine.now)
+    return min(expired, key=lambda route: route.id, default=None)
 
 
 def warn_of_missing(engine: Engine, waiting: Iterable[DestinationQueue]) -> list[str] | None:

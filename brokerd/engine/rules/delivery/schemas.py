@@ -7,7 +7,6 @@ verdict is missing at delivery, the message waits for a check in the transmissio
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import Service
 from brokerd.engine.state.entities import RUN_SIZE
-from brokerd.engine.state.reasons import Cause
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd_protocol import errors
@@ -62,8 +61,6 @@ def finish_check(engine: Engine, check: Check, verdicts: list[Verdict]) -> None:
         engine.verdicts.remember(check)
         engine.waits.wake_all(check)
     else:
-        for destination in engine.transmission.destinations.values():
-            if destination.reason and destination.reason.cause is Cause.VALIDATING:
-                engine.transmission.unblock(destination)
+        engine.transmission.unblock_validating()
         engine.links.has_work = True
     check.bodies = []

@@ -1,5 +1,6 @@
 """The verbs that write. Each checks and locks now, and leaves an intent for the commit."""
 
+from itertools import chain, repeat
 from uuid import UUID
 
 from brokerd.engine.core import Engine
@@ -13,14 +14,16 @@ from brokerd.engine.rules.arguments import (
 from brokerd.engine.rules.delivery import delivery, routing, schemas
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state import dialog_states as states
-from brokerd.engine.state.catalog import Service, quote
-from brokerd.engine.state.entities import DIALOG, POST, REQUEST, Endpoint, Group
+from brokerd.engine.state.catalog import Database, Service, quote
+from brokerd.engine.state.entities import DIALOG, POST, REQUEST, Endpoint, Group, Run
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.transaction import End, Move, Open, Send, SetTimer, Transaction
+from brokerd.engine.state.waits import NEXT_SLICE
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 from brokerd_protocol.fields import MAX_SECONDS
 
+_POSTS_AT_ONCE = 2000
 _MAX_DESCRIPTION = 3000
 _MAX_ERROR_CODE = 2**31 - 1
 _WHY_NOT = {
@@ -95,7 +98,9 @@ def begin_dialog(engine: Engine, tx: Transaction, op: ops.BeginDialog) -> None:
 def send(engine: Engine, tx: Transaction, op: ops.Send) -> None:
     if len(op.dialogs) != 1 and not 0 < len(op.dialogs) == len(set(op.dialogs)):
         raise errors.InvalidArgument("'dialogs' must name at least one dialog, and none twice.")
-    senders = []
+    senders, checked = [], set[Database]()
+    if len(op.dialogs) > 1:
+        engine.cache.prefetch(op.dialogs)
     for handle in op.dialogs:
         endpoint = find_endpoint(engine, tx, handle)
         if endpoint.kind == POST:
@@ -110,10 +115,14 @@ def send(engine: Engine, tx: Transaction, op: ops.Send) -> None:
         _check_type(engine, tx, endpoint, op.type)
         groups.lock(engine, tx, endpoint.group)
         if op.type != system.DEFAULT and not endpoint.peer_id:
-            _await_check(engine, tx, _likely_target(engine, endpoint), op, op.bodies)
+            target = _likely_target(engine, endpoint)
+            if target is not None and target.database not in checked:  # which has the schema
+                _await_check(engine, tx, target, op, op.bodies)
+                checked.add(target.database)
         senders.append(endpoint)
+    runs = None
     for endpoint in senders:
-        _intend_send(engine, tx, endpoint, op, op.bodies)
+        runs = _intend_send(engine, tx, endpoint, op, op.bodies, runs)
 
 
 def post(engine: Engine, tx: Transaction, op: ops.Post) -> None:
@@ -124,14 +133,20 @@ def post(engine: Engine, tx: Transaction, op: ops.Post) -> None:
 
 
 def publish(engine: Engine, tx: Transaction, op: ops.Publish) -> None:
-    tx.database.services.need(op.from_service)
-    topic = tx.database.topics.need(op.topic)
-    if topic.subscribers:  # they are all in one database, and so have one schema
-        _await_check(engine, tx, tx.database.services[topic.subscribers[0]], op, [op.body])
-    for subscriber in topic.subscribers:
-        _post(engine, tx, op, subscriber)
-    for link, subscriber in topic.linked:
-        _post(engine, tx, op, subscriber, engine.links.peers[link])
+    """With many subscribers, it goes on over several steps."""
+    if tx.published is None or tx.published[0] is not op:
+        tx.database.services.need(op.from_service)
+        topic = tx.database.topics.need(op.topic)
+        if topic.subscribers:  # they are all in one database, and so have one schema
+            _await_check(engine, tx, tx.database.services[topic.subscribers[0]], op, [op.body])
+        tx.published = op, chain(zip(repeat(None), topic.subscribers), topic.linked)
+    runs = None
+    for count, (link, subscriber) in enumerate(tx.published[1], 1):
+        if link is None or link in engine.links.peers:  # it may have gone since an earlier step
+            runs = _post(engine, tx, op, subscriber, engine.links.peers.get(link or ""), runs)
+        if count == _POSTS_AT_ONCE:
+            raise engine.waits.watch(tx, NEXT_SLICE)
+    tx.published = None
 
 
 def end(engine: Engine, tx: Transaction, op: ops.End) -> None:
@@ -176,8 +191,9 @@ def move(engine: Engine, tx: Transaction, op: ops.Move) -> None:
         raise errors.CannotMove("A request's dialog keeps its own group.")
     groups.lock(engine, tx, endpoint.group)
     groups.lock(engine, tx, group)
+    tx.unranked[tx.overlay.moved.get(endpoint, endpoint.group)] = None
     tx.intend(Move(endpoint, group))
-    tx.readable[group] = 0
+    tx.note_unread(endpoint)
     check_transaction_size(engine, tx)
 
 
@@ -224,13 +240,18 @@ def _open(
 
 
 def _post(
-    engine: Engine, tx: Transaction, op: ops.OneWay, to_service: str, peer: Peer | None = None
-) -> None:
+    engine: Engine,
+    tx: Transaction,
+    op: ops.OneWay,
+    to_service: str,
+    peer: Peer | None = None,
+    like: list[Run] | None = None,
+) -> list[Run]:
     endpoint = _open(engine, tx, op, POST, to_service)
     if peer is not None:
         endpoint.peer_id, endpoint.link = peer.id, peer.name
     _check_type(engine, tx, endpoint, op.type)
-    _intend_send(engine, tx, endpoint, op, [op.body])
+    return _intend_send(engine, tx, endpoint, op, [op.body], like)
 
 
 def _likely_target(engine: Engine, sender: Endpoint) -> Service | None:
@@ -258,7 +279,9 @@ def _intend_send(
     sender: Endpoint,
     op: ops.Send | ops.OneWay,
     bodies: list[bytes],
-) -> None:
+    like: list[Run] | None,
+) -> list[Run]:
+    """Returns the runs, which are `like` for the operation's next recipient."""
     if engine.disk_is_low:
         raise errors.DiskFull(
             "The daemon's disk is nearly full, so it takes no new messages. Receive the waiting "
@@ -273,9 +296,14 @@ def _intend_send(
             f"transmission queue is at its limit (max_transmission) of {limit}. Try again later."
         )
     delay = milliseconds(op.delay) if op.delay else 0
-    for run in make_runs(engine, bodies, op.type, op.encoding, op.headers):
+    if like is None:
+        runs = make_runs(engine, bodies, op.type, op.encoding, op.headers)
+    else:
+        runs = [run.part() for run in like]
+    for run in runs:
         tx.intend(Send(sender, run, delay))
     check_transaction_size(engine, tx)
+    return runs
 
 
 def _check_type(engine: Engine, tx: Transaction, sender: Endpoint, name: str) -> None:

@@ -63,12 +63,11 @@ _PASSING_FAULTS = frozenset(
 
 
 def match_priority(service: Service, far_service: str, contract: str) -> int:
-    rules = service.database.priorities
+    rules = service.database.priorities_by_criteria
     if rules:
-        levels = {rule.criteria: rule.level for rule in rules.values()}
         for criteria in product((contract, None), (service.name, None), (far_service, None)):
-            if criteria in levels:
-                return levels[criteria]
+            if criteria in rules:
+                return rules[criteria].level
     return DEFAULT_PRIORITY
 
 
@@ -162,7 +161,7 @@ def enqueue(engine: Engine, endpoint: Endpoint, run: Run) -> None:
     run.time = engine.now
     engine.boxes.append(endpoint, INBOX, run)
     endpoint.service.queue.enqueued += len(run.bodies)
-    engine.ready.announce(endpoint.group)
+    engine.ready.announce(endpoint.group, endpoint)
 
 
 def fault(engine: Engine, endpoint: Endpoint, error: ErrorInfo) -> None:
@@ -266,7 +265,7 @@ def expiry(endpoint: Endpoint) -> int:
 def reap(engine: Engine, service: Service) -> None:
     """Forget a dropped service once its last dialog is gone, and then a dropped database."""
     catalog = engine.catalog
-    if service.dialogs or any(service.id in sweep.service_ids for sweep in catalog.sweeps):
+    if service.dialogs or any(service.id in sweep.services for sweep in catalog.sweeps):
         return
     if any(service.id in one.service_ids for one in (*engine.prepared.values(), *engine.applying)):
         return

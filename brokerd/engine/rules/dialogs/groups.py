@@ -79,7 +79,7 @@ def lock(engine: Engine, tx: Transaction, group: Group) -> None:
         engine.locks.acquire(tx, group.id)
         tx.locked_at = tx.locked_at or engine.now
         if group.rank:
-            tx.readable[group] = 0
+            tx.unranked[group] = None
             engine.ready.relist(group)
 
 
@@ -129,7 +129,7 @@ def get_state(engine: Engine, tx: Transaction, op: ops.GetState) -> bytes | None
     if group is None:
         return None
     if group in tx.overlay.values:
-        return tx.overlay.values[group]
+        return tx.overlay.values[group].value
     return engine.group_states.get(group.id) if group.has_state else None
 
 

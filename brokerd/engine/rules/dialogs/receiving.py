@@ -1,6 +1,7 @@
 """Choosing the next group and its messages. Receiving only moves the transaction's cursors."""
 
 from collections.abc import Iterator
+from functools import partial
 from heapq import heappop, heappush
 from uuid import UUID
 
@@ -10,7 +11,10 @@ from brokerd.engine.rules.dialogs import dialogs, failures, groups
 from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.dialog_states import ENDED
 from brokerd.engine.state.entities import Endpoint, Group, Run, rank
+from brokerd.engine.state.ranking import Ranking
+from brokerd.engine.state.reading import HeldGroups
 from brokerd.engine.state.transaction import Bury, Take, Transaction
+from brokerd.engine.state.window import COMPLETE, Window
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -65,13 +69,17 @@ def _find_none(engine: Engine, tx: Transaction, queue: Queue, timeout: float | N
 
 
 def bury(engine: Engine, tx: Transaction, op: ops.Bury) -> None:
-    for take in reversed(tx.intents):
-        if isinstance(take, Take) and take.first <= op.id <= take.last:
-            start = op.id - take.run.first
-            tx.intend(Bury(take.endpoint, take.run.part(start, start + 1), op.reason[:4000]))
-            check_transaction_size(engine, tx)
-            return
-    raise errors.InvalidArgument(f"This transaction has not received message {op.id}.")
+    takes = tx.takes = tx.takes or Window(None)
+    for intent in tx.intents[tx.takes_listed :]:
+        if isinstance(intent, Take):
+            takes.add(intent.last, intent)
+    tx.takes_listed = len(tx.intents)
+    take = takes.at_or_after(op.id)
+    if take is None or op.id < take.first:
+        raise errors.InvalidArgument(f"This transaction has not received message {op.id}.")
+    start = op.id - take.run.first
+    tx.intend(Bury(take.endpoint, take.run.part(start, start + 1), op.reason[:4000]))
+    check_transaction_size(engine, tx)
 
 
 def next_to_wake(engine: Engine) -> Transaction | None:
@@ -82,7 +90,7 @@ def next_to_wake(engine: Engine) -> Transaction | None:
     while waits.ready_queues:
         queue, tries = waits.ready_queues.popitem()
         readers = waits.watchers.get(queue)
-        if readers and any(map(engine.cache.first_ready_group, queue.services)):
+        if readers and engine.ready.first(queue) is not None:
             if tries > 1:
                 waits.ready_queues[queue] = tries - 1
             reader = next(iter(readers))
@@ -144,7 +152,7 @@ def _enabled_queue(engine: Engine, tx: Transaction, name: str) -> Queue:
 def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Queue) -> list[Take]:
     if op.groups != 1 or (op.dialog is not None and op.group is not None):
         raise errors.InvalidArgument("Pass only one of 'dialog', 'group' and 'groups'.")
-    only = None
+    only, empty = None, set[bytes]()
     if op.dialog is not None:
         only = dialogs.find_endpoint(engine, tx, op.dialog)
         if only.state in ENDED:
@@ -152,12 +160,15 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
         ids = [tx.overlay.moved.get(only, only.group).id]
     elif isinstance(op.group, str):
         ids = [groups.named_id(service, op.group) for service in queue.services]
+        empty = {
+            one for one, service in zip(ids, queue.services, strict=True) if not service.messages
+        }
     else:
         assert op.group is not None
         ids = [op.group]
     held_by_another = None
     for group_id in ids:
-        group = groups.existing(engine, tx, group_id)
+        group = None if group_id in empty else groups.existing(engine, tx, group_id)
         if group is not None and group.service.queue is not queue:
             what = "Dialog" if op.dialog else "Group"
             raise errors.InvalidArgument(
@@ -180,17 +191,14 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
 
 def _available_groups(engine: Engine, tx: Transaction, queue: Queue) -> Iterator[Group]:
     """The groups that `tx` holds or could lock and that have something unread, best first."""
-    own = _own_groups(engine, tx, queue) if tx.readable else []
+    ranking = _held_groups(engine, tx).get(queue) if tx.unranked or tx.held else None
     from_rank = 0
     while True:
-        best = None
-        for service in queue.services:
-            if service.messages:
-                group = engine.cache.first_ready_group(service, from_rank)
-                if group is not None and (best is None or group.rank < best.rank):
-                    best = group
-        if own and (best is None or own[-1][0] < best.rank):
-            yield own.pop()[1]
+        best = engine.ready.first(queue, from_rank)
+        own = ranking and ranking.seek(from_rank, partial(_rank_of_group, engine, tx))
+        if own and (best is None or own[0] < best.rank):
+            from_rank = own[0] + 1
+            yield own[1]
         elif best is None:
             return
         else:
@@ -198,17 +206,26 @@ def _available_groups(engine: Engine, tx: Transaction, queue: Queue) -> Iterator
             yield best
 
 
-def _own_groups(engine: Engine, tx: Transaction, queue: Queue) -> list[tuple[int, Group]]:
-    """The groups that `tx` has locked and that have unread messages, highest rank first."""
-    found = []
-    for group in list(tx.readable):
-        if group.service.queue is queue and not group.hidden:
-            unread = next(_unread(engine, tx, group), None)
-            if unread is None:
-                del tx.readable[group]
-            else:
-                found.append((unread[0], group))
-    return sorted(found, key=lambda ranked: -ranked[0])
+def _held_groups(engine: Engine, tx: Transaction) -> dict[Queue, Ranking[Group]]:
+    """The groups that `tx` has locked and that have unread messages."""
+    moves = engine.catalog.services_moved
+    if tx.held is None or tx.held.services_moved != moves:
+        if tx.held is not None:
+            held = (engine.cache.groups.get(key) for key in tx.locks if isinstance(key, bytes))
+            tx.unranked = dict.fromkeys(filter(None, held))
+        tx.held = HeldGroups(moves)
+    by_queue = tx.held.by_queue
+    for group in tx.unranked:
+        if (ranking := by_queue.get(group.service.queue)) is None:
+            ranking = by_queue[group.service.queue] = Ranking()
+        ranking.place(group, _rank_of_group(engine, tx, group))
+    tx.unranked = {}
+    return by_queue
+
+
+def _rank_of_group(engine: Engine, tx: Transaction, group: Group) -> int:
+    unread = None if group.hidden else next(_unread(engine, tx, group), None)
+    return 0 if unread is None else unread[0]
 
 
 def _unread(
@@ -231,25 +248,38 @@ def _merged(engine: Engine, tx: Transaction, group: Group) -> Iterator[Unread]:
     """Members come in order of committed rank, which the transaction's cursors can only raise, so
     a heap merges them without loading more of a large group than is read.
     """
-    moved = tx.overlay.moved
+
+    def unread_of(endpoint: Endpoint) -> Unread | None:
+        return _next_run(engine, tx, endpoint, tx.overlay.cursors.get(endpoint, 0))
+
+    def rank_of(endpoint: Endpoint) -> int:
+        overlay = tx.overlay
+        is_here = (
+            endpoint in overlay.touched and overlay.moved.get(endpoint, endpoint.group) is group
+        )
+        return unread[0] if is_here and (unread := unread_of(endpoint)) else 0
+
+    members = tx.members_of(group)
     heap: list[Unread] = []
-    for endpoint in [e for e, to in moved.items() if to is group]:
-        if unread := _next_run(engine, tx, endpoint, tx.overlay.cursors.get(endpoint, 0)):
-            heappush(heap, unread)
-    from_rank = tx.readable.get(group, 0)
-    all_read_so_far = group in tx.readable
+    from_rank, touched_from, all_touched = members.floor, 0, True
     while True:
         member = engine.cache.first_ready_member(group, from_rank)
-        if member is not None and (not heap or member.rank < heap[0][0]):
+        touched = members.touched.seek(touched_from, rank_of)
+        lowest = min(touched[0] if touched else COMPLETE, heap[0][0] if heap else COMPLETE)
+        if member is not None and member.rank <= lowest:
             from_rank = member.rank + 1
-            cursor = tx.overlay.cursors.get(member, 0)
-            unread = None if member in moved else _next_run(engine, tx, member, cursor)
-            if unread is not None:
-                heappush(heap, unread)
-                all_read_so_far = False
-            elif all_read_so_far:
-                tx.readable[group] = from_rank
+            if member not in tx.overlay.touched:
+                all_touched = False
+                if unread := unread_of(member):
+                    heappush(heap, unread)
+            else:
+                members.touched.lower(member, member.rank)
+                if all_touched:
+                    members.floor = from_rank
             continue
+        if touched and touched[0] == lowest and (unread := unread_of(touched[1])):
+            touched_from = lowest + 1
+            heappush(heap, unread)
         if not heap:
             return
         unread = heappop(heap)

@@ -195,7 +195,7 @@ def become_copy(engine: Engine, key: Key, secret: bytes) -> None:
         for route in list(database.routes.values()):
             if route.address != LOCAL:
                 engine.catalog.remove(route)
-        routes.changed(engine, database)
+    routes.changed(engine)
 
 
 def begin_rotation(engine: Engine, key: Key, secret: bytes) -> None:
@@ -266,7 +266,7 @@ def _remove(engine: Engine, tx: Transaction | None, peer: Peer) -> None:
         for route in list(database.routes.values()):
             if route.address == LINK + peer.name:
                 engine.catalog.remove(route)
-        routes.changed(engine, database)
+    routes.changed(engine)
 
 
 def _check_new(engine: Engine, name: str) -> None:

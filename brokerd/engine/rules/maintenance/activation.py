@@ -15,15 +15,17 @@ _FIRST_REST_MS, _LONGEST_REST_MS = 250, 60_000
 
 def review_monitors(engine: Engine) -> None:
     """After a change of definitions: a monitor for each queue that activates or has readers."""
-    watched = [entry for entry in engine.catalog.by_id.values() if isinstance(entry, Queue)]
-    watched = [queue for queue in watched if queue.activation or listeners(queue)]
-    running = {queue: monitor for queue, monitor in engine.monitors.items() if monitor.readers}
-    engine.monitors = running | {q: engine.monitors.get(q) or Monitor(q) for q in watched}
+    catalog, monitors = engine.catalog, engine.monitors
+    redefined, catalog.redefined_queues = catalog.redefined_queues, {}
+    for queue in redefined:
+        if queue.id in catalog.by_id and (queue.activation or listeners(queue)):
+            monitors.setdefault(queue, Monitor(queue))
+        elif queue in monitors and not monitors[queue].readers:
+            del monitors[queue]
 
 
 def listeners(queue: Queue) -> list[EventNotification]:
-    found = queue.database.notifications.values()
-    return [one for one in found if one.queue_id == queue.id and one.event == QUEUE_ACTIVATION]
+    return [one for one in queue.notifications if one.event == QUEUE_ACTIVATION]
 
 
 def activate_if_needed(engine: Engine, monitor: Monitor) -> ActivatedReader | None:
@@ -58,6 +60,7 @@ def finish_reader(
     engine: Engine, monitor: Monitor, reader: ActivatedReader, failure: str | None
 ) -> None:
     monitor.readers.remove(reader)
+    engine.catalog.redefined_queues[monitor.queue] = None  # it may have stayed only for its readers
     users.cut_off(engine, reader.user, (), None)
     if failure is None and not reader.user.has_received:
         failure = "exited without receiving"
@@ -89,4 +92,4 @@ def _has_work_for_another(engine: Engine, monitor: Monitor) -> bool:
         return False
     if monitor.readers and engine.now - queue.last_empty_at < _EMPTY_COUNTS_FOR_MS:
         return False
-    return any(s.messages and engine.cache.first_ready_group(s) for s in queue.services)
+    return engine.ready.first(queue) is not None

@@ -1,5 +1,7 @@
 """Work that no client asks for: deadlines, held messages, sweeps and expired records."""
 
+from itertools import islice
+
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, delivery
 from brokerd.engine.rules.dialogs import endpoints
@@ -45,7 +47,7 @@ def run_slice(engine: Engine) -> None:
 
 def deliver_held(engine: Engine) -> None:
     runnable = engine.transmission.runnable
-    destinations = list(runnable)[:_SLICE]
+    destinations = list(islice(runnable, _SLICE))
     size_limit = engine.changes.open.size + _SLICE_SIZE
     for destination in destinations:
         if destination in runnable:
@@ -71,7 +73,8 @@ def _meet_deadlines(engine: Engine) -> bool:
 
 
 def _is_being_read(endpoint: Endpoint) -> bool:
-    return any(run.taken for run in endpoint.inbox.items[:1])
+    first = endpoint.inbox.at_or_after(0)
+    return first is not None and first.taken
 
 
 def _meet_deadline(engine: Engine, endpoint: Endpoint) -> None:

@@ -63,7 +63,7 @@ def admit_late(engine: Engine, tx: Transaction, endpoint: Endpoint) -> bool:
         engine.catalog.revive(endpoint.service)
         return True
     for sweep in engine.catalog.sweeps:
-        if endpoint.service_id in sweep.service_ids and _deferred_by(engine, sweep) is tx:
+        if endpoint.service_id in sweep.services and _deferred_by(engine, sweep) is tx:
             sweep.up_to = engine.instance.next_number + 1
             sweep.starts_after = engine.changes.open.number
             engine.catalog.changed(sweep)
@@ -151,7 +151,7 @@ def _forget_state(engine: Engine, service: Service) -> bool:
 def _matches(sweep: Sweep, endpoint: Endpoint) -> bool:
     return (
         endpoint.alive
-        and endpoint.service_id in sweep.service_ids
+        and endpoint.service_id in sweep.services
         and endpoint.number < sweep.up_to
         and sweep.peer_id in (None, endpoint.peer_id)
         and (endpoint.kind != NOTICE or sweep.action == UNLINK)
@@ -188,7 +188,7 @@ def _fail(engine: Engine, sweep: Sweep, endpoint: Endpoint) -> None:
     far_error = ErrorInfo(DialogFault.FAR_CONVERSATIONS_FAILED, text)
     endpoints.tell_linked_side(engine, endpoint, far_error)
     endpoints.fail(engine, endpoint, ErrorInfo(DialogFault.CONVERSATIONS_FAILED, text))
-    if far is not None and far.service_id not in sweep.service_ids:
+    if far is not None and far.service_id not in sweep.services:
         endpoints.fail(engine, far, far_error)
 
 

@@ -86,7 +86,9 @@ def join_sends(tx: Transaction) -> None:
             last.run.size += intent.run.size - _EMPTY_RUN
         else:
             joined.append(intent)
-    tx.intents = joined
+    if joined:
+        tx.overlay.sent_size -= _EMPTY_RUN * (len(tx.intents) - len(joined))
+    tx.intents, tx.takes, tx.takes_listed = joined, None, 0
 
 
 def _can_join(first: Send, second: Send) -> bool:

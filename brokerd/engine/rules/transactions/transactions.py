@@ -7,7 +7,7 @@ from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
 from brokerd.engine.rules.transactions import clients, intents, remainders, storing
 from brokerd.engine.state.prepared import Remainder
-from brokerd.engine.state.transaction import ClaimKey, Intent, Open, Overlay, Take, Transaction
+from brokerd.engine.state.transaction import ClaimKey, Intent, Open, Take, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -91,17 +91,10 @@ def rollback_to(engine: Engine, tx: Transaction, op: RollbackTo) -> None:
     if tx.summary is not None:  # a commit of it was interrupted
         storing.discard_pieces(engine, tx.summary)
         tx.summary = None
-    _undo(engine, tx.intents[mark:])
-    del tx.intents[mark:]
-    tx.overlay = Overlay()
-    for intent in tx.intents:
-        if isinstance(intent, Take):
-            intent.run.taken = False
-    for intent in tx.intents:
-        intent.show(tx.overlay)
+    while len(tx.intents) > mark:
+        if isinstance(intent := tx.retract(), Open):
+            engine.cache.endpoints.pop(intent.endpoint.handle, None)
     tx.holds_suspect = tx.holds_suspect and bool(tx.overlay.cursors)
-    held = (engine.cache.groups.get(key) for key in tx.locks if isinstance(key, bytes))
-    tx.readable = {group: 0 for group in held if group is not None}
 
 
 def lock_tables(engine: Engine, tx: Transaction, op: LockTables) -> None:
