@@ -231,6 +231,44 @@ BUGS = {
         "rows .* said to fail",
         "tsql savepoints",
     ),
+    "a start drops the rest of a sliced commit": Bug(
+        f"{RULES}.transactions.storing:restore_prepared",
+        "start_applying(engine, entry)",
+        "discard_pieces(engine, entry.summary), start_applying(engine, entry)",
+        "vanished|times",
+        "slices aimed kill",
+    ),
+    "a start applies a piece again": Bug(
+        f"{RULES}.transactions.remainders:_apply_piece",
+        "engine.catalog.remove(piece)",
+        "summary.position > piece.count and engine.catalog.remove(piece)",
+        "times",
+        "slices aimed kill",
+    ),
+    "slices are shown before the whole is durable": Bug(
+        f"{RULES}.transactions.transactions:commit",
+        "if tx.is_large:",
+        """if len(tx.intents) > 2 and all(type(i).__name__ in ('Open', 'Send') for i in tx.intents):
+            intents.apply_piece(engine, tx, [tx.intents.pop(0), tx.intents.pop(0)])
+            raise engine.waits.watch(tx, storing.NEXT_SLICE)
+        elif tx.is_large:""",
+        "were seen, but",
+        "slices aimed kill",
+    ),
+    "a later commit passes a sliced one": Bug(
+        f"{RULES}.delivery.order:obstacle",
+        "entry.barrier <= place",
+        "False",
+        "overtook the commit",
+        "slices",
+    ),
+    "a sliced commit is passed through another service of its queue": Bug(
+        f"{RULES}.transactions.storing:start_applying",
+        "order.guard_targets(engine, entry)",
+        "pass",
+        "overtook the commit",
+        "slices",
+    ),
 }
 
 

@@ -1,5 +1,6 @@
 """What clients did and were told, and the checks of the promises against that alone."""
 
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
@@ -20,6 +21,7 @@ class Attempt:
     ended: int = 0
     committing: int = 0  # when it asked to commit or to prepare, if that is known
     prepared: float = math.inf  # when it heard that it was prepared
+    seen: float = math.inf  # when anyone first saw one of its messages
     committed: bool | None = False  # None if no one was told, and its rows must say
     sent: list = field(default_factory=list)
     received: list = field(default_factory=list)  # (time, machine, message)
@@ -30,8 +32,11 @@ class Attempt:
     def precedes(self, other):
         """Whether its messages must come first. Shared commits go in the order prepared."""
         is_shared = other.prepared < math.inf
-        placed = min(self.ended, self.prepared) if is_shared else self.ended
-        return placed < max(other.began, other.committing)
+        return self.was_known_to(other) or (is_shared and self.prepared < other.committing)
+
+    def was_known_to(self, other):
+        """Whether it had returned, or shown a message, when the other's commit began."""
+        return min(self.ended, self.seen) < max(other.began, other.committing)
 
 
 @dataclass
@@ -43,6 +48,7 @@ class Sent:
     dialog: object = None
     is_undeliverable: bool = False  # it is invalid, or its delivery raises
     poster: str | None = None  # the service that posted it to another
+    line: tuple | None = None  # the queue, if nothing but an earlier commit can hold it up
 
 
 @dataclass
@@ -64,7 +70,7 @@ class History:
         self.may_vanish = False  # something was purged, discarded or cleaned up
         self.retried = set()
         self.moved = set()
-        self.shown = set()  # the messages that any receive returned, even if it rolled back
+        self.shown = {}  # when a peek or a receive first returned each, even if it rolled back
         self.readings = []
         self._time = 0
 
@@ -75,6 +81,11 @@ class History:
     def begin(self):
         self.attempts.append(attempt := Attempt(self.tick()))
         return attempt
+
+    def note_seen(self, messages):
+        for message in messages:
+            if message.type not in SYSTEM_TYPES:
+                self.shown.setdefault(number_of(message.body), self.tick())
 
     def check(self, letters, rows):
         """`rows` are those that the tables hold in the end."""
@@ -88,8 +99,11 @@ class History:
         receipts = [receipt for receipt in receipts if receipt[2].type not in SYSTEM_TYPES]
         sent = {one.number: (attempt, one) for attempt in committed for one in attempt.sent}
         self._each_message_ends_once(sent, receipts, letters)
+        for number, time in self.shown.items():
+            sent[number][0].seen = min(sent[number][0].seen, time)
         self._fates_are_deserved(sent, letters)
         self._order(sent, receipts)
+        self._order_of_arrival(sent, receipts)
         self._one_holder_at_a_time(committed)
 
     def _rows_follow_commits(self, rows):
@@ -124,7 +138,9 @@ class History:
             if letter["message_type_name"] not in SYSTEM_TYPES:
                 number = number_of(letter["message_body"])
                 (unsure if "may or may not" in letter["reason"] else fates)[number] += 1
-        if phantoms := (fates.keys() | unsure.keys() | self.shown) - sent.keys():
+        if phantoms := self.shown.keys() - sent.keys():
+            raise Broken(f"messages {sorted(phantoms)} were seen, but their commits said to fail")
+        if phantoms := (fates.keys() | unsure.keys()) - sent.keys():
             raise Broken(f"messages {sorted(phantoms)} came from commits that were said to fail")
         for number, (_, one) in sent.items():
             if fates[number] > one.copies:
@@ -168,6 +184,19 @@ class History:
                         attempt is earlier_attempt and one.number < earlier.number
                     ):
                         raise Broken(f"message {earlier.number} overtook message {one.number}")
+
+    def _order_of_arrival(self, sent, receipts):
+        """Across dialogs and groups: a message gets its id when it enters the queue."""
+        lines = defaultdict(list)
+        for *_, message in receipts:
+            attempt, one = sent[number_of(message.body)]
+            if one.line is not None and one.number not in self.retried:
+                lines[one.line].append((message.id, attempt, one))
+        for line in lines.values():
+            line.sort(key=lambda arrival: arrival[0])
+            for (_, first, ahead), (_, second, behind) in itertools.combinations(line, 2):
+                if first is not second and second.was_known_to(first):
+                    raise Broken(f"post {ahead.number} overtook the commit of post {behind.number}")
 
     def _one_holder_at_a_time(self, committed):
         swaps = [swap for attempt in committed for swap in attempt.swaps]

@@ -112,6 +112,7 @@ class Machine:
         if (poison_file := disk.directory / POISON_FILE).exists():
             self._files[POISON_FILE] = poison_file.read_bytes()
         if life.runtime is not None:
+            self.world.counts["deaths amid a sliced commit"] += bool(self.engine.applying)
             life.runtime.fail(Killed())
         for end in [end for end in loop.ends if end.owner is life]:
             end.swallows = end.swallows or how == "power"

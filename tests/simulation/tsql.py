@@ -115,7 +115,7 @@ async def read_back(world, machine, admin):
         attempt = Attempt(0, math.inf, committed=True, sent=[Sent(-row["Number"], 1, False, None)])
         attempt.received.append((history.tick(), machine.number, message))
         history.attempts.append(attempt)
-        history.shown.add(row["Number"])
+        history.note_seen([message])
     world.counts["rows"] += len(rows)
     world.counts["messages handled by procedures"] += len(handled)
     return rows

@@ -8,12 +8,13 @@ from contextlib import suppress
 import brokerd_client as client
 from brokerd_client._transport.awaiting import drive
 from brokerd_protocol.system import SYSTEM_TYPES
+from simulation import bursts
 from simulation.history import Broken, Sent, number_of
 
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
     "destruction retries routes relinking rotation databases topics keys sharing streams "
-    "tsql poison"
+    "tsql poison slices"
 ).split()
 SHARED_TABLE = bytes(16)
 POISON = "poison"  # in a body, it makes the delivery raise
@@ -122,6 +123,7 @@ class Program:
         optional = {"timers": self.timer, "moves": self.move, "savepoints": self.savepoint}
         verbs += [verb for name, verb in optional.items() if self.uses(name)]
         verbs += [self.post_in_order] * 6 * self.uses("streams")
+        verbs += [self.burst] * 4 * self.uses("slices")
         return verbs + [self.publish] * self.uses("topics")
 
     async def steps(self, tx, attempt):
@@ -174,6 +176,9 @@ class Program:
         source, target = self.services[0], self.world.stream_target
         await self.post(tx, attempt, (source, target, {"target_group": "g"}, (source, target, "g")))
 
+    async def burst(self, tx, attempt):
+        await bursts.post(self.world, self.machine, tx, attempt, self.chance.choice([1, 3, 8]))
+
     async def publish(self, tx, attempt):
         options, copies = self.envelope(), self.world.subscribers[self.machine]
         await tx.publish("fixed", "news", self.body(attempt, options, None, copies), **options)
@@ -189,7 +194,7 @@ class Program:
     async def handle(self, tx, attempt, messages):
         history = self.world.history
         attempt.received += [(history.tick(), self.machine.number, m) for m in messages]
-        history.shown.update(number_of(m.body) for m in messages if m.type not in SYSTEM_TYPES)
+        history.note_seen(messages)
         for message in messages:
             is_post = self.is_post(message)
             if not (is_post or message.sequence):
@@ -293,7 +298,7 @@ class Operator:
         for row in await self.broker.view("transmission_queue"):
             if not row["transmission_status"]:
                 raise Broken(f"a held message has no reason: {row}")
-        await self.broker.peek(service)
+        self.world.history.note_seen(await self.broker.peek(service))
         await self.broker.status()
 
     async def queues(self, service):

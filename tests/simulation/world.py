@@ -14,11 +14,11 @@ from unittest.mock import patch
 
 import brokerd_client as client
 from brokerd.store.check import find_faults
-from simulation import machines, tsql
+from simulation import bursts, machines, tsql
 from simulation.history import Broken, History
 from simulation.network import Loop, owner
 from simulation.storm import FAULTS, Storm
-from simulation.work import FEATURES, SCHEMA, Operator, Program, insist, settle_orphans
+from simulation.work import FEATURES, SCHEMA, Operator, Program, insist, settle_orphans, tolerate
 
 _PATIENCE = 3000  # virtual seconds
 
@@ -53,6 +53,9 @@ def simulate(seed, only=None):
             if loop.chance.random() < 0.3:
                 stack.enter_context(patch(knob, value))
         world = World(loop, Path(root).resolve(), only)
+        if world.has_slices:
+            for target, value in bursts.small_slices(loop).items():
+                stack.enter_context(patch(target, value))
         log = logging.getLogger("brokerd")
         log.addFilter(world.check_log)
         stack.callback(log.removeFilter, world.check_log)
@@ -76,6 +79,7 @@ class World:
         self.services = {m: [f"a{m.number}", f"b{m.number}"] for m in self.machines}
         self.targets = ["shared", *itertools.chain(*self.services.values())]
         self.has_tsql = "tsql" in self.features
+        self.has_slices = "slices" in self.features
         if self.has_tsql:
             self.targets += [tsql.service_of(machine) for machine in self.machines] * 2
         self.stream_target = chance.choice(self.targets)
@@ -158,6 +162,7 @@ class World:
         if frame["t"] == "refusal" and re.match("down(?!.*in time)", frame["reason"]):
             self.fail(Broken(f"a link refused its peer: {frame['reason']}"))
         self.counts[f"{frame['t']} frames"] += 1
+        self.counts["frames amid a sliced commit"] += bool(life.runtime.engine.applying)
 
     async def _run(self):
         for machine in self.machines:
@@ -171,9 +176,14 @@ class World:
                 brokers.append(await machines.connect(machine))
                 programs += [kind(self, machine, brokers[-1]) for _ in range(2)]
         operators = [Operator(self, machine, admin).run() for machine, admin in admins.items()]
+        readers = [
+            bursts.follow(self, machine, admin, tolerate)
+            for machine, admin in admins.items()
+            if self.has_slices
+        ]
         storm = Storm(self)
         supervisor = self.loop.create_task(storm.supervise())
-        await asyncio.gather(self._work(programs), storm.run(), *operators)
+        await asyncio.gather(self._work(programs), storm.run(), *operators, *readers)
         await self._calm(admins)
         await asyncio.gather(*self._spawned)
         await self._drain(admins)
@@ -200,6 +210,7 @@ class World:
         for machine, admin in admins.items():
             for service in (*self.services[machine], "fixed"):
                 await admin.create_service(service)
+            await bursts.define(admin)
             await admin.create_message_type("json", validation="json")
             await admin.create_message_type("xml", validation="valid_xml", schema=SCHEMA)
             await admin.create_priority("p", 5, remote_service=pick(self.targets))
@@ -257,7 +268,7 @@ class World:
                 machine.clock_error = 100_000 + 400 * round  # past wherever it has been
                 if "sharing" in self.features:
                     await settle_orphans(self, admin)
-                for queue in (*self.services[machine], "fixed"):
+                for queue in (*self.services[machine], "fixed", bursts.QUEUE):
                     while await self._take(machine, admin, queue):
                         pass
                 if self.has_tsql:
@@ -295,6 +306,9 @@ class World:
             engine.waits.watchers,
             engine.transmission.destinations,
             engine.prepared,
+            engine.applying,
+            engine.remainders,
+            engine.transmission.turns,
         )
         if any(in_memory) or engine.boxes.cached_size or engine.pending:
             raise Broken(f"memory has leaked: {in_memory}, {engine.boxes.cached_size} bytes")
