@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve demo bench compare test simulate bank lint wheel docs
+.PHONY: serve demo bench compare fairness test simulate bank lint wheel docs
 
 serve: .venv/runtime
 	$(BIN)/brokerd serve
@@ -16,6 +16,10 @@ bench: .venv/runtime
 # Options go in ARGS, as in: make compare ARGS="--seconds 1 --systems brokerd,redis"
 compare: .venv/compare
 	$(BIN)/python -m bench $(ARGS)
+
+# ARGS="dialogs op:post" runs some of it, and ARGS="--list" names the cases.
+fairness: .venv/runtime
+	$(BIN)/python -m bench.fairness $(ARGS)
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal

@@ -69,7 +69,7 @@ def running(
 def _stop(process: subprocess.Popen[bytes], how: signal.Signals) -> None:
     if process.poll() is not None:
         return
-    family = _tree(process.pid)
+    family = family_of(process.pid)
     try:
         process.send_signal(how)
         with suppress(subprocess.TimeoutExpired):
@@ -85,7 +85,7 @@ def _stop(process: subprocess.Popen[bytes], how: signal.Signals) -> None:
 
 def cpu_seconds(pid: int) -> float:
     """User and system time of a process and its descendants, with those that have exited."""
-    ticks = sum(int(field) for stat in _tree(pid).values() for field in stat[_CPU])
+    ticks = sum(int(field) for stat in family_of(pid).values() for field in stat[_CPU])
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
@@ -96,7 +96,7 @@ def _stat(pid: int) -> list[str]:
         return []
 
 
-def _tree(root: int) -> dict[int, list[str]]:
+def family_of(root: int) -> dict[int, list[str]]:
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     stats = {pid: stat for pid in pids if (stat := _stat(pid))}
     children = defaultdict(list)

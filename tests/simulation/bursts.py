@@ -1,4 +1,4 @@
-"""Commits of several posts to a queue that nothing else holds up, and a reader that answers at once.
+"""Commits of several posts to a queue that nothing else holds up, and a reader that follows them.
 
 With the feature "slices" such a commit is applied in pieces. The reader's own post then begins
 after a message of that commit was seen, and must arrive behind all of them.

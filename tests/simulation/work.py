@@ -298,7 +298,8 @@ class Operator:
         for row in await self.broker.view("transmission_queue"):
             if not row["transmission_status"]:
                 raise Broken(f"a held message has no reason: {row}")
-        self.world.history.note_seen(await self.broker.peek(service))
+        peeked = await self.broker.peek(service)
+        self.world.history.note_seen(one for one in peeked if one.status != "sent")
         await self.broker.status()
 
     async def queues(self, service):

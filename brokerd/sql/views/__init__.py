@@ -6,11 +6,11 @@ from brokerd.sql.views import broker, listings
 from brokerd.sql.views.sources import ViewSource
 
 _OLD_VIEWS = ("sysobjects", "sysdatabases", "syslogins", "sysusers")
-_SOURCES = listings.sources() | broker.sources()
+SOURCES = listings.sources() | broker.sources()
 
 
 def named(name: Name) -> ViewSource | None:
     schema, view = (name.schema or DBO).lower(), name.name.lower()
     if schema == "sys" or (schema == DBO and view in _OLD_VIEWS):
-        return _SOURCES.get(view)
-    return _SOURCES.get(f"{schema}.{view}") if schema == "information_schema" else None
+        return SOURCES.get(view)
+    return SOURCES.get(f"{schema}.{view}") if schema == "information_schema" else None

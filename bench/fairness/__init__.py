@@ -1,0 +1,1 @@
+"""`make fairness`: whether one client can stall the daemon, or exhaust it."""
