@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
-from difflib import get_close_matches
+from functools import cached_property
 from typing import NamedTuple
 from uuid import UUID
 
+from brokerd.admin.slices import in_slices
 from brokerd.admin.status import HALF_CLOSED_PILE
 from brokerd.admin.views.base import moment
 from brokerd.engine import permissions, queries
@@ -15,6 +16,7 @@ from brokerd.engine.state.dialog_states import HALF_CLOSED, SO
 from brokerd.engine.state.entities import DIALOG, Endpoint, Group
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.reasons import Cause, Reason
+from brokerd.engine.state.spelling import nearest
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.transmission import Held
 from brokerd.runtime.runtime import Runtime
@@ -49,7 +51,7 @@ async def diagnose(runtime: Runtime, tx: Transaction, op: ops.Diagnose) -> list[
     elif op.to_service is not None:
         found = list(diagnosis.pair(tx.database, op))
     else:
-        found = list(diagnosis.everything())
+        found = await diagnosis.everything()
         for letter in letters:
             if letter.error_code == errors.DialogFault.CONTRACT_NOT_ACCEPTED:
                 found += diagnosis.refused(letter.database_id, letter.to_service, letter.contract)
@@ -64,7 +66,11 @@ def _cli(database: Database | None, *words: object) -> str:
 
 class _Diagnosis:
     def __init__(self, runtime: Runtime, failing: list[Stored]) -> None:
-        self._runtime, self._failing = runtime, failing
+        self._runtime = runtime
+        self._failing: dict[Queue, list[Stored]] = {}
+        for one in failing:
+            if service := runtime.engine.catalog.get(Service, one[0].service_id):
+                self._failing.setdefault(service.queue, []).append(one)
         self._engine: Engine = runtime.engine
 
     def daemon(self) -> Iterator[Finding]:
@@ -79,22 +85,27 @@ class _Diagnosis:
                 cure = "brokerd resolve --postgres DSN, or --sqlite FILE; after a restore, --moved"
                 yield Finding("in doubt", cause, cure)
 
-    def everything(self) -> Iterator[Finding]:
-        engine = self._engine
-        for destination in engine.transmission.destinations.values():
-            yield from self._destination(destination)
+    async def everything(self) -> list[Finding]:
+        engine, found = self._engine, list[Finding]()
+        async for destination in in_slices(engine.transmission.destinations.values()):
+            if destination.messages:  # or it has gone since
+                found += self._destination(destination)
         for peer in engine.links.peers.values():
-            yield from self._link(peer, None)
-        for database in engine.catalog.databases.values():
-            yield from self._database(database)
-            for queue in database.queues.values():
-                yield from self._queue(queue)
+            found += self._link(peer, None)
+        async for database in in_slices(engine.catalog.databases.values()):
+            found += self._database(database)
+            async for queue in in_slices(database.queues.values()):
+                found += self._queue(queue)
             for route in database.routes.values():
                 if 0 < route.expires_at <= engine.now:
-                    yield self._expired(database, route.name)
+                    found.append(self._expired(database, route.name))
             if database.dead_letters:
                 cause = f"The {database} has {counted(database.dead_letters, 'dead letter')}."
-                yield Finding("dead letters", cause, _cli(database, "view", "dead_letters"))
+                found.append(Finding("dead letters", cause, _cli(database, "view", "dead_letters")))
+        return [*found, *self._activity()]
+
+    def _activity(self) -> Iterator[Finding]:
+        engine = self._engine
         for user in engine.users.values():
             if user.last_denial is not None and engine.now - user.denied_at < _RECENT_MS:
                 yield Finding("missing grant", *user.last_denial)
@@ -107,7 +118,9 @@ class _Diagnosis:
         assert op.from_service is not None and op.to_service is not None
         engine, source = self._engine, home.services.get(op.from_service)
         if source is None:
-            yield self._missing(home, op.from_service, list(home.services))
+            yield self._missing(
+                home, op.from_service, home.services.spellings.candidates(op.from_service)
+            )
             return
         contract = op.contract or system.DEFAULT
         if op.user is not None:
@@ -179,13 +192,11 @@ class _Diagnosis:
         self, home: Database, name: str, broker: bytes | None, reason: Reason
     ) -> Iterator[Finding]:
         engine = self._engine
-        for route in home.routes.values():
-            if route.service in (name, None) and 0 < route.expires_at <= engine.now:
-                yield self._expired(home, route.name)
-                return
-        if reason.cause is Cause.NO_SERVICE:
-            names = [n for database in engine.catalog.databases.values() for n in database.services]
-            yield self._missing(home, name, [*names, *filter(None, home.routes_by_service)])
+        if (expired := queries.expired_route(engine, home, name)) is not None:
+            yield self._expired(home, expired.name)
+        elif reason.cause is Cause.NO_SERVICE:
+            names = engine.catalog.service_names.candidates(name)
+            yield self._missing(home, name, names | home.routed_names.candidates(name))
         elif reason.cause is Cause.NO_ROUTE:
             is_here = engine.catalog.find_service(home, name, broker) is not None
             address = "local" if is_here else f"link://{next(iter(engine.links.peers), 'NAME')}"
@@ -200,15 +211,14 @@ class _Diagnosis:
                 cure = _cli(home, "route", "alter", route.name, "--address", "ADDRESS")
                 yield Finding("unreachable peer", reason.text, cure)
 
-    def _missing(self, home: Database, name: str, names: list[str]) -> Finding:
-        folded = {known.casefold(): known for known in names if known != name}
-        near = get_close_matches(name[:256].casefold(), folded, n=1)
+    def _missing(self, home: Database, name: str, names: set[str]) -> Finding:
+        near = nearest(name, names - {name})
         create = _cli(home, "service", "create", name)
         if not near:
             cause = f"There is no service {name!r}, and no route to one."
             return Finding("no such service", cause, f"{create}, or route create")
-        how = "only in case" if near[0] == name.casefold() else "slightly"
-        cause = f"There is no service {name!r}. It differs {how} from {folded[near[0]]!r}."
+        how = "only in case" if near.casefold() == name.casefold() else "slightly"
+        cause = f"There is no service {name!r}. It differs {how} from {near!r}."
         return Finding("misspelt service", cause, f"Correct the sender; for what waits, {create}")
 
     def _expired(self, home: Database, name: str) -> Finding:
@@ -257,8 +267,7 @@ class _Diagnosis:
             yield Finding("no reader", cause, "brokerd work MODULE:WORKER, or start its reader")
         if 0 < queue.max_messages <= queue.depth:
             yield Finding("full queue", f"The {queue} is full.", f"{alter} --max-messages 0")
-        services = {service.id: service for service in queue.services}
-        failing = [one for one in self._failing if one[0].service_id in services]
+        failing = self._failing.get(queue, [])
         for endpoint, _, _, first in failing[: None if only else _MOST]:
             if endpoint.failures is not None and (only is None or only.handle == endpoint.handle):
                 times = counted(endpoint.failures.rollbacks(first), "time")
@@ -273,12 +282,16 @@ class _Diagnosis:
 
     def _is_read(self, queue: Queue) -> bool:
         engine = self._engine
-        touched = (e for tx in engine.locks.holders.values() for e in tx.overlay.cursors)
         return (
             queue in engine.waits.watchers
             or engine.now - queue.last_receive_at < _UNREAD_FOR_MS
-            or any(endpoint.service.queue is queue for endpoint in touched)
+            or queue in self._queues_being_read
         )
+
+    @cached_property
+    def _queues_being_read(self) -> set[Queue]:
+        holders = set(self._engine.locks.holders.values())
+        return {endpoint.service.queue for tx in holders for endpoint in tx.overlay.cursors}
 
     def _grants(self, name: str, source: Service, to_service: str) -> Iterator[Finding]:
         engine, home = self._engine, source.database

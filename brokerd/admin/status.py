@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from brokerd import descriptors
 from brokerd.admin import figures
+from brokerd.admin.slices import in_slices
 from brokerd.admin.views import links
 from brokerd.engine import queries
 from brokerd.engine.state.transaction import Transaction
@@ -23,7 +24,12 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
     queues = [queue for queue in database.queues.values() if not queue.built_in]
     services = [service for service in database.services.values() if not service.built_in]
     held = [
-        {"to_service": one.to_service, "link": one.link, "messages": count, "reason": one.reason}
+        {
+            "to_service": one.to_service,
+            "link": one.link,
+            "messages": count,
+            "reason": links.explain(engine, one),
+        }
         for one, count in links.summarise(engine)[:_REASONS_SHOWN]
     ]
     peers = list(engine.links.peers.values())
@@ -66,7 +72,7 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
         "links": [
             {"name": p.name, "state": links.state(p), "backlog": links.backlog(p)} for p in peers
         ],
-        "queues": figures.of_queues(runtime, queues),
+        "queues": await figures.of_queues(runtime, queues),
         "services": [
             {
                 "name": s.name,
@@ -74,7 +80,7 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
                 "dialogs": s.dialogs,
                 "half_closed": s.half_closed,
             }
-            for s in services
+            async for s in in_slices(services)
         ],
     }
 

@@ -95,7 +95,7 @@ def serve(config: Path | None, **flags: Any) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # The engine's garbage is rarely cyclic, and a full collection walks the whole cache.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(50_000, 2, 1000)  # a middle collection walks at most 200,000 new objects
     # The syncing thread needs the interpreter twice a batch, and should not wait 5 ms for it.
     sys.setswitchinterval(0.0003)
     try:

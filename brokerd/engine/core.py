@@ -23,6 +23,7 @@ from brokerd.engine.state.verdicts import Verdicts
 from brokerd.engine.state.waits import NEXT_SLICE, Locks, Waits
 
 _EPOCHS_KEPT = 1000
+_LARGE_WRITE = 8 * 1024 * 1024
 _FIRST_TRANSIENT_ID = 2**32  # definitions keep the small ids, which views show
 
 
@@ -107,8 +108,16 @@ class Engine:
     @property
     def has_slices(self) -> bool:
         """Whether work that is done in slices is waiting for its next one."""
-        runnable = self.transmission.runnable
-        return bool(runnable or self.remainders) or NEXT_SLICE in self.waits.watchers
+        if self.transmission.runnable:
+            return True
+        return (
+            bool(self.remainders) or NEXT_SLICE in self.waits.watchers
+        ) and not self.is_writing_much
+
+    @property
+    def is_writing_much(self) -> bool:
+        """Large transactions pause meanwhile, so that no commit waits for two large writes."""
+        return self.changes.sealed_size > _LARGE_WRITE
 
     def unblock_all(self) -> None:
         """After a change of definitions: have everything that is held tried again."""

@@ -158,6 +158,10 @@ def execute(engine: Engine, tx: Transaction, op: ops.Operation) -> object:
     """Run the operation as `tx.user` in `tx.database`. What a user creates, that user owns."""
     if tx.database.dropped:
         databases.check_dropped(tx, op)
+    if tx.underway is not None:
+        (started, go_on), tx.underway = tx.underway, None
+        if started is op:  # it has made intents already, so it is not authorised again
+            return go_on()
     rule, user = OPERATIONS[type(op)].rule, tx.user
     if user is None:
         return rule(engine, tx, op)

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from brokerd.admin import figures
+from brokerd.admin.slices import in_slices
 from brokerd.admin.status import find_problems
 from brokerd.admin.views import links
 from brokerd.engine import queries
@@ -76,7 +77,7 @@ _DESTINATIONS = 50  # senders choose these names, so there could be any number
 Readings = dict[str, dict[tuple[str, ...], float]]
 
 
-def read(runtime: Runtime) -> Readings:
+async def read(runtime: Runtime) -> Readings:
     """Reads the figures on the event loop, so that `render` can run on a thread."""
     engine = runtime.engine
     found: Readings = {name: {} for name in FAMILIES}
@@ -96,16 +97,17 @@ def read(runtime: Runtime) -> Readings:
             key = waiting.database or "", waiting.to_service
             held[key] = held.get(key, 0) + count
     queues = []
-    for database in engine.catalog.databases.values():
+    async for database in in_slices(engine.catalog.databases.values()):
         found["database_enabled"][database.name,] = database.enabled
         found["dead_letters"][database.name,] = database.dead_letters
         queues += [queue for queue in database.queues.values() if not queue.built_in]
-        for service in database.services.values():
+        async for service in in_slices(database.services.values()):
             if not service.built_in:
                 key = database.name, service.name
                 found["service_dialogs"][key] = service.dialogs
                 found["service_half_closed_dialogs"][key] = service.half_closed
-    for queue, row in zip(queues, figures.of_queues(runtime, queues), strict=True):
+    rows = await figures.of_queues(runtime, queues)
+    async for queue, row in in_slices(zip(queues, rows, strict=True)):
         for name, figure in _QUEUE_FIGURES.items():
             found[name][queue.database.name, queue.name] = row[figure] or 0
     for peer in engine.links.peers.values():

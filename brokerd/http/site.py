@@ -54,7 +54,7 @@ async def serving(
 
     async def scrape(_: web.Request) -> web.Response:
         async with scraping:  # so that scrapers take one thread between them
-            body = await asyncio.to_thread(metrics.render, metrics.read(runtime))
+            body = await asyncio.to_thread(metrics.render, await metrics.read(runtime))
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     logins = Logins(connect, lambda: runtime.now() / 1000)

@@ -48,9 +48,11 @@ class RowReader:
         return codec.read_group(rows[0]) if rows else None
 
     def ready_groups(self, service_id: int, from_rank: int, limit: int) -> list[Member]:
+        # A join on the rank would have SQLite seek to `rank > 0` in both tables, and then scan.
         query = (
             f"SELECT {codec.MEMBER_COLUMNS} FROM groups g "
-            "CROSS JOIN endpoints e ON e.group_id = g.id AND e.rank = g.rank AND e.rank > 0 "
+            "CROSS JOIN endpoints e ON e.number = (SELECT number FROM endpoints "
+            "WHERE group_id = g.id AND rank > 0 ORDER BY rank LIMIT 1) "
             "WHERE g.service_id = ? AND g.hidden = 0 AND g.rank >= ? AND g.rank > 0 "
             "ORDER BY g.rank LIMIT ?"
         )

@@ -1,8 +1,10 @@
 """The `sys.` views and peeks: what is committed, filtered and in pages."""
 
+from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
+from brokerd.admin.slices import in_slices
 from brokerd.admin.views import activity, definitions, dialogs, links, visibility
 from brokerd.admin.views.base import PageRequest, View
 from brokerd.engine.state.catalog import quote
@@ -28,12 +30,12 @@ async def answer(runtime: Runtime, tx: Transaction, op: ops.Peek | ops.View) -> 
         if isinstance(op, ops.View):
             found = await page(runtime, tx, op)
             op.limit = len(found["rows"]) // 2
-            if not op.limit or _weigh(found) <= MAX_RESULT:
+            if not op.limit or await _weigh(found["rows"]) <= MAX_RESULT:
                 return found
         else:
             runs = await peek(runtime, tx, op)
             op.top = sum(len(run["bodies"]) for run in runs) // 2
-            if not op.top or _weigh(runs) <= MAX_RESULT:
+            if not op.top or await _weigh(runs) <= MAX_RESULT:
                 return runs
 
 
@@ -75,7 +77,7 @@ async def peek(runtime: Runtime, tx: Transaction, op: ops.Peek) -> list[dict[str
     room = min(op.top, _MAX_PEEK)
     found = await runtime.scan(lambda scanner: scanner.peek(services, room, op.dialog))
     described = []
-    for endpoint, group, run, first in found:
+    async for endpoint, group, run, first in in_slices(found):
         endpoint.service = services[endpoint.service_id]
         last = min(run.last, first + room - 1)
         room -= last - first + 1
@@ -100,16 +102,18 @@ def _equal(value: object, wanted: object) -> bool:
     return value == wanted
 
 
-def _weigh(result: object) -> int:
+async def _weigh(rows: Iterable[object]) -> int:
     """Rows may share one large value, so a result that is small in memory can be huge as bytes."""
-    size, values = 0, [result]
-    while values:
-        value = values.pop()
-        size += _VALUE_SIZE
-        if type(value) is str or type(value) is bytes:
-            size += len(value)
-        elif type(value) is list:
-            values += value
-        elif type(value) is dict:
-            values += value.values()
+    size = 0
+    async for row in in_slices(rows):
+        values = [row]
+        while values:
+            value = values.pop()
+            size += _VALUE_SIZE
+            if type(value) is str or type(value) is bytes:
+                size += len(value)
+            elif type(value) is list:
+                values += value
+            elif type(value) is dict:
+                values += value.values()
     return size

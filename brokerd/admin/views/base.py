@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import islice, repeat
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -56,7 +57,7 @@ class EngineView(View[tuple[Engine, T]]):
     ) -> None:
         async def fetch(request: PageRequest) -> Page[tuple[Engine, T]]:
             engine = request.runtime.engine
-            return page_of([(engine, thing) for thing in things(engine)], request)
+            return page_of(zip(repeat(engine), things(engine)), request)
 
         def unpacking(read: Callable[[Engine, T], object]) -> Callable[[tuple[Engine, T]], object]:
             return lambda row: read(*row)
@@ -68,9 +69,10 @@ def cursor(position: int | None) -> bytes | None:
     return None if position is None else position.to_bytes(7)
 
 
-def page_of(things: Sequence[T], request: PageRequest) -> Page[T]:
+def page_of(things: Iterable[T], request: PageRequest) -> Page[T]:
     stop = request.position + request.limit
-    return things[request.position : stop], cursor(stop if stop < len(things) else None)
+    found = list(islice(things, request.position, stop + 1))
+    return found[: request.limit], cursor(stop if len(found) > request.limit else None)
 
 
 def uuid(value: bytes | None) -> UUID | None:

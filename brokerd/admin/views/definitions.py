@@ -58,7 +58,7 @@ class _DatabaseView(View[T]):
         self, things: Callable[[Database], Iterable[T]], /, **columns: Callable[[T], object]
     ) -> None:
         async def fetch(request: PageRequest) -> Page[T]:
-            return page_of(list(things(request.tx.database)), request)
+            return page_of(things(request.tx.database), request)
 
         super().__init__(fetch, **columns)
 
@@ -174,7 +174,7 @@ VIEWS: dict[str, View[Any]] = {
         modify_date=lambda n: moment(n.created_at),
         service_name=lambda n: n.service,
         broker_instance=lambda n: n.broker_instance and str(uuid(n.broker_instance)),
-        queue=lambda n: next(q.name for q in n.database.queues.values() if q.id == n.queue_id),
+        queue=lambda n: n.queue.name,
         event=lambda n: n.event,
     ),
     "topics": _DatabaseView[Topic](

@@ -1,41 +1,56 @@
 """Views of links and of the messages that wait for them, read cheaply from counters."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from brokerd.admin.views.base import EngineView, View, moment
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Database, DestinationKey
-from brokerd.engine.state.peers import ChannelKey, Peer
+from brokerd.engine.state.catalog import Database, DestinationQueue
+from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.reasons import Cause
 
 
 class Waiting(NamedTuple):
     database: str | None
     to_service: str | None
     link: str | None
-    reason: str
+    #: A destination stands for the text that explains it, which is made only for rows shown.
+    reason: str | DestinationQueue
 
 
 def summarise(engine: Engine) -> list[tuple[Waiting, int]]:
     """The transmission queue's messages by destination and reason, most first."""
-    counts: dict[Waiting, int] = {}
+    rows: dict[tuple[object, ...], Waiting] = {}
+    counts: Counter[tuple[object, ...]] = Counter()
+    names = {database.id: database.name for database in engine.catalog.databases.values()}
 
-    def count(to: DestinationKey | ChannelKey, link: str | None, reason: str, number: int) -> None:
-        database = engine.catalog.get(Database, to.database_id)
-        key = Waiting(database.name if database else None, to.service or None, link, reason)
+    def count(row: Waiting, why: object, number: int) -> None:
+        key = row.database, row.to_service, row.link, why
+        rows.setdefault(key, row)
         counts[key] = counts.get(key, 0) + number
 
     for destination in engine.transmission.destinations.values():
-        reason = queries.explain_destination(engine, destination)
-        count(destination.key, None, reason, destination.messages)
+        to, reason = destination.key, destination.reason
+        row = Waiting(names.get(to.database_id), to.service or None, None, destination)
+        is_missing = reason is not None and reason.cause is Cause.NO_SERVICE
+        count(row, (reason, to.broker) if is_missing else reason, destination.messages)
     for channel in engine.links.channels.values():
         if channel.messages:
             link = None if channel.peer is None else channel.peer.name
-            count(channel.key, link, queries.explain_channel(engine, channel), channel.messages)
-    if rest := engine.instance.transmitting - sum(counts.values()):
-        reason = "It is delayed, or follows another message on its dialog."
-        count(DestinationKey(0, "", None), None, reason, rest)
-    return sorted(counts.items(), key=lambda counted: -counted[1])
+            text = queries.explain_channel(engine, channel)
+            row = Waiting(names.get(channel.key.database_id), channel.key.service, link, text)
+            count(row, text, channel.messages)
+    if rest := engine.instance.transmitting - counts.total():
+        text = "It is delayed, or follows another message on its dialog."
+        count(Waiting(None, None, None, text), text, rest)
+    return [(rows[key], number) for key, number in counts.most_common()]
+
+
+def explain(engine: Engine, row: Waiting) -> str:
+    if isinstance(row.reason, str):
+        return row.reason
+    return queries.explain_destination(engine, row.reason)
 
 
 def state(peer: Peer) -> str:
@@ -63,7 +78,7 @@ VIEWS: dict[str, View[Any]] = {
         database=lambda _, row: row[0].database,
         to_service_name=lambda _, row: row[0].to_service,
         link=lambda _, row: row[0].link,
-        transmission_status=lambda _, row: row[0].reason,
+        transmission_status=lambda engine, row: explain(engine, row[0]),
         messages=lambda _, row: row[1],
     ),
     "links": EngineView[Peer](

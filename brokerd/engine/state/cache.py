@@ -14,6 +14,7 @@ from brokerd.engine.state.window import COMPLETE, Window
 
 _PAGE = 128
 _READ_AT_ONCE = 500
+_PASSED_AT_ONCE = 2000  # endpoints in use, of which a large transaction has many
 _TRIMMED_AT_ONCE = 10_000  # endpoints; the next batch trims more
 
 
@@ -36,7 +37,7 @@ class Cache:
         self.groups: dict[bytes, Group] = {}
         self.due: Window[None, Endpoint] = Window(None, horizon=1)
         self._removed: set[Endpoint] = set()
-        self._loose_groups: set[Group] = set()  # groups that may have no cached member
+        self._loose_groups: dict[Group, None] = {}  # those that may have no cached member
         # Handles mostly rise with time, so this spares a read for each new one.
         self._highest_uncached = rows.highest_handle()
 
@@ -86,7 +87,7 @@ class Cache:
         group.service = self._catalog.need(Service, group.service_id)
         group.ready = Window(group.id, group.rank or COMPLETE)
         self.groups[group.id] = group
-        self._loose_groups.add(group)
+        self._loose_groups[group] = None
         if group.rank and not group.hidden:
             group.listed = group.rank
             group.service.ready.add(group.rank, group)
@@ -121,11 +122,11 @@ class Cache:
         group = endpoint.group
         group.cached_members -= 1
         if not group.cached_members:
-            self._loose_groups.add(group)
+            self._loose_groups[group] = None
 
     def note_unlocked(self, group: Group) -> None:
         if not group.cached_members:
-            self._loose_groups.add(group)
+            self._loose_groups[group] = None
 
     def remove(self, endpoint: Endpoint) -> None:
         """Delete an endpoint that is in no window. It stays cached until its row is deleted."""
@@ -151,6 +152,7 @@ class Cache:
         excess = len(self.endpoints) - limit
         if excess > 0:
             count = min(excess + limit // 64, _TRIMMED_AT_ONCE)
+            in_use = 0
             for endpoint in list(islice(self.endpoints.values(), count)):
                 del self.endpoints[endpoint.handle]
                 holder = self._holders.get(endpoint.group_id)
@@ -158,14 +160,16 @@ class Cache:
                     holder is not None and endpoint in holder.overlay.touched
                 ):
                     self.endpoints[endpoint.handle] = endpoint
+                    if (in_use := in_use + 1) == _PASSED_AT_ONCE:
+                        break
                 else:
                     self._evict(endpoint)
-        loose, self._loose_groups = self._loose_groups, set()
+        loose, self._loose_groups = self._loose_groups, {}
         for group in loose:
             if group.cached_members or group.id in self._holders:
                 continue  # it is loose again when its last member leaves, or it is unlocked
             if group in unwritten.groups:
-                self._loose_groups.add(group)
+                self._loose_groups[group] = None
                 continue
             del self.groups[group.id]
             if group.listed:

@@ -232,6 +232,7 @@ class EventNotification(Named):
     broker_instance: bytes | None = None
     created_at: int = 0
     dialog: bytes | None = None
+    queue: Queue = field(init=False, repr=False)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -256,6 +257,7 @@ class Database(Named):
         self.routes = Names(Route)
         self.routes_by_service: dict[str | None, list[Route]] = {}
         self.routed_names = Spellings()
+        self.routes_by_address: dict[str, set[Route]] = {}
         self.priorities_by_criteria: dict[Criteria, Priority] = {}
         self.notifications = Names(EventNotification)
         spaces: list[Names[Any]] = [self.message_types, self.contracts, self.queues, self.services]
@@ -279,11 +281,15 @@ class Database(Named):
             if not routes and entry.service is not None:
                 self.routed_names.add(entry.service)
             insort(routes, entry, key=lambda route: route.id)
+            self.routes_by_address.setdefault(entry.address, set()).add(entry)
 
     def unindex(self, entry: Named) -> None:
         if isinstance(entry, Priority):
             del self.priorities_by_criteria[entry.criteria]
         elif isinstance(entry, Route):
+            self.routes_by_address[entry.address].remove(entry)
+            if not self.routes_by_address[entry.address]:
+                del self.routes_by_address[entry.address]
             routes = self.routes_by_service[entry.service]
             routes.remove(entry)
             if not routes:
@@ -434,9 +440,8 @@ class Catalog:
         elif isinstance(entry, Queue):
             self.redefined_queues[entry] = None
         elif isinstance(entry, EventNotification):
-            if (queue := self.get(Queue, entry.queue_id)) is not None:
-                del queue.notifications[entry]
-                self.redefined_queues[queue] = None
+            del entry.queue.notifications[entry]
+            self.redefined_queues[entry.queue] = None
         elif isinstance(entry, DestinationQueue):
             del self.destinations[entry.key]
         elif isinstance(entry, Sweep):
@@ -474,7 +479,7 @@ class Catalog:
         elif isinstance(entry, Queue):
             self.redefined_queues[entry] = None
         elif isinstance(entry, EventNotification):
-            queue = self.need(Queue, entry.queue_id)
+            queue = entry.queue = self.need(Queue, entry.queue_id)
             queue.notifications[entry] = self.redefined_queues[queue] = None
         elif isinstance(entry, DestinationQueue):
             self.destinations[entry.key] = entry

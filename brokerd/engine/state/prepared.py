@@ -67,7 +67,7 @@ class Remainder:
 
     def __init__(self, tx: Transaction, committed: Prepared | None = None) -> None:
         self.tx, self.committed = tx, committed
-        #: After a rollback: the endpoints to charge with `failure`, each with the last id received.
+        #: After a rollback: the endpoints to charge with `failure`, each with its cursor.
         self.failed: dict[Endpoint, int] = {}
         self.failure = ""
         self.destinations: set[DestinationQueue] = set()  # where its messages had to wait

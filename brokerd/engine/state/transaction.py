@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -25,6 +25,7 @@ V = TypeVar("V")
 
 LARGE = 2000  # dialogs or groups in one transaction
 
+_LARGE_SIZE = 16 * 1024 * 1024
 _INTENT_WEIGHT = 256
 _DIALOG_WEIGHT = 1536
 
@@ -234,7 +235,7 @@ class Transaction:
 
     __slots__ = """client login owner waiter database user sweep wanted watched watched_queue
         intents savepoints locks overlay unranked held members takes takes_listed holds_suspect
-        number locked_at pending summary remainder published""".split()
+        number locked_at pending summary remainder underway""".split()
 
     def __init__(
         self,
@@ -268,8 +269,8 @@ class Transaction:
         #: The Takes among the first `takes_listed` intents, by their last id. Only `bury` asks.
         self.takes: Window[None, Take] | None = None
         self.takes_listed = 0
-        #: A publish that is under way, and the subscribers that it has still to post to.
-        self.published: tuple[object, Iterator[tuple[str | None, str]]] | None = None
+        #: An operation that goes on over several steps, and what does its next slice.
+        self.underway: tuple[object, Callable[[], object]] | None = None
         self.holds_suspect = False
         self.number = self.locked_at = 0
         self.pending = 0  # its share of `Engine.pending`
@@ -281,7 +282,8 @@ class Transaction:
         return (
             len(self.locks) > LARGE
             or len(self.intents) > 4 * LARGE
-            or (len(self.overlay.touched) > LARGE)
+            or len(self.overlay.touched) > LARGE
+            or (self.overlay.sent_size > _LARGE_SIZE and self.overlay.sent_count > 1)
         )
 
     def intend(self, intent: Intent) -> None:

@@ -1,7 +1,7 @@
 """Locks, and the transactions that wait for a lock, a message or a sweep."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.transaction import LockKey, Transaction
@@ -12,7 +12,7 @@ NEXT_SLICE = "the next slice"
 
 
 class Wait(Exception):
-    """The operation cannot go on yet and has changed nothing. Run it again when it is woken."""
+    """The operation cannot go on yet. Run it again when it is woken."""
 
 
 class Waits:
@@ -31,6 +31,11 @@ class Waits:
         for thing in things:
             self.watchers.setdefault(thing, {})[tx] = None
         return Wait()
+
+    def pause(self, tx: Transaction, op: object, go_on: Callable[[], object]) -> Wait:
+        """Let others be served half-way through a long operation, which `go_on` then continues."""
+        tx.underway = op, go_on
+        return self.watch(tx, NEXT_SLICE)
 
     def stop(self, tx: Transaction) -> None:
         for thing in tx.watched:

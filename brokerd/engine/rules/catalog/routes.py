@@ -61,10 +61,10 @@ def changed(engine: Engine) -> None:
 
 def dialled_addresses(engine: Engine) -> set[str]:
     return {
-        route.address.removeprefix(TCP)
+        address.removeprefix(TCP)
         for database in engine.catalog.databases.values()
-        for route in database.routes.values()
-        if route.address.startswith(TCP) and not 0 < route.expires_at <= engine.now
+        for address, routes in database.routes_by_address.items()
+        if address.startswith(TCP) and not all(0 < r.expires_at <= engine.now for r in routes)
     }
 
 

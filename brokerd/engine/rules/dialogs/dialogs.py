@@ -1,5 +1,7 @@
 """The verbs that write. Each checks and locks now, and leaves an intent for the commit."""
 
+from collections.abc import Iterator
+from functools import partial
 from itertools import chain, repeat
 from uuid import UUID
 
@@ -18,12 +20,11 @@ from brokerd.engine.state.catalog import Database, Service, quote
 from brokerd.engine.state.entities import DIALOG, POST, REQUEST, Endpoint, Group, Run
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.transaction import End, Move, Open, Send, SetTimer, Transaction
-from brokerd.engine.state.waits import NEXT_SLICE
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 from brokerd_protocol.fields import MAX_SECONDS
 
-_POSTS_AT_ONCE = 2000
+_POSTS_AT_ONCE = 1000
 _MAX_DESCRIPTION = 3000
 _MAX_ERROR_CODE = 2**31 - 1
 _WHY_NOT = {
@@ -133,20 +134,23 @@ def post(engine: Engine, tx: Transaction, op: ops.Post) -> None:
 
 
 def publish(engine: Engine, tx: Transaction, op: ops.Publish) -> None:
-    """With many subscribers, it goes on over several steps."""
-    if tx.published is None or tx.published[0] is not op:
-        tx.database.services.need(op.from_service)
-        topic = tx.database.topics.need(op.topic)
-        if topic.subscribers:  # they are all in one database, and so have one schema
-            _await_check(engine, tx, tx.database.services[topic.subscribers[0]], op, [op.body])
-        tx.published = op, chain(zip(repeat(None), topic.subscribers), topic.linked)
+    tx.database.services.need(op.from_service)
+    topic = tx.database.topics.need(op.topic)
+    if topic.subscribers:  # they are all in one database, and so have one schema
+        _await_check(engine, tx, tx.database.services[topic.subscribers[0]], op, [op.body])
+    _post_to(engine, tx, op, chain(zip(repeat(None), topic.subscribers), topic.linked))
+
+
+def _post_to(
+    engine: Engine, tx: Transaction, op: ops.Publish, subscribers: Iterator[tuple[str | None, str]]
+) -> None:
     runs = None
-    for count, (link, subscriber) in enumerate(tx.published[1], 1):
-        if link is None or link in engine.links.peers:  # it may have gone since an earlier step
-            runs = _post(engine, tx, op, subscriber, engine.links.peers.get(link or ""), runs)
+    for count, (link, subscriber) in enumerate(subscribers, 1):
+        peer = None if link is None else engine.links.peers.get(link)
+        if link is None or peer is not None:  # the link may have gone since an earlier slice
+            runs = _post(engine, tx, op, subscriber, peer, runs)
         if count == _POSTS_AT_ONCE:
-            raise engine.waits.watch(tx, NEXT_SLICE)
-    tx.published = None
+            raise engine.waits.pause(tx, op, partial(_post_to, engine, tx, op, subscribers))
 
 
 def end(engine: Engine, tx: Transaction, op: ops.End) -> None:

@@ -6,7 +6,6 @@ from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.dialog_states import ENDED
 from brokerd.engine.state.entities import Endpoint, Failures
-from brokerd.engine.state.transaction import Take
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.text import counted
@@ -38,22 +37,21 @@ def note_success(engine: Engine, endpoint: Endpoint) -> None:
         engine.catalog.changed(queue)
 
 
-def reach_of(takes: list[Take]) -> dict[Endpoint, int]:
-    """The id of the last message that was received from each endpoint."""
-    return {take.endpoint: take.last for take in takes if take.endpoint.state not in ENDED}
+def queues_of(cursors: dict[Endpoint, int]) -> list[Queue]:
+    return list({one.service.queue: None for one in cursors if one.state not in ENDED})
 
 
-def blame(engine: Engine, reached: dict[Endpoint, int], reason: str, alone: bool) -> None:
-    """Charge the messages an attempt. `alone` says that the transaction received only one."""
+def blame(engine: Engine, cursors: dict[Endpoint, int], reason: str, alone: bool) -> None:
+    """Charge an attempt to the messages before the cursors. `alone` says that there is one."""
     if len(reason) > _MAX_REASON:  # a traceback says most at its ends
         reason = f"{reason[: _MAX_REASON // 2]}...{reason[-_MAX_REASON // 2 :]}"
-    for endpoint, last in reached.items():
+    for endpoint, cursor in cursors.items():
         if endpoint.state not in ENDED:
-            _note_failure(engine, endpoint, last, alone, reason)
+            _note_failure(engine, endpoint, cursor - 1, alone, reason)
 
 
-def blame_queues(engine: Engine, reached: dict[Endpoint, int]) -> None:
-    for queue in dict.fromkeys(endpoint.service.queue for endpoint in reached):
+def blame_queues(engine: Engine, queues: list[Queue]) -> None:
+    for queue in queues:
         if queue.poison == "disable" and queue.enabled:
             _count_rollback(engine, queue)
 

@@ -20,6 +20,7 @@ from brokerd_protocol import operations as ops
 
 #: A receive stops past this many bytes.
 REPLY_SIZE = 4 * 1024 * 1024
+_GROUPS_AT_ONCE = 1000
 
 #: A rank, an endpoint, its next run, and the id of the first unread message in that.
 Unread = tuple[int, Endpoint, Run, int]
@@ -38,14 +39,27 @@ def receive(engine: Engine, tx: Transaction, op: ops.Receive) -> list[Take]:
         return []
     if op.dialog is not None or op.group is not None:
         return _receive_filtered(engine, tx, op, queue)
-    batch = None
-    groups_left = op.groups
-    for group in _available_groups(engine, tx, queue):
+    return _receive_groups(engine, tx, op, queue, None, op.groups)
+
+
+def _receive_groups(
+    engine: Engine,
+    tx: Transaction,
+    op: ops.Receive,
+    queue: Queue,
+    batch: "_ReceiveBatch | None",
+    groups_left: int,
+) -> list[Take]:
+    """With a `batch`, this continues a receive of many groups, and returns at least that batch."""
+    for group in _available_groups(engine, tx, queue) if queue.enabled else ():
         batch = batch or _ReceiveBatch(engine, tx, op.top)
         if batch.take_from(group):
             groups_left -= 1
             if not groups_left or batch.is_full:
                 break
+            if not (op.groups - groups_left) % _GROUPS_AT_ONCE:
+                go_on = partial(_receive_groups, engine, tx, op, queue, batch, groups_left)
+                raise engine.waits.pause(tx, op, go_on)
     if batch is None or not batch.takes:
         _find_none(engine, tx, queue, op.timeout)
         return []

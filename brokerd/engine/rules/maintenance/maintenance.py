@@ -34,9 +34,9 @@ def run_slice(engine: Engine) -> None:
     """Do a bounded amount of the work that is due."""
     caught_up = _meet_deadlines(engine)
     deliver_held(engine)
-    if engine.remainders:
+    if engine.remainders and not engine.is_writing_much:
         remainders.advance(engine)
-    if storing := engine.waits.watchers.get(NEXT_SLICE):
+    if (storing := engine.waits.watchers.get(NEXT_SLICE)) and not engine.is_writing_much:
         engine.waits.wake(next(iter(storing)))
     # A sweep's erased endpoints fall due for clearing. It waits for them, so its end means done.
     if caught_up and (sweep := sweeps.runnable(engine)):

@@ -46,6 +46,14 @@ def apply_piece(engine: Engine, tx: Transaction, piece: list[Intent]) -> None:
             endpoints.reconcile(engine, intent.endpoint)
 
 
+def give_back(undone: list[Intent]) -> list[Take]:
+    """After a rollback: what was received may be evicted or cleared again."""
+    takes = [intent for intent in undone if isinstance(intent, Take)]
+    for take in takes:
+        take.run.taken = False
+    return takes
+
+
 def _apply(engine: Engine, tx: Transaction, some: list[Intent]) -> None:
     for intent in some:
         if type(intent) is Send:

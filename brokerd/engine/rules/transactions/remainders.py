@@ -8,6 +8,7 @@ from brokerd.engine.rules.transactions import intents, storing
 from brokerd.engine.state.prepared import Prepared, Remainder
 from brokerd.engine.state.transaction import LARGE, End, Send, Transaction
 
+_FREED_AT_ONCE = 20_000
 _RELEASED_AT_ONCE = 64  # of the runs that waited for a transaction; later steps deliver the rest
 
 
@@ -39,12 +40,18 @@ def advance(engine: Engine) -> None:
         engine.applying.remove(entry)
         forget(engine, entry)
         engine.waits.wake_all(Prepared)
+    elif tx.intents:  # even freeing them all would take long
+        intents.give_back(tx.intents[-_FREED_AT_ONCE:])
+        del tx.intents[-_FREED_AT_ONCE:]
     elif failed := remainder.failed:
         some = dict(failed.popitem() for _ in range(min(len(failed), storing.PIECE)))
         failures.blame(engine, some, remainder.failure, alone=False)
     elif tx.locks:
-        groups.release(engine, tx.locks[-LARGE:])
-        del tx.locks[-LARGE:]
+        groups.release(engine, tx.locks[:LARGE])  # oldest first, as they are received
+        del tx.locks[:LARGE]
+    elif touched := tx.overlay.touched:
+        for _ in range(min(len(touched), _FREED_AT_ONCE)):
+            tx.overlay.opened.discard(touched.popitem()[0])
     else:
         engine.pending -= tx.pending
         tx.reset()

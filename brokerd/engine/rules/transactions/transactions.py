@@ -6,8 +6,9 @@ from brokerd.engine.rules.arguments import check_label, check_transaction_size
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
 from brokerd.engine.rules.transactions import clients, intents, remainders, storing
+from brokerd.engine.state.entities import POST
 from brokerd.engine.state.prepared import Remainder
-from brokerd.engine.state.transaction import ClaimKey, Intent, Open, Take, Transaction
+from brokerd.engine.state.transaction import ClaimKey, Open, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -39,19 +40,23 @@ def rollback(engine: Engine, tx: Transaction, op: ops.Rollback) -> None:
 
 def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
     engine.waits.stop(tx)
-    _undo(engine, tx.intents)
-    takes = [intent for intent in tx.intents if isinstance(intent, Take)]
-    reached = {} if op.failure is None else failures.reach_of(takes)
+    for endpoint in tx.overlay.opened:
+        if endpoint.kind != POST:  # its handle is free at once, for a client that tries again
+            engine.cache.endpoints.pop(endpoint.handle, None)
     if tx.summary is not None:
         storing.discard_pieces(engine, tx.summary)
+    cursors = {} if op.failure is None else tx.overlay.cursors
+    queues = failures.queues_of(cursors)
     if tx.is_large:
         remainder = tx.remainder = Remainder(storing.detach(engine, tx))
-        remainder.failed, remainder.failure = reached, op.failure or ""
+        remainder.failed, remainder.failure = cursors, op.failure or ""
         engine.remainders.append(remainder)
-    elif op.failure is not None and takes:
-        alone = len(takes) == 1 and takes[0].first == takes[0].last
-        failures.blame(engine, reached, op.failure, alone)
-    failures.blame_queues(engine, reached)
+    else:
+        takes = intents.give_back(tx.intents)
+        if op.failure is not None and takes:
+            alone = len(takes) == 1 and takes[0].first == takes[0].last
+            failures.blame(engine, cursors, op.failure, alone)
+    failures.blame_queues(engine, queues)
     finish(engine, tx)
 
 
@@ -111,11 +116,3 @@ def _pop_savepoint(tx: Transaction) -> int:
     if not tx.savepoints:
         raise errors.InvalidArgument("The transaction has no savepoint.")
     return tx.savepoints.pop()
-
-
-def _undo(engine: Engine, undone: list[Intent]) -> None:
-    for intent in undone:
-        if isinstance(intent, Take):
-            intent.run.taken = False
-        elif isinstance(intent, Open):
-            engine.cache.endpoints.pop(intent.endpoint.handle, None)
