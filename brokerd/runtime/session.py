@@ -20,7 +20,7 @@ _ENDING = {*_COMMITS, ops.Rollback}
 _AWAIT_REMAINDER = AwaitRemainder()
 #: How much a client may do before the loop serves others. An operation or an intent counts 1.
 _TURN = 1000
-_DEFINITION_COST = 20
+_DEFINITION_COST, _ENTRIES_PER_UNIT = 20, 50
 
 
 class ClientSocket(Outlet, Protocol):
@@ -205,9 +205,10 @@ class _Runner(Caller):
             result: object = messages.describe_takes(tx, self.run(op, self._database, session.user))
         else:
             result = self.run(op, self._database, session.user)
-        session.work_left -= abs(len(tx.intents) - before) + (
-            _DEFINITION_COST if isinstance(op, ops.Definition) else 1
-        )
+        session.work_left -= abs(len(tx.intents) - before) + 1
+        if isinstance(op, ops.Definition):  # some of them look at every entry
+            entries = len(session.runtime.engine.catalog.by_id)
+            session.work_left -= _DEFINITION_COST + entries // _ENTRIES_PER_UNIT
         if kind in _COMMITS or kind is AwaitRemainder:
             if isinstance(result, list):
                 self._warnings, result = result, None

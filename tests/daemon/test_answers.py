@@ -78,6 +78,7 @@ def test_a_commit_before_such_a_result_is_still_reported(daemon, broker, monkeyp
 
 def test_pages_and_peeks_shrink_to_what_a_frame_may_hold(daemon, broker, monkeypatch):
     monkeypatch.setattr("brokerd.admin.views.MAX_RESULT", 50_000)
+    monkeypatch.setattr("brokerd.admin.views._PAGE_SIZE", 50_000)
     bodies = [bytes([number]) * 20_000 for number in range(5)] + [bytes(60_000)]
     for body in bodies:
         do(broker, "post", "shop", "billing", body)

@@ -21,6 +21,7 @@ _MAX_PAGE = 1000
 _MAX_PEEK = 100_000
 #: Bytes in one answer: room for the largest body, and for the rest of a peek or a page.
 MAX_RESULT = 640 * 1024 * 1024
+_PAGE_SIZE = 16 * 1024 * 1024  # a page of one row may be larger
 _VALUE_SIZE = 16
 
 
@@ -29,8 +30,8 @@ async def answer(runtime: Runtime, tx: Transaction, op: ops.Peek | ops.View) -> 
     while True:
         if isinstance(op, ops.View):
             found = await page(runtime, tx, op)
-            op.limit = len(found["rows"]) // 2
-            if not op.limit or await _weigh(found["rows"]) <= MAX_RESULT:
+            op.limit = min(op.limit, len(found["rows"])) // 2
+            if not op.limit or await _weigh(found["rows"]) <= _PAGE_SIZE:
                 return found
         else:
             runs = await peek(runtime, tx, op)
