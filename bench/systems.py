@@ -22,7 +22,7 @@ from bench.servers import Server
 from bench.workloads import Client, Run
 from brokerd.bench import SPEED_WORKLOADS, CheckFailed, speed
 from brokerd.bench.databases import fresh_database
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 
 _SETTLING = 5.0
 

@@ -158,6 +158,7 @@ async def running(
         runtime.on_definitions_changed += [sql.remove_dropped, activator.review]
         stack.callback(runtime.on_definitions_changed.clear)
         runtime.engine.definitions_changed = True  # so that the hooks see what was stored
+        runtime.wake_writer()
 
         log.info("Listening on %s%s", address, ", with TLS" * bool(context))
         if links.listening is not None:

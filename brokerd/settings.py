@@ -269,7 +269,11 @@ def read_file(path: Path) -> dict[str, Any]:
         if name == "programs":
             values[name] = _read_programs(value, path.parent, locate)
             continue
-        if name not in FIELDS and isinstance(value, dict) and not name.startswith("prog"):
+        if (
+            name not in FIELDS
+            and isinstance(value, dict)
+            and not get_close_matches(name, ["programs"])
+        ):
             raise SettingError(f"{place}: settings go at the top level. Remove [{key}].")
         if name not in FIELDS:
             near = get_close_matches(name, [*FIELDS, "programs"], n=1, cutoff=0)[0]

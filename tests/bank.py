@@ -17,7 +17,7 @@ import click
 
 from brokerd.cli.common import POSITIVE, clean_up_on_sigterm
 from brokerd.store.check import find_faults
-from brokerd.throwaway.child import ChildDaemon
+from brokerd.throwaway import ChildDaemon
 from brokerd_client import BrokerError, connect
 
 BANKS = ("east", "west")

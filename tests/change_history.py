@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 
 with throwaway_daemon() as daemon:
     command = [sys.executable, "-m", "brokerd", "--url", daemon.url, "sql", "--json", sys.argv[1]]

@@ -8,7 +8,7 @@ import pytest
 
 from brokerd.cli import main
 from brokerd.testing import ThreadDaemon
-from brokerd.throwaway.child import ChildDaemon
+from brokerd.throwaway import ChildDaemon
 from brokerd_client import connect
 from support.audit import audit
 from support.facade import connect_through_async

@@ -257,7 +257,7 @@ class _Diagnosis:
         if not queue.enabled:
             yield Finding("disabled queue", f"The {queue} is disabled.", f"{alter} --enable")
         elif monitor is not None and monitor.failures:
-            yield Finding("failing reader", monitor.last_failure, f"Mend it; then {alter} --enable")
+            yield Finding("failing reader", monitor.last_failure, f"Fix it; then {alter} --enable")
         elif (
             waiting
             and not self._is_read(queue)

@@ -95,5 +95,5 @@ def find_problems(runtime: Runtime) -> list[str]:
     if engine.disk_is_low:
         problems.append("Free disk space is below disk_reserve, so sends are refused. Free some.")
     if engine.instance.transmitting >= engine.limits.max_transmission:
-        problems.append("The transmission queue is full. Mend what holds its messages.")
+        problems.append("The transmission queue is full. Fix what holds its messages.")
     return problems

@@ -10,8 +10,8 @@ from brokerd.bench import CheckFailed, scale, speed
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, together
 from brokerd.bench.trial import Trial
-from brokerd.throwaway.child import throwaway_daemon
-from brokerd.throwaway.network import relay
+from brokerd.relay import relay
+from brokerd.throwaway import throwaway_daemon
 from brokerd_client import AsyncBroker, AsyncTransaction, connect_async
 
 _DELAY = 0.05  # each way

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from brokerd.throwaway.child import ChildFailed
+from brokerd.throwaway import ChildFailed
 
 _TIMEOUT = 60
 

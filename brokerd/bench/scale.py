@@ -12,7 +12,7 @@ from uuid import UUID
 from brokerd.bench import CheckFailed, speed
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, check_empty, together
-from brokerd.throwaway.child import ChildDaemon
+from brokerd.throwaway import ChildDaemon
 from brokerd_client import AsyncBroker, AsyncTransaction
 
 _READERS = 4

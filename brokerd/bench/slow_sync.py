@@ -13,7 +13,7 @@ from brokerd.bench.databases import with_services
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
 from brokerd.runtime.stream import BEATS_OF_SILENCE
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 from brokerd_client.address import parse
 from brokerd_protocol import VERSION, framing
 

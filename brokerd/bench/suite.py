@@ -9,7 +9,7 @@ from brokerd.bench import LINK_WORKLOADS, floor, linked, ratios, scale, speed
 from brokerd.bench.databases import fresh_database
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial, summarise
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 
 
 def run(names: list[str], url: str | None, trial: Trial) -> dict[str, Result]:

@@ -10,7 +10,7 @@ from brokerd.bench import speed
 from brokerd.bench.databases import with_services
 from brokerd.bench.scale import Rig
 from brokerd.bench.speed import Figures
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 
 Case = Callable[[], Awaitable[Figures]]
 Result = dict[str, Any]

@@ -13,7 +13,7 @@ from brokerd.bench.pump import begin
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, check_empty, together
 from brokerd.bench.trial import PAIRS, Result, Trial
-from brokerd.throwaway.child import ChildFailed
+from brokerd.throwaway import ChildFailed
 from brokerd_client import AsyncBroker, AsyncTransaction, Message, Worker
 
 _WRITERS = 8

@@ -26,7 +26,7 @@ from brokerd.cli import (
 )
 from brokerd.cli.common import Target
 from brokerd.cli.output import printable
-from brokerd.throwaway.child import ChildFailed
+from brokerd.throwaway import ChildFailed
 from brokerd_client import BrokerError
 
 

@@ -10,7 +10,7 @@ import click
 from brokerd.cli import linked_demo
 from brokerd.cli.common import clean_up_on_sigterm
 from brokerd.cli.output import say
-from brokerd.throwaway.child import ChildDaemon, throwaway_daemon
+from brokerd.throwaway import ChildDaemon, throwaway_daemon
 from brokerd_client import Broker, ConnectionLost, Transaction, connect
 
 _TIMEOUT = 30

@@ -6,8 +6,8 @@ from collections import Counter
 import click
 
 from brokerd.cli.output import say
-from brokerd.throwaway.child import throwaway_daemon
-from brokerd.throwaway.network import relay
+from brokerd.relay import relay
+from brokerd.throwaway import throwaway_daemon
 from brokerd_client import AsyncBroker, connect_async
 
 _TIMEOUT = 30

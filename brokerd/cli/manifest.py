@@ -122,7 +122,7 @@ def _carry_out(daemon: _Daemon, database: str, change: Change, done: int) -> Non
     except BrokerError as error:
         raise click.ClickException(
             f"Cannot {change.action} {change.subject}: {error} (error {error.number}) Stopped "
-            f"after {counted(done, 'change')}; mend this, and apply the file again."
+            f"after {counted(done, 'change')}; fix this, and apply the file again."
         ) from None
 
 

@@ -133,8 +133,8 @@ def _is_damaged_unicode(content: bytes) -> bool:
     if unicode_encoding(content) != "utf-8":
         return True
     text = _LETTER_AND_QUOTE.sub(b"", content).decode(errors="replace")
-    faults = text.count("\ufffd")
-    return sum(not c.isascii() for c in text) - faults >= faults
+    sound = sum(not c.isascii() and c != "\ufffd" for c in text)
+    return sound >= len(re.findall("\ufffd+", text))  # one bad byte can break a whole character
 
 
 def _read(file: BinaryIO, name: str, encoding: str | None, output: Tables) -> str:

@@ -38,6 +38,14 @@ class AwaitRemainder(Operation):
     """Wait until the transaction's last commit or rollback, which was large, is complete."""
 
 
+@dataclass
+class NoteTableCommits(Operation):
+    """Store a table file's count of commits, by which a start notices one from another moment."""
+
+    database_id: int
+    count: int
+
+
 class LockTables(Operation):
     """Tables are locked in the engine, so that it finds deadlocks between them and groups."""
 

@@ -1,6 +1,6 @@
 """What a linked daemon's frames, and the handlers that pair with one, do within a step."""
 
-from brokerd.engine.rules.links.handshake import Verdict, meet, note_seen
+from brokerd.engine.rules.links.handshake import Verdict, check_hello, note_seen
 from brokerd.engine.rules.links.inbound import (
     accept,
     acknowledge,
@@ -13,7 +13,7 @@ from brokerd.engine.rules.links.inbound import (
     stored_through,
 )
 from brokerd.engine.rules.links.peers import (
-    admit_guest,
+    accept_invited_peer,
     become_copy,
     begin_rotation,
     invite,
@@ -25,7 +25,25 @@ from brokerd.engine.rules.links.peers import (
 )
 
 __all__ = [
-    "Verdict", "accept", "acknowledge", "admit_guest", "among", "become_copy", "begin_rotation",
-    "check_ahead", "invite", "learn_address", "mark_sent", "meet", "next_in_flight", "note_held",
-    "note_keys", "note_seen", "pair", "retire_inflows", "stored_through", "take_identity", "trust",
+    "Verdict",
+    "accept",
+    "accept_invited_peer",
+    "acknowledge",
+    "among",
+    "become_copy",
+    "begin_rotation",
+    "check_ahead",
+    "check_hello",
+    "invite",
+    "learn_address",
+    "mark_sent",
+    "next_in_flight",
+    "note_held",
+    "note_keys",
+    "note_seen",
+    "pair",
+    "retire_inflows",
+    "stored_through",
+    "take_identity",
+    "trust",
 ]  # fmt: skip

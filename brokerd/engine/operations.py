@@ -76,10 +76,10 @@ OPERATIONS = dict([
     _row(ops.RollbackSavepoint, transactions.rollback_savepoint, _anyone),
     _row(ops.Commit, transactions.commit, _anyone, _FATAL),
     _row(ops.Rollback, transactions.rollback, None, _FATAL),
-    # Only those who can read a marker table know its random identity, which these three need.
+    # Settling needs the marker table's random identity, which only its readers know.
     _row(ops.Prepare, prepared.prepare, _anyone, _FATAL),
-    _row(ops.Settle, prepared.settle, None, _FATAL),
-    _row(ops.InDoubt, prepared.in_doubt, None),
+    _row(ops.Settle, prepared.settle, _anyone, _FATAL),
+    _row(ops.InDoubt, prepared.in_doubt, _anyone),
     _row(ops.Resolve, prepared.resolve, _admin, _FATAL),
 
     _row(ops.CreateDatabase, databases.create_database, _admin, _FATAL),
@@ -144,12 +144,13 @@ OPERATIONS = dict([
     _row(internal.NoteCommit,
          lambda engine, tx, op: clients.note_commit(engine, op.client, op.slot, op.number), None),
     _row(internal.AwaitRemainder, remainders.await_remainder, None),
+    _row(internal.NoteTableCommits, databases.note_table_commits, None),
     _row(internal.LockTables, transactions.lock_tables, None),
     _row(internal.CheckSchema,
          lambda engine, tx, op: schemas.require_usable(engine, tx, op.schema), _define),
     _row(internal.RevokeAll, users.revoke_all, _admin, _FATAL),
-    _row(internal.SetOwner, users.set_owner, _admin, _FATAL),
-    _row(internal.ActivateProcedure, services.activate_procedure, _admin, _FATAL),
+    _row(internal.SetOwner, users.set_owner, None, _FATAL),
+    _row(internal.ActivateProcedure, services.activate_procedure, None, _FATAL),
 ])
 # fmt: on
 
@@ -178,7 +179,7 @@ def authorize(engine: Engine, tx: Transaction, op: ops.Operation) -> None:
     if user is None or user.is_admin or permission is None:
         return
     try:
-        if not user.has("connect", tx.database.id):
+        if not (user.has("connect", tx.database.id) or tx.database.dropped):  # its grants are gone
             raise denied(user, "connect", f"to {tx.database}")
         permission(engine, tx, user, op)
     except errors.PermissionDenied:

@@ -1,4 +1,4 @@
-"""What the layers above may ask the engine. None of these changes its state."""
+"""What the layers above may ask the engine. None of these changes anything that is stored."""
 
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.catalog.routes import AUTO_CREATED_LOCAL, dialled_addresses, host_and_port

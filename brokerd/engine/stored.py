@@ -1,7 +1,8 @@
 """The tags under which entries, prepared intents and returned messages are stored.
 
 Every string in this file is part of the store's format, so never change one. To rename an entry's
-field, list it as `tag:new_name`. Other stored tuples, such as a dead letter, go by position.
+field, list it as `tag:new_name`; where an operation has a field of the old name, its rule must map
+the one to the other. Other stored tuples, such as a dead letter, go by position.
 """
 
 import dataclasses

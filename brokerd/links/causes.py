@@ -13,7 +13,7 @@ _OPENINGS = {
 _BY_VALUE = {cause.value: cause for cause in Cause}
 
 
-def of(frame: Frame, text: str) -> Cause:
+def cause_of(frame: Frame, text: str) -> Cause:
     if isinstance(hint := frame.get(HINT), str):
         return _BY_VALUE.get(hint, Cause.OTHER)
     return next((c for words, c in _OPENINGS.items() if text.startswith(words)), Cause.OTHER)

@@ -103,7 +103,7 @@ class TlsConnection(Stream):
         try:
             if isinstance(frame, frames.Refusal):
                 text = "".join(filter(str.isprintable, frame.reason[:_MAX_REASON]))
-                self.hang_up(Reason(causes.of(raw, text), text))
+                self.hang_up(Reason(causes.cause_of(raw, text), text))
             elif not isinstance(frame, frames.Ping):  # a ping may overtake the hello
                 self.handle(frame, raw)
         except errors.BrokerError as error:
@@ -224,7 +224,7 @@ class Connection(TlsConnection):
             raise errors.ProtocolError("an invitation is good only for joining")
         keys = exchange.read_keys(frame.certificates)
         try:
-            link_events.admit_guest(engine, invitation, keys, frame.services)
+            link_events.accept_invited_peer(engine, invitation, keys, frame.services)
         except errors.BrokerError as error:
             self.hang_up(down(f"refused: {error}"), down(str(error)))
             return

@@ -47,7 +47,7 @@ def greet(engine: Engine, peer: Peer, frame: frames.LinkFrame) -> tuple[Peer, Ve
         raise ProtocolError("its first frame is not a sound 'hello'")
     if frames.VERSION not in frame.versions:
         raise ProtocolError(f"it does not speak link protocol {frames.VERSION}")
-    return link_events.meet(engine, peer, frame)
+    return link_events.check_hello(engine, peer, frame)
 
 
 class Exchange:
@@ -69,7 +69,7 @@ class Exchange:
             case frames.Parcel():
                 self._receiver.parcel(frame)
             case frames.Ack():
-                self.sender.acknowledged(frame, causes.of(raw, frame.held or ""))
+                self.sender.acknowledged(frame, causes.cause_of(raw, frame.held or ""))
             case frames.Fragment():
                 self._receiver.fragment(frame)
             case frames.Resume():

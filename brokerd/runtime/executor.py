@@ -50,7 +50,12 @@ class Executor:
 
     def run_own(self, tx: Transaction, op: ops.Operation) -> object:
         """Within a step: an operation that the daemon decided on, and that cannot wait."""
-        return OPERATIONS[type(op)].rule(self.runtime.engine, tx, op)
+        try:
+            return OPERATIONS[type(op)].rule(self.runtime.engine, tx, op)
+        except errors.BrokerError:
+            raise
+        except Exception as error:
+            raise self.contain(error, op) from None
 
     def contain(self, error: Exception, op: ops.Operation | None = None) -> errors.BrokerError:
         """What an unexpected exception costs: its transaction, and perhaps the daemon."""
@@ -127,10 +132,10 @@ class Caller:
         except errors.BrokerError as error:
             outcome = error
         except Exception as error:
-            if is_fatal(error):
-                runtime.fail(error)
-                return
-            outcome = internal_error()
+            try:
+                outcome = self.executor.contain(error, op)
+            except Exception:
+                return  # the daemon is ending, and answers no one
         if op is self._handled:
             self._outcome = outcome
             runtime.step(self.resume)

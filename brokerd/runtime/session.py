@@ -199,7 +199,7 @@ class _Runner(Caller):
     def _run_one(self, op: ops.Operation) -> None:
         session, tx, kind = self._session, self.tx, type(op)
         if self.participant is not None and op is not _AWAIT_REMAINDER:
-            self._consult(self.participant, op)
+            self._check_participant(self.participant, op)
         before = len(tx.intents)
         if isinstance(op, ops.Receive):
             result: object = messages.describe_takes(tx, self.run(op, self._database, session.user))
@@ -251,11 +251,11 @@ class _Runner(Caller):
         self.abort(answers.encodable(str(error)))
 
     def abort(self, failure: str | None) -> None:
-        self._dismiss(failure)
+        self._end_participant(failure)
         self.executor.run_own(self.tx, Abort(failure))
         self._finish(ends=True)
 
-    def _consult(self, participant: Participant, op: ops.Operation) -> None:
+    def _check_participant(self, participant: Participant, op: ops.Operation) -> None:
         """Before each operation: the participant may refuse it, take the commit over, or end."""
         kind = type(op)
         if participant.is_busy and kind not in (ops.Tsql, ops.Rollback):
@@ -267,7 +267,7 @@ class _Runner(Caller):
             self._session.runtime.spawn(self._await_commit(participant, op, self.request_id))
             raise Wait
         if kind in _ENDING:
-            self._dismiss(None)
+            self._end_participant(None)
 
     async def _await_commit(
         self, participant: Participant, op: ops.Commit, request_id: int
@@ -287,7 +287,7 @@ class _Runner(Caller):
             if self.request_id == request_id:
                 runtime.step(self.resume)  # the commit runs again, and finds nothing left to do
 
-    def _dismiss(self, failure: str | None) -> None:
+    def _end_participant(self, failure: str | None) -> None:
         participant, self.participant = self.participant, None
         if participant is not None:
             participant.end(failure)
@@ -315,7 +315,7 @@ class _Runner(Caller):
         if fatal or self._cancel is not None or not (asks or tx.savepoints):
             said = answers.encodable(f"{type(error).__name__}: {error}")
             failure = None if isinstance(error, errors.Deadlock) else said
-            self._dismiss(failure)
+            self._end_participant(failure)
             self.executor.run_own(tx, Abort(failure))
             self._send_error(error, frames.ROLLED_BACK)
             self._finish(ends=True)

@@ -138,7 +138,7 @@ def _counters(db: sqlite3.Connection) -> Iterator[str]:
             case catalog.Database():
                 counters = [("Database", "dead_letters", entry.dead_letters, letters)]
             case catalog.DestinationQueue():
-                counters = [("Lane", "messages", entry.messages, waiting)]
+                counters = [("Destination queue", "messages", entry.messages, waiting)]
             case peers.Channel():
                 counters = [("Channel", "messages", entry.messages, in_flight)]
             case catalog.Service():

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from brokerd.throwaway.child import ChildDaemon
+from brokerd.throwaway import ChildDaemon
 from brokerd_client import connect
 from support.helpers import PATIENCE, await_readers, begin, do, drain, fail, in_thread, take
 

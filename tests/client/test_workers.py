@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import brokerd_client as client
-from brokerd.throwaway.child import ChildDaemon
+from brokerd.throwaway import ChildDaemon
 from brokerd_client import Worker
 from reference import ROOT
 from support.helpers import (

@@ -11,7 +11,7 @@ import pytest
 
 import brokerd_client as client
 from brokerd.settings import address
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 from support.helpers import PATIENCE, begin, do, drain, eventually, take, texts
 from support.sites import collect, link
 from support.web import ANY_PORT, fetch

@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 import brokerd_client as client
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 from support.helpers import PATIENCE, begin, do, drain, eventually, in_thread, take, texts
 from support.wire import Wire
 

@@ -269,3 +269,12 @@ def test_tls_with_an_authority_made_by_plain_openssl(start_daemon, tmp_path):
 def test_a_restricted_export_does_not_claim_that_there_is_no_local_route(daemon, user, command):
     user("shop", *SHOP)
     assert "local_route = true" in command("--url", url_of(daemon, "shop"), "export")
+
+
+def test_a_user_who_may_no_longer_connect_learns_nothing_of_prepared_transactions(daemon):
+    with client.connect(daemon.url) as broker, Wire(daemon.url) as wire:
+        broker.create_user("ada", "password")
+        broker.grant("connect", to="ada")
+        wire.hello(user="ada", secret="password")
+        broker.revoke("connect", to="ada")
+        assert wire.ask({"op": "in_doubt", "table": bytes(16)})["name"] == "PermissionDenied"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from brokerd.links.connection import Connection
-from brokerd.throwaway.child import ChildDaemon
+from brokerd.throwaway import ChildDaemon
 from brokerd_client import ConnectionLost, connect
 from support.audit import audit, count_rows
 from support.helpers import (

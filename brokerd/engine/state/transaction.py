@@ -233,7 +233,7 @@ class Waiter(Protocol):
 class Transaction:
     """It is used again after each commit, so that a request can go on past one."""
 
-    __slots__ = """client login owner waiter database user sweep wanted watched watched_queue
+    __slots__ = """client login home owner waiter database user sweep wanted watched watched_queue
         intents savepoints locks overlay unranked held members takes takes_listed holds_suspect
         number locked_at pending summary remainder underway""".split()
 
@@ -245,7 +245,7 @@ class Transaction:
         login: User | None = None,
     ) -> None:
         self.client = client
-        self.login = login  # None is the admin
+        self.login, self.home = login, database  # a login of None is the admin
         self.owner = owner  # None once the transaction is prepared, or has ended
         self.waiter: Waiter | None = None
         # The executor sets these for each operation, since T-SQL has USE and EXECUTE AS.

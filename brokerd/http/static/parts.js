@@ -1,4 +1,4 @@
-// What several pages share: tables of messages, and the buttons that mend things.
+// What several pages share: tables of messages, and the buttons that repair messages.
 
 import { post } from "./api.js";
 import { body, dialogLink, h, notify, pill, quiet, table, time } from "./dom.js";

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from brokerd import descriptors
-from brokerd.engine.internal import NoteCommit
+from brokerd.engine.internal import NoteCommit, NoteTableCommits
 from brokerd.engine.state.catalog import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.executor import Executor
@@ -123,20 +123,12 @@ class SqlService:
         self._connections.remove(connection)
         await connection.close()
 
-    def note_commits(self, file: TableFile) -> None:
-        """Within a step: store the file's count of commits, so a start notices a stale file."""
-        catalog = self.runtime.engine.catalog
-        database = catalog.get(Database, file.database_id)
-        if database is not None and database.table_commits != file.last_commit.shared:
-            database.table_commits = file.last_commit.shared
-            catalog.changed(database)
-
     def recover(self) -> None:
         """Within a step, at the start: settle prepared transactions by each file's last commit."""
         engine, run = self.runtime.engine, partial(self.executor.run_own, Transaction(self.master))
         for file in self.files.by_database.values():
             last = file.last_commit
-            self.note_commits(file)
+            run(NoteTableCommits(file.database_id, last.shared))
             for held in list(engine.prepared.values()):
                 if held.table == file.identity:
                     commit = held.marker == last.marker

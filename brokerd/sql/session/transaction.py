@@ -11,6 +11,7 @@ from brokerd.engine.internal import (
     JoinSends,
     LockTables,
     NoteCommit,
+    NoteTableCommits,
     RollbackTo,
 )
 from brokerd.engine.state.catalog import Database
@@ -256,7 +257,7 @@ class SqlTransaction:
                 run(_COMMIT)
             if outcome[0]:
                 file.last_commit = last
-                self._session.service.note_commits(file)
+                run(NoteTableCommits(file.database_id, last.shared))
                 if client is not None:
                     run(NoteCommit(client, last.slot, last.number))
                 if self.catalog is not None:

@@ -1,7 +1,7 @@
 """Databases: namespaces of objects, each with its own broker."""
 
 from brokerd.engine.core import Engine
-from brokerd.engine.internal import AwaitRemainder
+from brokerd.engine.internal import AwaitRemainder, NoteTableCommits
 from brokerd.engine.rules.catalog import grants, routes, services
 from brokerd.engine.rules.catalog.definitions import alterable, define, exists, retry_held, update
 from brokerd.engine.rules.maintenance import sweeps
@@ -91,6 +91,12 @@ def drop_database(engine: Engine, tx: Transaction, op: ops.DropDatabase) -> None
     engine.definitions_changed = True  # so that its file of tables goes too
     sweeps.start(engine, tx, sweeps.DROP_DATABASE, database, system_queue.services)
     routes.changed(engine)
+
+
+def note_table_commits(engine: Engine, tx: Transaction, op: NoteTableCommits) -> None:
+    database = engine.catalog.get(Database, op.database_id)
+    if database is not None and database.table_commits != op.count:
+        update(engine, database, {"table_commits": op.count})
 
 
 def _create(engine: Engine, name: str) -> Database:

@@ -39,7 +39,7 @@ def drop_user(engine: Engine, tx: Transaction, op: ops.DropUser) -> None:
         if isinstance(entry, Named) and user.owns(entry):
             update(engine, entry, {"owner_id": 0})
     engine.catalog.remove(user)
-    cut_off(engine, user, (), tx)
+    restrict_grants(engine, user, (), tx)
 
 
 def grant(engine: Engine, tx: Transaction, op: ops.Grant) -> None:
@@ -58,7 +58,7 @@ def revoke(engine: Engine, tx: Transaction, op: ops.Revoke) -> None:
     user, revoked = engine.users.need(op.to), _read(engine, tx, op)
     if revoked in user.grants:
         engine.catalog.changed(user)
-        cut_off(engine, user, tuple(one for one in user.grants if one != revoked), tx)
+        restrict_grants(engine, user, tuple(one for one in user.grants if one != revoked), tx)
     elif user.has(*revoked):
         raise errors.InvalidArgument(
             f"The {user} has {op.permission!r} on all of {tx.database}. Revoke that instead."
@@ -68,14 +68,16 @@ def revoke(engine: Engine, tx: Transaction, op: ops.Revoke) -> None:
 def revoke_all(engine: Engine, tx: Transaction, op: RevokeAll) -> None:
     user = engine.users.need(op.user)
     engine.catalog.changed(user)
-    cut_off(engine, user, tuple(one for one in user.grants if one[1] != tx.database.id), tx)
+    restrict_grants(engine, user, tuple(one for one in user.grants if one[1] != tx.database.id), tx)
 
 
 def set_owner(engine: Engine, tx: Transaction, op: SetOwner) -> None:
     update(engine, op.entry, {"owner_id": op.owner_id})
 
 
-def cut_off(engine: Engine, user: User, kept: tuple[Grant, ...], but: Transaction | None) -> None:
+def restrict_grants(
+    engine: Engine, user: User, kept: tuple[Grant, ...], but: Transaction | None
+) -> None:
     """Leave the user only `kept`. Its open transactions passed the old grants, so they end."""
     user.set_grants(kept)
     for tx in list(open_transactions(engine)):

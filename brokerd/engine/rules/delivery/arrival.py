@@ -103,7 +103,11 @@ def admit(
 def place(engine: Engine, to: Endpoint, run: Run) -> None:
     if not to.alive:
         service, name = to.service, to.target_group
-        group = groups.fresh(engine, service) if name is None else groups.of(engine, service, name)
+        group = (
+            groups.fresh(engine, service)
+            if name is None
+            else groups.unchecked_named(engine, service, name)
+        )
         endpoints.establish(engine, to, group)
     endpoints.advance(engine, to, MESSAGE_ARRIVES)
     endpoints.enqueue(engine, to, run)

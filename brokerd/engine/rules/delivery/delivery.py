@@ -12,7 +12,7 @@ from brokerd.engine.state.transmission import AWAITING_VALIDATION, Held
 from brokerd_protocol import system
 from brokerd_protocol.system import ErrorInfo
 
-# A sender that joins a moving destination queue delivers more runs than it adds, so it empties.
+# Each new sender adds one run to a destination queue and delivers this many, so the queue shrinks.
 _PUSH = 2
 
 

@@ -27,8 +27,8 @@ from brokerd.engine.state.spelling import did_you_mean
 from brokerd.engine.state.transmission import Held
 from brokerd_protocol import system
 
-#: Their text is made only when it is shown, because the search for a near name is slow.
-_NOWHERE = (Cause.NO_SERVICE, Cause.NO_ROUTE)
+#: The text for these causes is built on demand, because the search for a near name is slow.
+_MISSING_TARGET = (Cause.NO_SERVICE, Cause.NO_ROUTE)
 _MAX_WARNINGS = 20
 IN_LINE = "It is waiting its turn."
 
@@ -127,7 +127,7 @@ def _spread(
 
 def explain_destination(engine: Engine, destination: DestinationQueue) -> str:
     """The `transmission_status` of the messages that wait for a destination."""
-    if (reason := destination.reason) is None or reason.cause not in _NOWHERE:
+    if (reason := destination.reason) is None or reason.cause not in _MISSING_TARGET:
         return IN_LINE if reason is None else reason.text
     home_id, name, broker, *_ = destination.key
     home = engine.catalog.get(Database, home_id)
@@ -160,7 +160,7 @@ def expired_route(engine: Engine, home: Database, name: str) -> Route | None:
 
 def warn_of_missing(engine: Engine, waiting: Iterable[DestinationQueue]) -> list[str] | None:
     """A commit's warnings: one for each of the first missing services that it sent to."""
-    missing = (one for one in waiting if one.reason and one.reason.cause in _NOWHERE)
+    missing = (one for one in waiting if one.reason and one.reason.cause in _MISSING_TARGET)
     return [explain_destination(engine, one) for one in islice(missing, _MAX_WARNINGS)] or None
 
 

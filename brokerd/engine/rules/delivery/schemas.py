@@ -12,7 +12,7 @@ from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd_protocol import errors
 
 _MAX_SCHEMA = 1024 * 1024
-# Of one send. The rest of a larger one is checked at its delivery.
+# How many bodies and bytes a send validates early. Delivery validates the rest.
 _EARLY_BODIES, _EARLY_SIZE = 5000, 1024 * 1024
 
 

@@ -30,11 +30,11 @@ def fresh(
 
 def named(engine: Engine, service: Service, name: str) -> Group:
     check_label("group", name, engine.limits.max_name)
-    return of(engine, service, name)
+    return unchecked_named(engine, service, name)
 
 
-def of(engine: Engine, service: Service, name: str) -> Group:
-    """The group of a name that its sender has checked, perhaps against other limits."""
+def unchecked_named(engine: Engine, service: Service, name: str) -> Group:
+    """The named group. The name is not checked again, since the sender's limits may differ."""
     group_id = named_id(service, name)
     return engine.cache.group(group_id) or fresh(engine, service, group_id, name)
 

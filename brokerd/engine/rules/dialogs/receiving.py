@@ -132,7 +132,7 @@ class _ReceiveBatch:
         for _, endpoint, run, first in _unread(engine, tx, group, only):
             if endpoint.failures is not None and failures.is_suspect(endpoint, first):
                 if tx.overlay.cursors:
-                    break  # a message that failed twice comes alone, so a failure is its own
+                    break  # after two failures a message comes alone, to take the blame alone
                 tx.holds_suspect, self._room = True, 1
             if not took:
                 groups.lock(engine, tx, group)

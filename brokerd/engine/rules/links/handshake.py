@@ -26,7 +26,7 @@ class Verdict(Enum):
     HELD = auto()
 
 
-def meet(engine: Engine, peer: Peer, hello: Hello) -> tuple[Peer, Verdict]:
+def check_hello(engine: Engine, peer: Peer, hello: Hello) -> tuple[Peer, Verdict]:
     """Judge the peer's hello. Both sides have the same facts, so they reach the same verdict."""
     if peer.far_token not in (None, hello.token) and hello.far_token is None:
         engine.notices.append(f"The {peer} was reset or set up anew there, so its dialogs fail.")

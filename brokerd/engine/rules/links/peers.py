@@ -104,7 +104,7 @@ def invite(
     )
 
 
-def admit_guest(
+def accept_invited_peer(
     engine: Engine, invitation: Invitation, keys: tuple[Key, ...], services: Sequence[str]
 ) -> None:
     """Pair with the daemon that shows an invitation's key. Only that daemon may ask again."""

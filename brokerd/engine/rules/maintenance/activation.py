@@ -61,7 +61,7 @@ def finish_reader(
 ) -> None:
     monitor.readers.remove(reader)
     engine.catalog.redefined_queues[monitor.queue] = None  # it may have stayed only for its readers
-    users.cut_off(engine, reader.user, (), None)
+    users.restrict_grants(engine, reader.user, (), None)
     if failure is None and not reader.user.has_received:
         failure = "exited without receiving"
     if failure is None:

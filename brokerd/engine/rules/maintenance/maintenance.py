@@ -38,7 +38,7 @@ def run_slice(engine: Engine) -> None:
         remainders.advance(engine)
     if (storing := engine.waits.watchers.get(NEXT_SLICE)) and not engine.is_writing_much:
         engine.waits.wake(next(iter(storing)))
-    # A sweep's erased endpoints fall due for clearing. It waits for them, so its end means done.
+    # A sweep advances only after its erased endpoints are cleared, so its end leaves no work.
     if caught_up and (sweep := sweeps.runnable(engine)):
         sweeps.advance(engine, sweep)
     if engine.expire_records_at <= engine.now:
@@ -118,7 +118,8 @@ def _is_unread_request(engine: Engine, endpoint: Endpoint) -> bool:
 def _abandon(engine: Engine, endpoint: Endpoint) -> None:
     unread = engine.boxes.next_run(endpoint.inbox)
     has_work = unread is not None and unread.type not in system.SYSTEM_TYPES
-    if has_work or endpoint.group_id in engine.locks.holders:  # its readers may just be down
+    # Unread work does not make a dialog idle: the queue's readers may be down.
+    if has_work or endpoint.group_id in engine.locks.holders:
         endpoint.active_at = engine.now
         return
     service = endpoint.service

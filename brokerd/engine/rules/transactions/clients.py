@@ -27,7 +27,7 @@ def resume_client(
 
 
 def is_client_of(client_id: bytes, user_id: int) -> bool:
-    """A client's id ends in its user's, so that no user can take over another's client."""
+    """A client id's last four bytes are its user's id, so no user can take over another's."""
     return client_id[-4:] == user_id.to_bytes(4)
 
 

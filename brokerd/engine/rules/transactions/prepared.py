@@ -46,7 +46,7 @@ def _settle(
     if entry is None:
         outcome = engine.settled.get(marker)
         return commit if outcome is None else outcome
-    if not is_own:  # its marker will be deleted, and its own client may still have to ask
+    if not is_own:  # the settler deletes the marker, so keep the outcome for the preparing client
         kept_until = engine.now + milliseconds(engine.limits.client_memory_time)
         engine.settled.put(marker, commit, kept_until)
     if commit and entry.summary.pieces:
@@ -89,7 +89,7 @@ def is_orphan(engine: Engine, entry: Prepared) -> bool:
 def distrust_markers(engine: Engine) -> None:
     """After a restore, a missing marker proves nothing: it may have committed and been deleted.
 
-    No client is at the changed place, so none declares the marker missing.
+    The prefix matches no client's place, so no client may declare the marker missing.
     """
     for entry in engine.prepared.values():
         if entry.place is not None:
