@@ -10,7 +10,7 @@ from bench.fairness.bystander import Bystander
 from bench.fairness.model import Case, Rig, Scenario, Share
 from bench.fairness.wire import Refused, op
 from bench.processes import cpu_seconds
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 
 _NO_HEARTBEATS = ("--client-timeout", "1h")
 

@@ -10,7 +10,7 @@ from bench.fairness.scenarios import functions, views
 from bench.fairness.scenarios.messaging import take_all
 from bench.fairness.wire import Wire, op
 from brokerd.security import identity
-from brokerd.throwaway.child import throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 from brokerd_protocol import system
 
 _LINK = ("--link", "127.0.0.1:0")
