@@ -169,8 +169,8 @@ async def running(
             web = HttpListener(for_http, runtime, settings, partial(_connect, make_url))
             stack.push_async_callback(web.stop)
             log.info("The console is at http://%s/", http)
-        log.info("Data is in %s; the URL to connect with is in %s", directory, URL_FILE)
         _publish(directory / URL_FILE, url)
+        log.info("Data is in %s; the URL to connect with is in %s", directory, URL_FILE)
         yield Daemon(url, runtime, links.listening, http)
 
 

@@ -240,7 +240,8 @@ class _Diagnosis:
                 lacks_grant = channel.hold.cause is Cause.NOT_PERMITTED
                 kind = "missing grant" if lacks_grant else "held by peer"
                 cause = queries.explain_channel(self._engine, channel)
-                yield Finding(kind, cause, "On that daemon, as it says; or there, brokerd diagnose")
+                more = "" if lacks_grant else "; or there, brokerd diagnose"
+                yield Finding(kind, cause, f"On that daemon, as it says{more}")
 
     def _database(self, database: Database) -> Iterator[Finding]:
         if not database.enabled:

@@ -126,7 +126,12 @@ def _with_text_body(row: Row) -> Row:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= _BODY_WIDTH else text[: _BODY_WIDTH - 3] + "..."
+    from rich.cells import cell_len, set_cell_size
+
+    start = text[: _BODY_WIDTH + 1]
+    if len(text) <= _BODY_WIDTH and cell_len(start) <= _BODY_WIDTH:
+        return text
+    return set_cell_size(start, min(cell_len(start), _BODY_WIDTH - 3)) + "..."
 
 
 def _cell(value: object) -> str:

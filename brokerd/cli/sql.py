@@ -22,6 +22,8 @@ _QUOTE = rb"[\x85\x91-\x94\x99\xa0\xab\xae\xbb]"
 _LETTER_AND_QUOTE = re.compile(
     rb"([A-Z][\xc3-\xde]|[a-z]\xdf|[a-z][\xe0-\xef]%b)%b(?![A-Z])" % (_QUOTE, _QUOTE)
 )
+# Others form a lone Arabic, Hebrew or phonetic letter, which UTF-8 text seldom has: Ø½, Maß².
+_LONE_LETTER = re.compile(rb"(?<![\x80-\xff])[\xc9-\xcb\xd4-\xdf][\x80-\xbf](?![\x80-\xff])")
 _BROKE = "The connection to brokerd broke."
 _SESSION_ENDED = "The session has ended. What it had committed stays, and the rest was rolled back."
 
@@ -132,7 +134,7 @@ def _is_damaged_unicode(content: bytes) -> bool:
     """
     if unicode_encoding(content) != "utf-8":
         return True
-    text = _LETTER_AND_QUOTE.sub(b"", content).decode(errors="replace")
+    text = _LONE_LETTER.sub(b"", _LETTER_AND_QUOTE.sub(b"", content)).decode(errors="replace")
     sound = sum(not c.isascii() and c != "\ufffd" for c in text)
     return sound >= len(re.findall("\ufffd+", text))  # one bad byte can break a whole character
 
@@ -149,7 +151,7 @@ def _read(file: BinaryIO, name: str, encoding: str | None, output: Tables) -> st
         if isinstance(error, UnicodeDecodeError) and _is_damaged_unicode(content):
             line = error.object[: error.start].decode(error.encoding).count("\n") + 1
             raise click.ClickException(
-                f"{name}:{line}: The file is {error.encoding.upper()} text, but the byte "
+                f"{name}:{line}: The file looks like {error.encoding.upper()} text, but the byte "
                 f"0x{error.object[error.start]:02X} on this line is not. Correct it, or name the "
                 "file's encoding with --encoding."
             ) from None

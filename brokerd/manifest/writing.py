@@ -32,18 +32,26 @@ def literal(value: object) -> str:
         case dict():
             pairs = [f"{_key(key)} = {literal(value[key])}" for key in sorted(value)]
             return f"{{ {', '.join(pairs)} }}" if pairs else "{}"
-    return _table([], {"value": value}).removeprefix("value = ").rstrip()
+    return _dumps({"value": value}).removeprefix("value = ").rstrip()
 
 
 def _key(name: str) -> str:
-    return _table([], {name: 0}).removesuffix(" = 0\n")
+    return _dumps({name: 0}).removesuffix(" = 0\n")
 
 
 def _table(path: list[str], values: Values) -> str:
-    # A schema reads best on many lines, but tomli_w drops the CR of a CRLF in that form.
-    multiline = "schema" in values and bool(path) and "\r" not in values["schema"]
-    for key in reversed(path):
-        values = {key: values}
+    """Each key is on one line, where tomli_w would spread lists and tables over many."""
+    lines = [f"[{'.'.join(map(_key, path))}]\n"] if path else []
+    for key, value in values.items():
+        # A schema reads best on many lines, but tomli_w drops the CR of a CRLF in that form.
+        if key == "schema" and "\r" not in value:
+            lines.append(_dumps({key: value}, multiline=True))
+        else:
+            lines.append(f"{key} = {literal(value)}\n")
+    return "".join(lines)
+
+
+def _dumps(values: Values, multiline: bool = False) -> str:
     text = tomli_w.dumps(values, multiline_strings=multiline)
     # tomli_w escapes only ASCII's control characters, and a terminal obeys others too.
     return "".join(c if c.isprintable() or c in "\n\t" else f"\\U{ord(c):08X}" for c in text)

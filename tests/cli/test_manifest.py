@@ -80,6 +80,13 @@ def test_a_procedures_activation_is_left_to_tsql(broker, apply, export):
     assert (queue["activation_procedure"], queue["max_readers"]) == ("[dbo].[p]", 3)
 
 
+def test_an_export_keeps_each_key_on_one_line(broker, export):
+    define_everything(broker)
+    text = export()
+    assert '\n[topics.news]\nsubscribers = ["alarms"]\n' in text
+    assert "\n[contracts.orders]\ntypes = { " in text
+
+
 def test_an_export_rebuilds_every_database_elsewhere(daemon, broker, start_daemon, apply, export):
     define_everything(broker)
     broker.create_database("second one")
