@@ -119,7 +119,7 @@ async def running(
         stack.push_async_callback(listener.close_connections)
         stack.push_async_callback(runtime.stop)
         try:
-            sql = tsql.start(executor, directory)
+            sql = tsql.start(executor, directory, settings.max_sql_memory)
         except TablesError as error:
             raise DaemonError(str(error)) from None
         runtime.disk.tables = sql.files

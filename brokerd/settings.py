@@ -188,6 +188,12 @@ class Settings:
     max_unwritten: int = _setting(
         size, "32MiB", "Changes that may wait for the disk before new requests do."
     )
+    max_sql_memory: int = _setting(
+        size,
+        "2GiB",
+        "What all T-SQL sessions may hold in memory together.",
+        ("16MiB", "1024GiB"),
+    )
     cache_dialogs: int = _setting(count, 40_000, "Dialog endpoints kept in memory.")
     cache_bytes: int = _setting(size, "32MiB", "Message bodies kept in memory.")
     disk_reserve: int = _setting(size, "128MiB", "Free disk space below which sends are refused.")

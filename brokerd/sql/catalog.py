@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from brokerd.sql.syntax import parser
+from brokerd.sql.syntax.lexer import Progress
 from brokerd.sql.syntax.statements import ColumnDefinition, Constraint, Layout, Module
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values.types import Type
@@ -40,8 +41,16 @@ class Stored:
 
     @cached_property
     def module(self) -> Module:
-        (module,) = parser.parse(self.text).body.statements
+        return self.parse()
+
+    @property
+    def is_parsed(self) -> bool:
+        return "module" in vars(self)
+
+    def parse(self, progress: Progress | None = None) -> Module:
+        (module,) = parser.parse(self.text, None, progress).body.statements
         assert isinstance(module, Module)
+        vars(self)["module"] = module
         return module
 
     def __str__(self) -> str:

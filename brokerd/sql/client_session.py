@@ -25,6 +25,7 @@ from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 _PAGE = 512 * 1024
+_ROWS_PER_TURN = 64
 _LONGEST_SILENCE = 0.2  # seconds between a script's pages, so that its client can cancel
 
 
@@ -128,6 +129,8 @@ class ClientSqlSession:
                 [None if v is None else write(v) for write, v in zip(writers, row, strict=True)]
             )
             size += check_width(row)
+            if not number % _ROWS_PER_TURN:
+                await self._session.turns.give_way()
             if size >= _PAGE or number == len(rows):
                 await self._add({"rows": page}, size)
                 page, size = [], 0

@@ -42,6 +42,9 @@ class SqlError(Exception):
         self.frame: object = None  # the frame that raised it, set once its effect is decided
         self.batch_line = 0  # the line in the outermost batch that led to the error
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return SqlError, (self.number, self.message), vars(self)
+
     def rethrown(self) -> "SqlError":
         """The copy that THROW without arguments raises."""
         again = SqlError(self.number, self.message, Ends.BATCH, line=self.line)

@@ -1,6 +1,5 @@
 """How the daemon starts T-SQL, and how a client's transaction gets a session."""
 
-from functools import lru_cache
 from pathlib import Path
 
 from brokerd.engine.state.transaction import Transaction
@@ -8,17 +7,17 @@ from brokerd.runtime.executor import Executor
 from brokerd.runtime.session import Participant
 from brokerd.sql.client_session import ClientSqlSession
 from brokerd.sql.interpreter.interpreter import parse_uncached
+from brokerd.sql.session.programs import ProgramCache
 from brokerd.sql.session.service import SqlService
 from brokerd.sql.statements.compilers import make_plan
 from brokerd.tables.files import TableFiles
 from brokerd_protocol import operations as ops
 
 
-def start(executor: Executor, directory: Path) -> SqlService:
+def start(executor: Executor, directory: Path, max_memory: int) -> SqlService:
     """Settles the commits that a crash left in doubt. Stop the service before the runtime."""
-    service = SqlService(
-        executor, TableFiles(directory), lru_cache(maxsize=256)(parse_uncached), make_plan
-    )
+    parse = ProgramCache(parse_uncached).parse
+    service = SqlService(executor, TableFiles(directory), parse, make_plan, max_memory)
     executor.runtime.step(service.recover)
     return service
 

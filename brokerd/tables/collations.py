@@ -11,6 +11,9 @@ TEXT, NUMBER, INSTANT, GUID = "folded", "number", "instant", "guid"
 #: SQLite collates only text, so binary values are compared in hexadecimal.
 PADDED, AS_HEX, FROM_HEX = "padded", "as_hex", "from_hex"
 
+Compare = Callable[[str, str], int]
+
+_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 _LIGATURES = str.maketrans({"ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"})
 
 
@@ -20,7 +23,7 @@ def _text_key(text: str) -> tuple[str, str]:
     if folded.isascii():
         return folded, folded
     apart = folding.decompose(folded.translate(_LIGATURES))
-    return "".join(c for c in apart if not "\u0300" <= c <= "\u036f"), apart
+    return apart.translate(_ACCENTS), apart
 
 
 def _guid_key(text: str) -> bytes:
@@ -51,14 +54,18 @@ KEYS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def install(db: sqlite3.Connection) -> None:
-    for name, key in KEYS.items():
-        db.create_collation(name, _comparer(key))
+def install(
+    db: sqlite3.Connection, wrap: Callable[[str, Compare], Compare] = lambda name, compare: compare
+) -> None:
+    for name in KEYS:
+        db.create_collation(name, wrap(name, comparer(name)))
     db.create_function(AS_HEX, 1, as_hex, deterministic=True)
     db.create_function(FROM_HEX, 1, _from_hex, deterministic=True)
 
 
-def _comparer(key: Callable[[Any], Any]) -> Callable[[str, str], int]:
+def comparer(name: str) -> Compare:
+    key = KEYS[name]
+
     def compare(left: str, right: str) -> int:
         if left == right:
             return 0

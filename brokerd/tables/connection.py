@@ -4,30 +4,36 @@ Writes go by row id, so they are bounded and run on the loop. A query starts the
 most are quick. One that takes over a few milliseconds is run again on aiosqlite's thread.
 """
 
-import asyncio
+import math
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import aiosqlite
 
 from brokerd.sqlite import connections, faults
 from brokerd.tables import collations
 from brokerd.tables.files import SMALL_LOG, TableFile
+from brokerd.tables.pace import SLICE
 
+T = TypeVar("T")
 Row = Sequence[Any]
 Functions = Sequence[Callable[..., Any]]
 Failure, Duplicate = sqlite3.Error, sqlite3.IntegrityError
 
 MAX_RESULT = 256 * 1024 * 1024
+MAX_HELD = 1_000_000  # rows that a statement takes from APPLY, nodes() or EXEC
 
 _TIME_ON_LOOP = 0.004
 _SLICE, _SLICE_SIZE = 256, 1024 * 1024  # rows and bytes
 _MAX_ATTACHED = 10
+_LONG_SQL = 64 * 1024  # characters; nothing interrupts SQLite while it compiles them
+_LONG_TEXT = 2048  # characters in a comparison
+_COMPARISONS_PER_CHECK = 64
 _LARGE_VALUE = 32 * 1024  # no row has enough smaller ones to pass MAX_RESULT
 # These versions' automatic indexes can miss rows that only a collation makes equal.
 _MISJUDGES_COLLATIONS = (3, 38) <= sqlite3.sqlite_version_info < (3, 42)
@@ -43,6 +49,25 @@ class Stopped(Exception):
 
 class ResultTooLarge(Exception):
     pass
+
+
+class Borrower(Protocol):
+    """What a connection needs of the session that has it."""
+
+    def watch(self) -> None:
+        """Called during long work, which it may stop by raising."""
+
+    def rest_after(self, spent: float) -> float:
+        """The seconds that the thread must rest after a slice of work."""
+
+    def give_way(self) -> Awaitable[None]:
+        """Called between the parts of a write on the event loop."""
+
+    def keep(self, size: int) -> None:
+        """Count bytes that a query holds, or with a negative size has let go. It may refuse."""
+
+    def compare(self, collation: str, left: str, right: str) -> int:
+        """Compare long texts for a query."""
 
 
 def weigh(row: Row) -> int:
@@ -66,16 +91,19 @@ def stored_size(row: Row) -> int:
     return weigh(row) + 2 * sum(map(len, texts))
 
 
-def slices(rows: Sequence[Row]) -> Iterator[tuple[Sequence[Row], int]]:
+def slices(rows: Iterable[Row]) -> Iterator[tuple[list[Row], int]]:
     """Parts that are quick to write, each with its stored size."""
-    start = size = 0
-    for stop, row in enumerate(rows, 1):
+    part, size = [], 0
+    for row in rows:
         if (more := stored_size(row)) > MAX_RESULT:
             check_width(row)
+        part.append(row)
         size += more
-        if size >= _SLICE_SIZE or stop - start == _SLICE or stop == len(rows):
-            yield rows[start:stop], size
-            start, size = stop, 0
+        if size >= _SLICE_SIZE or len(part) == _SLICE:
+            yield part, size
+            part, size = [], 0
+    if part:
+        yield part, size
 
 
 class _Connection(sqlite3.Connection):
@@ -110,8 +138,10 @@ class TableConnection:
         #: For each scratch table, the table that it is a copy of. A rollback resets that to None.
         self.scratch: dict[str, object] = {}
         self.is_stopped = False
-        #: Called during long work, which it may stop by raising.
-        self.watch: Callable[[], None] = lambda: None
+        self._woken = threading.Event()  # ends the thread's rest
+        self.borrower: Borrower  # set while it is lent
+        self._slice_ends = self._slice_began = 0.0  # by the clock, and in the thread's CPU time
+        self._comparisons = 0
         self._is_watched = False
         self.depth = 0  # how many queries are running; a function may nest one in another
         self._deadline: float | None = None  # when a query must leave the loop; None on the thread
@@ -121,7 +151,7 @@ class TableConnection:
         self._job: Callable[[], None] = lambda: None
         self._room = MAX_RESULT
         self._large: dict[int, int] = {}  # by function, the size of a result that SQLite holds
-        collations.install(raw)
+        collations.install(raw, self._checked)
         raw.create_function("pure", -1, self._call, deterministic=True)
         raw.create_function("impure", -1, self._call)
         raw.create_function("job", 0, lambda: self._job())
@@ -139,8 +169,17 @@ class TableConnection:
         return cls(db, raw)
 
     async def close(self) -> None:
-        self.is_stopped = True
+        self.stop()
         await self._db.close()
+
+    def stop(self) -> None:
+        """End the query that is running, and refuse others until `resume`."""
+        self.is_stopped = True
+        self._woken.set()
+
+    def resume(self) -> None:
+        self.is_stopped = False
+        self._woken.clear()
 
     @property
     def in_transaction(self) -> bool:
@@ -192,9 +231,13 @@ class TableConnection:
         finally:
             self.depth = depth
 
+    def rows(self, sql: str, values: Row) -> sqlite3.Cursor:
+        """Outside any query: a look-up by an index, to read a row at a time and then close."""
+        return self._raw.execute(sql, values)
+
     async def execute_slowly(self, sql: str) -> None:
         """Run a long statement on the thread. If `watch` stops it, the transaction is lost."""
-        self._is_watched = True
+        self._is_watched, self._slice_ends, self._slice_began = True, 0.0, math.inf
         try:
             await self._db.execute_fetchall(sql)
         except sqlite3.Error as failure:
@@ -204,16 +247,16 @@ class TableConnection:
             self._is_watched = False
 
     async def write(
-        self, sql: str, rows: Sequence[Row], admit: Callable[[int], None] | None = None
+        self, sql: str, rows: Iterable[Row], admit: Callable[[int], None] | None = None
     ) -> None:
         """`admit` is told the size of each part before it is written, and may refuse it."""
         for number, (part, size) in enumerate(slices(rows)):
             if number and not self.depth:
-                await asyncio.sleep(0)
+                await self.borrower.give_way()
             if admit is not None:
                 admit(size)
             elif number or size >= _SLICE_SIZE:
-                self.watch()
+                self.borrower.watch()
             depth, self.depth = self.depth, 0
             try:
                 self._raw.executemany(sql, part)
@@ -259,24 +302,59 @@ class TableConnection:
         failure, self._raw.commit_failure = self._raw.commit_failure, None
         return failure
 
-    async def query(self, sql: str, functions: Functions, context: Any) -> list[Any]:
+    async def query(
+        self,
+        sql: str,
+        functions: Functions,
+        context: Any,
+        forget: Callable[[], None] = lambda: None,
+    ) -> list[Any]:
+        """`forget` drops what the functions kept, if the query has to be run again."""
         if self.depth:
             return self._query(sql, functions, context)
+        began = time.perf_counter()
+        if len(sql) < _LONG_SQL:
+            try:
+                self._deadline, self._room = began + _TIME_ON_LOOP, MAX_RESULT
+                return self._query(sql, functions, context)
+            except NeedsThread:
+                forget()
+        spent = min(time.perf_counter() - began, _TIME_ON_LOOP)
+        return await self.run(lambda: self._query(sql, functions, context), spent)
+
+    async def run(self, job: Callable[[], T], spent: float = 0.0) -> T:
+        """Run a job on the thread as if it were a query. It has had `spent` seconds on the loop."""
+        self._deadline, self._room = None, MAX_RESULT
+        results: list[T] = []
+        failures: list[Exception] = []
+
+        def run() -> None:
+            self.depth += 1
+            try:
+                self._rest(spent)
+                results.append(job())
+            except Exception as error:
+                failures.append(error)
+            self.depth -= 1
+            self.borrower.rest_after(time.thread_time() - self._slice_began)  # the next job rests
+
+        self._job = run
         try:
-            self._deadline, self._room = time.perf_counter() + _TIME_ON_LOOP, MAX_RESULT
-            return self._query(sql, functions, context)
-        except NeedsThread:
-            self._deadline, self._room = None, MAX_RESULT
-        found: list[Any] = []
-        await self._on_thread(lambda: found.extend(self._query(sql, functions, context)))
-        return found
+            await self._db.execute_fetchall("SELECT job()")  # the thread runs only statements
+        finally:
+            self._job = lambda: None
+        if failures:
+            raise failures.pop()
+        return results.pop()
 
     def check(self) -> None:
         """Raises if the query must stop or move to the thread. Long functions call this often."""
         if self.is_stopped:
             raise Stopped
         if self._deadline is None:
-            self.watch()
+            if time.perf_counter() > self._slice_ends:
+                self._rest(time.thread_time() - self._slice_began)
+            self.borrower.watch()
         elif time.perf_counter() > self._deadline:
             raise NeedsThread
 
@@ -286,22 +364,13 @@ class TableConnection:
         self._room -= weight
         if self._room < 0:
             raise ResultTooLarge
+        self.borrower.keep(weight)
         return weight
 
-    async def _on_thread(self, job: Callable[[], object]) -> None:
-        """aiosqlite's thread runs only statements, so a statement calls the job."""
-        failures: list[Exception] = []
-
-        def run() -> None:
-            try:
-                job()
-            except Exception as error:
-                failures.append(error)
-
-        self._job = run
-        await self._db.execute_fetchall("SELECT job()")
-        if failures:
-            raise failures[0]
+    def _rest(self, spent: float) -> None:
+        if (seconds := self.borrower.rest_after(spent)) > 0:
+            self._woken.wait(seconds)
+        self._slice_ends, self._slice_began = time.perf_counter() + SLICE, time.thread_time()
 
     def _query(self, sql: str, functions: Functions, context: Any) -> list[Any]:
         outer = self._functions, self._context, self._large
@@ -314,8 +383,10 @@ class TableConnection:
                     self.hold(row)
                     self.check()
                     rows.append(row)
+            if self._error is not None:  # a comparison failed
+                raise self._error
             return rows
-        except (sqlite3.Error, MemoryError):
+        except Exception:
             error, self._error = self._error, None
             if error is None:
                 raise
@@ -328,6 +399,8 @@ class TableConnection:
     def _guard(self, action: Callable[..., Any], *arguments: Any) -> Any:
         """Call `action`, and keep its exception, which sqlite3 would replace with its own."""
         try:
+            if self._error is not None:
+                raise self._error
             self.check()
             return action(*arguments)
         except Exception as error:
@@ -346,12 +419,37 @@ class TableConnection:
         if sum(self._large.values()) > MAX_RESULT:
             raise ResultTooLarge
 
+    def _checked(self, name: str, compare: collations.Compare) -> collations.Compare:
+        """SQLite calls no progress handler while it sorts, so the comparisons check instead."""
+
+        def checked(left: str, right: str) -> int:
+            self._comparisons += 1
+            is_long = len(left) + len(right) > _LONG_TEXT
+            if self._error is not None and self.depth:
+                return 0  # a comparison cannot fail, but the query's result is discarded
+            if is_long or not self._comparisons % _COMPARISONS_PER_CHECK:
+                if self.depth:
+                    with suppress(Exception):  # `_guard` keeps it
+                        if is_long:
+                            return int(self._guard(self.borrower.compare, name, left, right))
+                        self._guard(bool)
+                elif self._is_watched:
+                    self._pace_slow_statement()
+            return compare(left, right)
+
+        return checked
+
+    def _pace_slow_statement(self) -> None:
+        if time.perf_counter() > self._slice_ends:
+            self._rest(max(0.0, time.thread_time() - self._slice_began))
+
     def _should_stop(self) -> bool:
         try:
             if self.depth:
                 self._guard(bool)
             elif self._is_watched:
-                self.watch()
+                self._pace_slow_statement()
+                self.borrower.watch()
         except Exception as error:
             self._error = self._error or error
             return True
@@ -370,6 +468,9 @@ class _Gatherer:
         self._rows.append(row)
 
     def finalize(self) -> Any:
-        self._connection._room += self._weight
-        is_abandoned = self._connection._error is not None
-        return None if is_abandoned else self._connection._call(self._number, self._rows)
+        connection = self._connection
+        connection._room += self._weight
+        if connection._error is not None:
+            return None
+        connection._guard(connection.borrower.keep, -self._weight)
+        return connection._call(self._number, self._rows)

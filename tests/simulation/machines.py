@@ -299,6 +299,7 @@ def replacements(loop):
         "brokerd.security.tls.for_accepting": context,
         "brokerd.security.tls.for_dialling": context,
         "brokerd.sql.interpreter.builtins.random": noise,
+        "brokerd.tables.pace.Pace.book": lambda *slice: 0.0,  # a rest would block the one thread
         "brokerd.store.space._BALLAST": 0,
         "brokerd.store.space._LOG_SIZE": 160 * 1024,  # so that checkpoints happen, and files shrink
         "brokerd.store.space.shutil": SimpleNamespace(disk_usage=_disk_usage),

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from decimal import Decimal
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from brokerd.sql.compile.expr import Expr, apply, comparable, convert, leaf, restored
+from brokerd.sql.compile.expr import Expr, apply, comparable, convert, leaf, over_rows, restored
 from brokerd.sql.errors import invalid, unsupported
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import casts, operators, types
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import BIGINT, INT, Type
 from brokerd.tables import collations
 
@@ -91,32 +93,44 @@ def _decimal_total(binder: Binder, node: tree.Call, value: Expr) -> Expr:
     kind, is_mean = value.type, node.name == "AVG"
     if kind.name == "decimal":
         kind = Type("decimal", 38, max(kind.scale, 6 * is_mean))
+    total = over_rows(Job(_totaller, (kind, is_mean, node.distinct)))
+    return leaf(binder.unit.call("gather", total, [binder.unit.sql(value)]), kind)
+
+
+def _totaller(kind: Type, is_mean: bool, is_distinct: bool) -> Callable[[list[Any]], str | None]:
     check = casts.decimal_check(kind)
 
-    def total(frame: object, rows: list[Any]) -> str | None:
+    def total(rows: list[Any]) -> str | None:
         numbers = [Decimal(text) for (text,) in rows if text is not None]
-        numbers = list(set(numbers)) if node.distinct else numbers
+        numbers = list(set(numbers)) if is_distinct else numbers
         if not numbers:
             return None
         added = reduce(casts.EXACT.add, numbers)
         return check(casts.EXACT.divide(added, len(numbers)) if is_mean else added)
 
-    return leaf(binder.unit.call("gather", total, [binder.unit.sql(value)]), kind)
+    return total
 
 
 def _string_agg(binder: Binder, node: tree.Call, arguments: list[Expr], keys: list[Expr]) -> Expr:
     kind = types.VARCHAR if arguments[0].type.name in ("char", "varchar") else types.NVARCHAR
-
-    def join(frame: object, rows: list[Any]) -> str | None:
-        rows = [row for row in rows if row[0] is not None]
-        for place, key in reversed(list(enumerate(keys, 2))):
-            fold = collations.KEYS.get(key.type.collation(True) or "", casts.same)
-            rows.sort(
-                key=lambda row: (0,) if row[place] is None else (1, fold(row[place])),
-                reverse=node.within[place - 2].descending,
-            )
-        types.check_size(sum(len(row[0]) + len(row[1] or "") for row in rows))
-        return str(rows[0][1] or "").join(row[0] for row in rows) if rows else None
-
+    order = [(key.type, one.descending) for key, one in zip(keys, node.within, strict=True)]
+    join = over_rows(Job(_joiner, (order,)))
     parts = [*(convert(argument, kind) for argument in arguments), *map(comparable, keys)]
     return leaf(binder.unit.call("gather", join, [binder.unit.sql(p) for p in parts]), kind)
+
+
+def _joiner(order: list[tuple[Type, bool]]) -> Callable[[list[Any]], str | None]:
+    """Each row has a text, the separator, and a key for each type and direction in `order`."""
+
+    def join(rows: list[Any]) -> str | None:
+        rows = [row for row in rows if row[0] is not None]
+        types.check_size(sum(len(row[0]) + len(row[1] or "") for row in rows))
+        for place, (kind, is_descending) in reversed(list(enumerate(order, 2))):
+            fold = collations.KEYS.get(kind.collation(True) or "", casts.same)
+            rows.sort(
+                key=lambda row: (0,) if row[place] is None else (1, fold(row[place])),
+                reverse=is_descending,
+            )
+        return str(rows[0][1] or "").join(row[0] for row in rows) if rows else None
+
+    return join

@@ -20,12 +20,14 @@ from brokerd.sql.compile.expr import (
     constant,
     convert,
     leaf,
+    placed,
 )
 from brokerd.sql.compile.scope import Scope
-from brokerd.sql.errors import Ends, SqlError, invalid, unsupported
+from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid, unsupported
 from brokerd.sql.syntax import tree
-from brokerd.sql.values import casts, operators, types, units
+from brokerd.sql.values import casts, functions, jobs, operators, types
 from brokerd.sql.values.functions import FUNCTIONS
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import BIT, NULL, NVARCHAR, Type
 from brokerd.tables import collations
@@ -51,6 +53,7 @@ class Binder:
         return queries.bind(self, query)
 
     def bind(self, node: tree.Node) -> Expr:
+        self.unit.environment.count_node()
         match node:
             case tree.Literal():
                 return constant(node.value, node.type)
@@ -116,13 +119,15 @@ class Binder:
         value = self.bind(node.value)
         if not node.is_try:
             return convert(value, node.type, True, node.style)
-        function = casts.converter(value.type, node.type, True, node.style)
+        job = casts.job(value.type, node.type, True, node.style)
+        function = placed(job, job.make(*job.arguments))
 
         def attempt(frame: Frame, given: Any) -> Any:
             try:
-                return frame.narrow(function(given)) if node.type.is_narrow else function(given)
+                result = function(frame, given)
+                return frame.narrow(result) if node.type.is_narrow else result
             except SqlError as error:
-                if error.ends is Ends.SCOPE:
+                if error.ends is Ends.SCOPE or error.number == TOO_LARGE:
                     raise
                 return None
 
@@ -169,7 +174,7 @@ class Binder:
             return self._lazy(name, arguments)
         if name in FUNCTIONS:
             check_count(name, len(given), *FUNCTIONS[name][:2])
-            result = apply(FUNCTIONS[name].make(*given), arguments)
+            result = apply(functions.signature(name, given), arguments)
             return replace(result, traits=Traits(is_json=name == "JSON_QUERY"))
         builtin = self.unit.environment.builtin(name, given)
         if builtin is None:
@@ -229,7 +234,8 @@ class Binder:
     def _compare(self, symbol: str, left: Expr, right: Expr) -> Expr:
         kind, (left, right) = self._alike([left, right])
         is_ordering = symbol not in ("=", "<>")
-        key = collations.KEYS.get(kind.collation(is_ordering) or "")
+        collation = kind.collation(is_ordering) or ""
+        key = collations.KEYS.get(collation)
         holds: Callable[[Any, Any], Any] = operators.COMPARISONS[symbol]
         first, second = comparable(left).run, comparable(right).run
 
@@ -239,11 +245,22 @@ class Binder:
                 return None
             return holds(a, b) if key is None else holds(key(a), key(b))
 
+        def run_on_large(frame: Frame) -> Any:
+            a, b = first(frame), second(frame)
+            if a is None or b is None:
+                return None
+            compare = operators.comparison(symbol, collation)
+            if len(a) + len(b) < jobs.SMALL:
+                return compare(a, b)
+            job = Job(operators.comparison, (symbol, collation), jobs.unless_ascii)
+            return frame.session.work.compute(job, compare, (a, b))
+
         def native() -> str:
             a, b = (self.unit.collated(side, kind, is_ordering) for side in (left, right))
             return f"({a} {symbol} {b})"
 
-        return combine(BIT, run, [left, right], native)
+        is_large = key is not None and kind.may_exceed(jobs.SMALL)
+        return combine(BIT, run_on_large if is_large else run, [left, right], native)
 
     def _logic(self, word: str, parts: list[Expr]) -> Expr:
         decisive = word == "OR"
@@ -272,12 +289,10 @@ class Binder:
 
     def _like(self, node: tree.Like) -> Expr:
         parts = [self.bind(part) for part in (node.value, node.pattern, node.escape) if part]
-        like = operators.Matching.of(*(part.type for part in parts))
-
-        def matches(text: str, pattern: str, escape: str = "") -> bool:
-            return bool(operators.like_pattern(pattern, escape, like).fullmatch(text))
-
-        return apply(Signature([NVARCHAR] * len(parts), BIT, units.counting(matches)), parts)
+        matching = operators.Matching.of(*(part.type for part in parts))
+        job = Job(operators.like, (matching,), lambda values: operators.like_effort(*values[:2]))
+        signature = Signature([NVARCHAR] * len(parts), BIT, operators.like(matching), job=job)
+        return apply(signature, parts)
 
     def _in(self, node: tree.In) -> Expr:
         value = self.bind(node.value)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from brokerd.sql.syntax import tree
 from brokerd.sql.syntax.statements import Module
-from brokerd.sql.values import bodies, casts, types
+from brokerd.sql.values import bodies, casts, jobs, types
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import Type
 from brokerd.tables import collations
+from brokerd.tables.connection import Row, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.session.frame import Frame
@@ -58,6 +60,9 @@ class Environment(Protocol):
 
     def relation(self, unit: Unit, table: tree.Table, equal: dict[str, Expr]) -> Relation:
         """`equal` has values that the query requires of columns, which may narrow a view."""
+
+    def count_node(self) -> None:
+        """Called for each part of an expression, so that a huge one can leave the event loop."""
 
     def function(self, name: tree.Name) -> tuple[Module, Callable[..., Any]]: ...
 
@@ -155,12 +160,49 @@ def combine(
     return Expr(kind, run, leaves, flags, native if leaves else None)
 
 
+def placed(job: Job, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The job's function, which takes the frame first and runs where its effort belongs."""
+
+    def call(frame: Frame, *values: Any) -> Any:
+        if jobs.size(values) < jobs.SMALL:
+            return function(*values)
+        return frame.session.work.compute(job, function, values)
+
+    return call
+
+
+def over_rows(job: Job) -> Callable[[Frame, list[Row]], Any]:
+    """The function of an aggregate, which is given all the rows."""
+    function = job.make(*job.arguments)
+    job = job._replace(effort=lambda values: _effort_of_rows(values[0]))
+    return lambda frame, rows: frame.session.work.compute(job, function, (rows,))
+
+
+def _effort_of_rows(rows: list[Row]) -> int:
+    effort = 0
+    for row in rows:
+        if (effort := effort + weigh(row) // 8) > jobs.ON_THREAD:
+            break
+    return effort
+
+
 def convert(expr: Expr, kind: Type, explicit: bool = False, style: int | None = None) -> Expr:
     source = expr.type
     function = casts.converter(source, kind, explicit, style)
     widens = source.family == kind.family == "integer" and types.common(source, kind) == kind
     inner = expr.run
-    if kind.is_narrow and (source.is_unicode or source.family in ("binary", "xml")):
+    narrows = kind.is_narrow and (source.is_unicode or source.family in ("binary", "xml"))
+    if function is not casts.same and source.may_exceed(jobs.SMALL):
+        call = placed(casts.job(source, kind, explicit, style), function)
+
+        def run(frame: Frame) -> Any:
+            if (value := inner(frame)) is None:
+                return None
+            value = function(value) if len(value) < jobs.SMALL else call(frame, value)
+            return frame.narrow(value) if narrows else value
+
+        return combine(kind, run, [expr])
+    if narrows:
         return combine(
             kind, lambda f: None if (v := inner(f)) is None else f.narrow(function(v)), [expr]
         )
@@ -187,6 +229,34 @@ def apply(signature: Signature, arguments: Sequence[Expr], with_frame: bool = Fa
             return None
         return function(frame, *values) if with_frame else function(*values)
 
+    def of_large(frame: Frame) -> Any:
+        """An argument counts as held while the others are worked out, which may nest deeply."""
+        values, size, memory = [], 0, frame.session.memory
+        try:
+            for run in runs:
+                values.append(value := run(frame))
+                if type(value) is str or type(value) is bytes:
+                    size += len(value)
+                    memory.working += len(value)
+        finally:
+            memory.working -= size
+        if not takes_null and None in values:
+            return None
+        if size >= jobs.SMALL and job is not None:
+            result = frame.session.work.compute(job, function, values)
+        else:
+            if size >= jobs.SMALL:
+                frame.session.work.check()
+            result = function(frame, *values) if with_frame else function(*values)
+        if (type(result) is str or type(result) is bytes) and len(result) >= jobs.SMALL:
+            memory.grow(len(result))
+            if size < jobs.SMALL:
+                frame.session.work.check()
+        return result
+
+    job, kinds = signature.job, (signature.gives, *(argument.type for argument in arguments))
+    if any(kind.may_exceed(jobs.SMALL) for kind in kinds):
+        return combine(signature.gives, of_large, parts)
     is_plain = len(runs) == 2 and not takes_null and not with_frame
     return combine(signature.gives, of_two if is_plain else of_any, parts)
 

@@ -18,12 +18,14 @@ from brokerd.sql.compile.expr import (
     constant,
     convert,
     leaf,
+    over_rows,
     restored,
 )
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import Ends, SqlError, invalid, unsupported
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import for_json, for_xml, types
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import Type
 from brokerd.tables.connection import MAX_RESULT
 
@@ -304,13 +306,13 @@ def _as_document(
     are_json = [traits.is_json for traits in rows.traits]
     fields = list(map(for_xml.Field, rows.names, rows.types, tables, are_json))
     if isinstance(shape, for_json.Shape):
-        write = for_json.writer(shape, fields, rows.first_table)
+        job = Job(for_json.writer, (shape, fields, rows.first_table))
         prefix, kind, traits = "JSON", types.NVARCHAR, Traits(is_json=shape.is_array)
     else:
-        write = for_xml.writer(shape, fields, rows.first_table, binder.prefix.namespaces)
+        job = Job(for_xml.writer, (shape, fields, rows.first_table, binder.prefix.namespaces))
         prefix, kind, traits = "XML", types.XML if shape.typed else types.NVARCHAR, Traits()
     columns = [f"c{n}" for n in range(len(fields))]
-    document = unit.call("gather", lambda frame, found: write(found), columns)
+    document = unit.call("gather", over_rows(job), columns)
     is_streamed = is_outermost and kind != types.XML
     tail = f" FROM (SELECT {document} AS c0 FROM ({rows.render(unit)}))"
     tail += " WHERE c0 IS NOT NULL" * is_streamed

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from brokerd.sql.compile import methods
-from brokerd.sql.compile.expr import PLAIN, Expr, Relation, Traits, apply, leaf
+from brokerd.sql.compile.expr import PLAIN, Expr, Relation, Traits, apply, leaf, placed
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import SqlError, invalid
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import json_paths, types
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import NVARCHAR, Type
+from brokerd.tables.connection import MAX_HELD, Row, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
     from brokerd.sql.compile.queries import Rows
     from brokerd.sql.session.frame import Frame
 
+_SPLIT_AT_ONCE = 16 * 1024  # characters
 _JOINS = {"CROSS": "JOIN", "CROSS APPLY": "CROSS JOIN", "OUTER APPLY": "LEFT JOIN"}
 
 
@@ -88,7 +92,7 @@ def _source(
         columns = _columns(alias, Relation(sql, described, rows.traits))
         if lateral:
             cells = [f"c{n}" for n in range(len(columns))]
-            handles = unit.call("gather", lambda frame, found: frame.hold(found), cells)
+            handles = unit.call("gather", _hold_rows, cells)
             sql = f"json_each((SELECT {handles} FROM {sql}))"
             columns = [
                 (c, _held(alias, n, kind, rows.traits[n].is_json))
@@ -128,10 +132,11 @@ def _held(alias: str, index: int, kind: Type, is_json: bool = False) -> Expr:
 def _open_json(
     binder: Binder, source: tree.OpenJson, alias: str
 ) -> tuple[str, list[tuple[str, Expr]]]:
-    read = json_paths.shaped_rows(source.schema) if source.schema else json_paths.plain_rows
+    job = Job(_json_reader, (source.schema,))
+    read = placed(job, _json_reader(source.schema))
 
     def hold(frame: Frame, text: str, path: str) -> str:
-        return frame.hold(list(islice(read(text, path), frame.MAX_HELD + 1)))
+        return _hold_rows(frame, read(frame, text, path))
 
     parts = [binder.bind(source.text), binder.bind(source.path)]
     handles = apply(Signature((NVARCHAR, NVARCHAR), NVARCHAR, hold), parts, with_frame=True)
@@ -146,4 +151,21 @@ def _open_json(
 def _split(frame: Frame, text: str, separator: str) -> Any:
     if len(separator) != 1:
         raise SqlError(214, "STRING_SPLIT needs a separator of one character.")
-    return frame.hold([(piece,) for piece in text.split(separator, frame.MAX_HELD)])
+    pieces: list[Row] = []
+    at = 0
+    while at <= len(text) and len(pieces) <= MAX_HELD:
+        if (stop := text.find(separator, at + _SPLIT_AT_ONCE)) < 0:
+            stop = len(text)
+        pieces += [(piece,) for piece in text[at:stop].split(separator)]
+        if (at := stop + 1) <= len(text):
+            frame.session.work.check()
+    return frame.hold(pieces, len(text) + weigh(("",)) * len(pieces))
+
+
+def _hold_rows(frame: Frame, rows: Sequence[Row]) -> str:
+    return frame.hold(rows, sum(weigh(row) for row in rows))
+
+
+def _json_reader(schema: Sequence[json_paths.Column] | None) -> Callable[[str, str], list[Row]]:
+    read = json_paths.shaped_rows(schema) if schema else json_paths.plain_rows
+    return lambda text, path: list(islice(read(text, path), MAX_HELD + 1))

@@ -1,11 +1,12 @@
 """Runs statements: compiles each when it is first reached, and decides what an error ends."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
 from brokerd.sql import errors
+from brokerd.sql.catalog import Stored
 from brokerd.sql.compile import aggregates
 from brokerd.sql.compile.binder import LAZY
 from brokerd.sql.errors import Ends, Interrupted, SqlError
@@ -15,6 +16,7 @@ from brokerd.sql.session.frame import Frame, Jump, Plan
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import parser
 from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax.lexer import Progress
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.types import Type
 from brokerd.tables import connection
@@ -25,8 +27,9 @@ _KNOWN_FUNCTIONS = {*FUNCTIONS, *BUILTINS, *LAZY, *aggregates.NAMES}
 
 
 _DEEP_STACK = 300  # Python frames. One module's nested statements may add as many again.
+_PER_TOKEN = 400  # bytes, with its part of the tree
 _CACHED_TEXT = 16 * 1024
-_LONGEST_TEXT = 4 * 1024 * 1024
+LONGEST_TEXT = 4 * 1024 * 1024
 
 
 class EndOfBatch(Exception):
@@ -42,12 +45,16 @@ async def run(frame: Frame, statement: st.Statement) -> Jump:
     if perf_counter() > session.yield_at:  # which spares most statements a coroutine
         await session.yield_if_due()
     frame.line = statement.line or frame.line
+    memory = session.memory
+    working = memory.working
     try:
         plan: Plan | None = statement.plan
         service = session.service
         stamp = service, service.generation, session.settings.database, session.tran.catalog
         if plan is None or plan.stamp != stamp or (plan.temporary and not _fits(plan, session)):
-            plan = statement.plan = service.make_plan(frame, statement, stamp)
+            plan = statement.plan = await session.work.run(
+                partial(service.make_plan, frame, statement, stamp)
+            )
         jump = await plan.step(frame)
         if plan.clears_error:
             session.error = 0
@@ -61,6 +68,8 @@ async def run(frame: Frame, statement: st.Statement) -> Jump:
             raise  # the statement that called the function fails instead
         await fail(frame, failures.as_sql_error(failure), statement.line)
         return None
+    finally:
+        memory.working = working
 
 
 async def fail(frame: Frame, error: SqlError, line: int) -> None:
@@ -148,43 +157,64 @@ async def in_frame(frame: Frame) -> None:
             await fail(frame, errors.unsupported("GOTO into a block"), frame.line)
     finally:
         session.frames.pop()
-        if session.frames and frame.temporary:
-            session.temporary = [t for t in session.temporary if t not in frame.temporary]
+        if session.frames and frame.has_temporary:
+            size = sum(table.size for table in session.temporary if table.owner is frame)
+            session.temporary = [table for table in session.temporary if table.owner is not frame]
+            if session.tran.undo_size:  # which still refers to their rows
+                session.tran.on_rollback(lambda: None, size)
 
 
 async def run_batch(session: SqlSession, text: str, given: Mapping[str, tuple[Any, Type]]) -> None:
     """Errors go to the session's output. Only Interrupted is raised."""
     session.notices.clear()
+    session.turns.share.begin_batch()
     try:
         try:
             variables = {name: kind for name, (_, kind) in given.items()}
-            if len(text) <= _CACHED_TEXT:
-                program = parse(session, text, variables)
-            else:
-                program = await asyncio.to_thread(parse, session, text, variables)
-        except SqlError as error:
+            program = await parse(session, text, variables)
+        except connection.Stopped:
+            raise Interrupted from None
+        except failures.EXPECTED as failure:
+            error = failures.as_sql_error(failure)
             error.batch_line = error.line
             await session.output.say("error", error)
             return
         await in_frame(Frame(session, program, {name: value for name, (value, _) in given.items()}))
     except (EndOfBatch, EndOfScope):
         pass
+    finally:
+        session.memory.working = 0
     if session.tran.is_doomed and not session.shares_client_tx:
         session.tran.roll_back("The transaction could not be committed.")
         said = "An uncommittable transaction was open at the end of the batch, and was rolled back."
         await session.output.say("error", SqlError(3998, said, line=1))
 
 
-def parse(session: SqlSession, text: str, variables: Mapping[str, Type]) -> st.Program:
-    if len(text) > _LONGEST_TEXT:
-        raise errors.too_large("The batch", _LONGEST_TEXT)
-    parse_text = session.service.parse if len(text) <= _CACHED_TEXT else parse_uncached
-    return parse_text(text, tuple(variables.items()))
+async def parse(session: SqlSession, text: str, variables: Mapping[str, Type]) -> st.Program:
+    if len(text) > LONGEST_TEXT:
+        raise errors.too_large("The batch", LONGEST_TEXT)
+    declared = tuple(variables.items())
+    if len(text) <= _CACHED_TEXT:
+        return session.service.parse(text, declared)
+
+    def note_tokens(count: int) -> None:
+        session.memory.keep(count * _PER_TOKEN)
+        session.work.check()
+
+    return await session.work.on_thread(lambda: parse_uncached(text, declared, note_tokens))
 
 
-def parse_uncached(text: str, variables: tuple[tuple[str, Type], ...]) -> st.Program:
+async def load(session: SqlSession, stored: Stored) -> None:
+    """Parse a long module off the event loop, before its first use does so on it."""
+    if len(stored.text) > _CACHED_TEXT and not stored.is_parsed:
+        await session.work.on_thread(lambda: stored.parse(lambda count: session.work.check()))
+
+
+def parse_uncached(
+    text: str, variables: tuple[tuple[str, Type], ...], progress: Progress | None = None
+) -> st.Program:
     """An unknown function is refused now, not when its statement is reached."""
-    program = parser.parse(text, dict(variables))
+    program = parser.parse(text, dict(variables), progress)
     for name, line in program.calls:
         if name not in _KNOWN_FUNCTIONS:
             raise errors.unsupported(f"the function {name}", line)

@@ -24,22 +24,37 @@ from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import Type
 from brokerd.sql.views import queues
+from brokerd.tables.connection import NeedsThread
+
+_SHORT_VALUE = 256  # characters; a variable of this size is counted with its program
+_NODES_PER_CHECK = 500
 
 
 class Value:
     """A compiled expression. It runs in Python, unless a subquery or a function needs SQLite."""
 
-    __slots__ = ("_run", "_sql", "_unit", "type")
+    __slots__ = ("_is_long", "_run", "_sql", "_unit", "type")
 
     def __init__(self, unit: Unit, expr: Expr, clause: str = "") -> None:
         self.type, self._unit, self._run = expr.type, unit, expr.run
+        self._is_long = expr.type.may_exceed(_SHORT_VALUE)
         needs_sqlite = expr.leaves or expr.flags & HEAVY
         self._sql = f"{clause}SELECT {unit.sql(expr)}" if needs_sqlite else None
 
     async def __call__(self, frame: Frame) -> Any:
-        if self._sql is None:
-            return self._run(frame)
-        return (await frame.session.query(self._unit, self._sql, frame))[0][0]
+        if self._sql is not None:
+            memory = frame.session.memory
+            working = memory.working
+            value = (await frame.session.query(self._unit, self._sql, frame))[0][0]
+            memory.working = working
+        else:
+            try:
+                value = self._run(frame)
+            except NeedsThread:
+                value = await frame.session.work.on_thread(lambda: self._run(frame))
+        if self._is_long and value is not None:
+            frame.session.memory.grow(len(value))
+        return value
 
 
 def memory_table(frame: Frame, name: str) -> MemoryTable | None:
@@ -57,10 +72,20 @@ def memory_table(frame: Frame, name: str) -> MemoryTable | None:
 class Resolver:
     """Resolves one statement's names. Plans are shared, so they must not keep this frame."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, may_leave_loop: bool = False) -> None:
+        self._may_leave_loop, self._nodes = may_leave_loop, 0
         self.frame, self.session = frame, frame.session
         self.temporary: list[tuple[str, st.Layout]] = []  # the temporary tables that are used
         self._viewing: list[tuple[Database, Stored]] = []
+
+    def count_node(self) -> None:
+        self._nodes += 1
+        if self._may_leave_loop and not self._nodes % _NODES_PER_CHECK:
+            self.session.work.check()
+
+    def finish(self) -> None:
+        """The plan is made. It refers to this, and must not keep the frame's values in memory."""
+        del self.frame, self.session
 
     def binder(self, scope: Scope | None = None, prefix: tree.Prefix | None = None) -> Binder:
         return Binder(Unit(self), scope or Scope(), prefix or tree.Prefix())
@@ -113,7 +138,7 @@ class Resolver:
                 return await source.fetch(session, session.find_database(database.name), wanted)
 
             rows = session.on_loop(fetch) if session.in_function else await fetch()
-            numbered = [(None, *row) for row in rows]
+            numbered = ((None, *row) for row in rows)
             await fill_scratch(session.connection, scratch, len(source.columns), numbered)
 
         unit.preparations.append(load)

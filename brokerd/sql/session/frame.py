@@ -9,8 +9,9 @@ from brokerd.engine.state.catalog import Database
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError
 from brokerd.sql.syntax.statements import Exit, Layout, Program
 from brokerd.sql.syntax.tree import Variable
-from brokerd.sql.values import bodies, casts
+from brokerd.sql.values import bodies, casts, jobs
 from brokerd.sql.values.types import Type
+from brokerd.tables.connection import MAX_HELD
 
 if TYPE_CHECKING:
     from brokerd.sql.catalog import Stored
@@ -23,6 +24,10 @@ Jump = str | Exit | None
 Step = Callable[["Frame"], Awaitable[Jump]]
 
 
+_HANDLE = 64  # bytes for each thing that is held, here and in SQLite
+_PART = 50_000  # handles that are written without letting go of the GIL
+
+
 class Plan(NamedTuple):
     """A compiled statement. Sessions share it for as long as what it assumes still holds."""
 
@@ -33,8 +38,6 @@ class Plan(NamedTuple):
 
 
 class Frame:
-    MAX_HELD = 1_000_000
-
     def __init__(
         self,
         session: SqlSession,
@@ -47,7 +50,7 @@ class Frame:
         self.line = 0
         self.variables = variables  # a variable that is missing here is NULL
         self.tables: dict[str, MemoryTable] = {}  # table variables, `inserted` and `deleted`
-        self.temporary: list[MemoryTable] = []  # the temporary tables that it created
+        self.has_temporary = False  # it has created a temporary table
         self.cursors: dict[str, Cursor] = {}
         self.all_columns: Collection[str] = ()  # the columns of a trigger's table
         self.updated_columns: Collection[str] = ()
@@ -66,6 +69,13 @@ class Frame:
             value = casts.convert(value, kind, wanted)
         self.variables[variable.name] = self.narrow(value) if wanted.is_narrow else value
 
+    async def assign_any(self, variable: Variable, value: Any, kind: Type) -> None:
+        """As `assign`, for a value that may be large."""
+        if jobs.size((value,)) >= jobs.SMALL:
+            value, kind = await self.session.work.convert(value, kind, variable.type), variable.type
+            self.session.memory.grow(len(value) if isinstance(value, str | bytes) else 0)
+        self.assign(variable, value, kind)
+
     def narrow(self, text: str | None) -> str | None:
         """Returns text bound for a varchar, with a notice if SQL Server would alter it."""
         if not bodies.fits_code_page(text):
@@ -75,11 +85,14 @@ class Frame:
             )
         return text
 
-    def hold(self, things: Sequence[Any]) -> str:
+    def hold(self, things: Sequence[Any], size: int) -> str:
         """Keep rows or nodes until the query ends, and return their places in `held` as JSON."""
         start = len(self.held)
-        if start + len(things) > self.MAX_HELD:
-            said = f"A query takes at most {self.MAX_HELD:,} rows from APPLY and nodes()."
+        if start + len(things) > MAX_HELD:
+            said = f"A query takes at most {MAX_HELD:,} rows from APPLY and nodes()."
             raise SqlError(TOO_LARGE, said, Ends.BATCH)
+        self.session.memory.keep(size + _HANDLE * len(things))
         self.held += things
-        return str(list(range(start, len(self.held))))
+        stop = len(self.held)
+        parts = (range(at, min(at + _PART, stop)) for at in range(start, stop, _PART))
+        return f"[{','.join([str(list(part))[1:-1] for part in parts])}]"

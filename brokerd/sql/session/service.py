@@ -16,16 +16,18 @@ from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.executor import Executor
 from brokerd.sql.catalog import SqlCatalog, load
 from brokerd.sql.session import stack
+from brokerd.sql.session.children import Children
 from brokerd.sql.session.frame import Frame, Plan
-from brokerd.sql.syntax.statements import Program, Statement
-from brokerd.sql.values.types import Type
+from brokerd.sql.session.memory import MemoryLimit
+from brokerd.sql.session.programs import Parse
+from brokerd.sql.syntax.statements import Statement
 from brokerd.tables.connection import Failure, TableConnection
 from brokerd.tables.files import TableFile, TableFiles
+from brokerd.tables.pace import Pace
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
 T = TypeVar("T")
-Parse = Callable[[str, tuple[tuple[str, Type], ...]], Program]
 MakePlan = Callable[[Frame, Statement, object], Plan]
 
 #: Scripts assume that these databases exist, so each is created when it is first named.
@@ -36,11 +38,20 @@ _NO_OBJECTS = SqlCatalog()
 
 class SqlService:
     def __init__(
-        self, executor: Executor, files: TableFiles, parse: Parse, make_plan: MakePlan
+        self,
+        executor: Executor,
+        files: TableFiles,
+        parse: Parse,
+        make_plan: MakePlan,
+        max_memory: int,
     ) -> None:
         """`parse` caches the programs of recent texts, and with them their statements' plans."""
         self.executor, self.runtime = executor, executor.runtime
         self.files, self.parse, self.make_plan = files, parse, make_plan
+        self.memory, self.children = MemoryLimit(max_memory), Children(max_memory)
+        self.commits = 0  # by sessions, since those of tables alone leave the engine as it is
+        self.pace = Pace(lambda: self.runtime.engine.changes.newest + self.commits)
+        self.committers_turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_sequential = 0
         self.generation = 0  # rises with each definition, which makes all plans stale
@@ -74,6 +85,7 @@ class SqlService:
             await asyncio.sleep(0.002)
         for connection in self._connections:
             await connection.close()
+        self.children.stop()
         self.files.close()
 
     def sequential_id(self) -> str:
@@ -114,7 +126,8 @@ class SqlService:
         if len(self._idle) < _IDLE_CONNECTIONS and not connection.in_transaction:
             with suppress(Failure):
                 connection.drop_scratch()
-                connection.is_stopped = False
+                connection.resume()
+                del connection.borrower
                 self._idle.append(connection)
                 return
         await self._discard(connection)

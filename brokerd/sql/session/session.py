@@ -22,7 +22,10 @@ from brokerd.sql.compile.expr import Unit
 from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.session.disk_budget import DiskBudget
 from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.memory import SessionMemory
 from brokerd.sql.session.transaction import SqlTransaction
+from brokerd.sql.session.turns import Turns
+from brokerd.sql.session.work import Work
 from brokerd.sql.values.types import Type
 from brokerd.tables.connection import Failure, NeedsThread, Row, TableConnection
 from brokerd_protocol import errors
@@ -36,7 +39,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Columns = Sequence[tuple[str, Type]]
 
-_TIME_SLICE = 0.002  # seconds of statements before the rest of the daemon gets the loop
 _MAX_SCRATCH = 64
 
 
@@ -99,6 +101,9 @@ class SqlSession:
         self.is_interrupted = self.is_ended = False
         self.is_lost = False  # it has rolled back the client's transaction that it shares
         self.yield_at = 0.0
+        self.turns = Turns(self)
+        self.memory = SessionMemory(self, service.memory)
+        self.work = Work(self)
         self._connection: TableConnection | None = None
         self._sleeping: asyncio.Future[None] | None = None
         if not shares_client_tx:
@@ -172,7 +177,7 @@ class SqlSession:
     async def connect(self) -> TableConnection:
         if self._connection is None:
             self._connection = await self.service.lend_connection()
-            self._connection.watch = self.disk.watch
+            self._connection.borrower = self.work
             self.check()
         return self._connection
 
@@ -186,8 +191,14 @@ class SqlSession:
         for prepare in unit.preparations:
             await prepare(frame)
         outer, frame.held = frame.held, list(frame.held) if held is None else held
+        kept, working = len(frame.held), self.memory.working
+
+        def forget() -> None:
+            del frame.held[kept:]
+            self.memory.working = working
+
         try:
-            return await connection.query(sql, unit.functions, frame)
+            return await connection.query(sql, unit.functions, frame, forget)
         finally:
             frame.held = outer
 
@@ -226,6 +237,11 @@ class SqlSession:
         """Within a step: an operation that T-SQL decides on, and so needs no permission."""
         return self.service.executor.run_own(self.tx, op)
 
+    async def rest(self, seconds: float) -> None:
+        """Sleep, or return at once on an interrupt."""
+        with suppress(Interrupted):
+            await self.sleep(seconds)
+
     async def sleep(self, seconds: float) -> None:
         waiting = self._sleeping = self.runtime.loop.create_future()
         timer = self.runtime.loop.call_later(
@@ -250,22 +266,14 @@ class SqlSession:
         if self.in_function:
             self.connection.check()
             return
-        await asyncio.sleep(0)
-        if self.runtime.is_saturated:
-            await self.runtime.gate.passed()
-        self.begin_time_slice()
+        await self.turns.give_way()
         self.check()
-
-    def begin_time_slice(self) -> None:
-        """Call this when the rest of the daemon has just had the event loop."""
-        if not self.is_interrupted:
-            self.yield_at = time.perf_counter() + _TIME_SLICE
 
     def interrupt(self) -> None:
         """Stop the batch. It can run no further operation."""
         self.is_interrupted, self.yield_at = True, 0.0
         if self._connection is not None:
-            self._connection.is_stopped = True
+            self._connection.stop()
         self.caller.interrupt(Interrupted())
         if self._sleeping is not None and not self._sleeping.done():
             self._sleeping.set_exception(Interrupted())
@@ -274,7 +282,8 @@ class SqlSession:
         """Clear an interruption, and drop the scratch tables if they are many or space is short."""
         self.is_interrupted, self.tries = self.is_ended, 0
         if self._connection is not None:
-            self._connection.is_stopped = self.is_ended
+            if self._connection.is_stopped and not self.is_ended:
+                self._connection.resume()
             needs_space = self.disk.was_short and not self._connection.in_transaction
             if len(self._connection.scratch) > _MAX_SCRATCH or needs_space:
                 self.disk.was_short &= not needs_space
@@ -295,6 +304,7 @@ class SqlSession:
 
     async def close(self) -> None:
         del self.service.sessions[self]
+        self.memory.close()
         try:
             self.tran.abandon_tables()
         finally:

@@ -6,8 +6,9 @@ SQLite reads them from scratch copies, which are brought up to date before each 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.catalog import Stored
@@ -27,7 +28,27 @@ if TYPE_CHECKING:
 
 RowsById = dict[int, Row]  # by row id
 
+T = TypeVar("T")
+_KeyChange = tuple[set[Any], set[Any]]  # the values that leave a key, and those that come
+
+_PART = 256  # rows
+_UNDO_PER_ROW, _UNDO_PER_KEY = 64, 512  # bytes
 _INDEXED = (*st.KEYS, st.INDEX, st.FOREIGN_KEY)
+
+
+def in_parts(things: Iterable[T]) -> Iterator[list[T]]:
+    """Parts that are quick to go through, so that a session can yield between them."""
+    remaining = iter(things)
+    while part := list(islice(remaining, _PART)):
+        yield part
+
+
+async def _weight(session: SqlSession, rows: Iterable[Row]) -> int:
+    weight = 0
+    for part in in_parts(rows):
+        await session.turns.give_way()
+        weight += sum(map(weigh, part))
+    return weight
 
 
 def duplicate(table: str, layout: Layout, key: Constraint, row: Row) -> SqlError:
@@ -42,7 +63,7 @@ def duplicate(table: str, layout: Layout, key: Constraint, row: Row) -> SqlError
 
 
 async def fill_scratch(
-    connection: TableConnection, name: str, width: int, rows: Sequence[Row]
+    connection: TableConnection, name: str, width: int, rows: Iterable[Row]
 ) -> None:
     """Replace a scratch table's rows. Each row starts with its id."""
     connection.scratch[name] = None
@@ -68,7 +89,9 @@ class MemoryTable:
         self.counters: dict[int, int] = {}  # its last identity value, under the key 0
         self.version = 0
         self._last_id = len(rows)
-        self._size = 0
+        self.size = 0  # without `rows`, which a trigger shares with its statement
+        self.owner: object = None  # the frame that a temporary table ends with
+        self._token = object()  # stands for it in a connection, which must not keep its rows
         self._stale: dict[str, set[int]] = {}  # for each scratch copy, the rows that it lacks
         self._keys: list[tuple[Constraint, list[int], set[Any]]] = [
             (key, positions(layout, key.columns), set())
@@ -84,33 +107,61 @@ class MemoryTable:
     ) -> None:
         """A row that is added with no id gets one."""
         numbered: RowsById = {}
-        for row_id, row in added:
-            self._last_id += row_id is None
-            numbered[row_id or self._last_id] = row
-        for key, places, present in self._keys:
-            freed, seen = {self._key(places, row) for row in removed.values()}, set()
-            for row in numbered.values():
-                value = self._key(places, row)
-                if value in seen or (value in present and value not in freed):
-                    raise duplicate(self.name, self.layout, key, row)
-                seen.add(value)
-        weight = sum(map(weigh, numbered.values()))
-        if self._size + weight > MAX_RESULT:
+        weight = freed_weight = 0
+        for part in in_parts(added):
+            await session.yield_if_due()
+            for row_id, row in part:
+                self._last_id += row_id is None
+                numbered[row_id or self._last_id] = row
+                weight += weigh(row)
+        row_ids, removed = removed, {}  # the table's own rows, so that a query's copies can go
+        for ids in in_parts(row_ids):
+            await session.yield_if_due()
+            for row_id in ids:
+                freed_weight += weigh(removed.setdefault(row_id, self.rows[row_id]))
+        keys = [await self._check_key(session, *key, removed, numbered) for key in self._keys]
+        if self.size + weight > MAX_RESULT:
             raise too_large(f"The table {self.name}", MAX_RESULT)
-        growth = weight - sum(map(weigh, removed.values()))
-        self._swap(removed, numbered, growth)
-        if self.name.startswith("#"):
-            session.tran.undo.append(lambda: self._swap(numbered, removed, -growth))
+        growth, is_undone = weight - freed_weight, self.name.startswith("#")
+        if is_undone:
+            session.tran.admit_undo(freed_weight)
+        session.memory.grow(max(0, growth))
+        self._swap(removed, numbered, growth, keys)
+        if is_undone:
+            back = [(coming, leaving) for leaving, coming in keys]
+            size = freed_weight + _UNDO_PER_ROW * len(numbered) + _UNDO_PER_KEY * len(keys)
+            session.tran.on_rollback(lambda: self._swap(numbered, removed, -growth, back), size)
+
+    async def _check_key(
+        self,
+        session: SqlSession,
+        key: Constraint,
+        places: list[int],
+        present: set[Any],
+        removed: RowsById,
+        added: RowsById,
+    ) -> _KeyChange:
+        freed, seen = set[Any](), set[Any]()
+        for row in removed.values():
+            await session.yield_if_due()
+            freed.add(self._key(places, row))
+        for row in added.values():
+            await session.yield_if_due()
+            value = self._key(places, row)
+            if value in seen or (value in present and value not in freed):
+                raise duplicate(self.name, self.layout, key, row)
+            seen.add(value)
+        return freed, seen
 
     async def copy_to(self, connection: TableConnection, name: str) -> None:
         width, stale = len(self.layout.columns), self._stale.get(name)
-        if stale is None or connection.scratch.get(name) is not self:
-            await fill_scratch(connection, name, width, [(n, *row) for n, row in self.rows.items()])
+        if stale is None or connection.scratch.get(name) is not self._token:
+            await fill_scratch(connection, name, width, ((n, *row) for n, row in self.rows.items()))
         elif stale:
-            await connection.write(f"DELETE FROM {name} WHERE id = ?", [(n,) for n in stale])
-            fresh = [(n, *self.rows[n]) for n in stale if n in self.rows]
+            await connection.write(f"DELETE FROM {name} WHERE id = ?", ((n,) for n in stale))
+            fresh = ((n, *self.rows[n]) for n in stale if n in self.rows)
             await connection.write(_insert(name, width), fresh)
-        connection.scratch[name], self._stale[name] = self, set()
+        connection.scratch[name], self._stale[name] = self._token, set()
 
     def _key(self, places: list[int], row: Row) -> tuple[Any, ...]:
         folds = (collations.KEYS.get(self.layout.columns[n].type.collation() or "") for n in places)
@@ -119,15 +170,17 @@ class MemoryTable:
             for n, fold in zip(places, folds, strict=True)
         )
 
-    def _swap(self, removed: RowsById, added: RowsById, growth: int) -> None:
+    def _swap(
+        self, removed: RowsById, added: RowsById, growth: int, keys: list[_KeyChange]
+    ) -> None:
         for row_id in removed:
             del self.rows[row_id]
         self.rows.update(added)
         self.version += bool(removed or added)
-        self._size += growth
-        for _, places, present in self._keys:
-            present.difference_update(self._key(places, row) for row in removed.values())
-            present.update(self._key(places, row) for row in added.values())
+        self.size += growth
+        for (_, _, present), (leaving, coming) in zip(self._keys, keys, strict=True):
+            present -= leaving
+            present |= coming
         for name, stale in list(self._stale.items()):
             stale.update(removed, added)
             if len(stale) > len(self.rows):  # a whole new copy is cheaper
@@ -148,10 +201,12 @@ class FileTable:
         connection = await session.connect()
         session.service.table_versions[self.sql] += bool(removed or added)
         if removed:
-            await connection.write(f"DELETE FROM {self.sql} WHERE id = ?", [(n,) for n in removed])
-        sql, rows = _insert(self.sql, len(self.layout.columns)), [(n, *row) for n, row in added]
+            await connection.write(f"DELETE FROM {self.sql} WHERE id = ?", ((n,) for n in removed))
+        sql, rows = _insert(self.sql, len(self.layout.columns)), ((n, *row) for n, row in added)
         grows = bool(added) and (
-            not removed or sum(weigh(row) for _, row in added) > sum(map(weigh, removed.values()))
+            not removed
+            or await _weight(session, (row for _, row in added))
+            > await _weight(session, removed.values())
         )
         before = connection.changes
         try:

@@ -17,7 +17,7 @@ from brokerd.engine.internal import (
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.catalog import SqlCatalog, Stored, dump
-from brokerd.sql.errors import Ends, Interrupted, SqlError, unsupported
+from brokerd.sql.errors import TOO_LARGE, Ends, Interrupted, SqlError, unsupported
 from brokerd.sqlite import faults
 from brokerd.tables.connection import TableConnection
 from brokerd.tables.files import FOLDER, LastCommit, TableFile
@@ -27,6 +27,9 @@ from brokerd_protocol import operations as ops
 if TYPE_CHECKING:
     from brokerd.sql.session.session import SqlSession
 
+MAX_UNDO = 512 * 1024 * 1024
+
+_UNDO_ENTRY = 512  # bytes, besides its rows
 _COMMIT = ops.Commit()
 _START = "start"
 _LOCK_PATIENCE = 5.0  # seconds, for a file that another process has locked
@@ -60,7 +63,9 @@ class SqlTransaction:
         self.is_doomed = False
         self.met_shortage = False  # if so, a rollback charges its messages no attempt
         self.savepoints: list[tuple[str, RollbackPoint]] = []
-        self.undo: list[Callable[[], object]] = []  # undoes changes to temporary tables
+        #: What undoes each change to a temporary table, with the bytes held up to and with it.
+        self._undo: list[tuple[Callable[[], object], int]] = []
+        self.undo_size = 0
         self.catalog: SqlCatalog | None = None  # the catalog with its uncommitted definitions
         self.has_defined = False  # it has defined a broker object, which no rollback undoes
 
@@ -140,13 +145,33 @@ class SqlTransaction:
             )
         self.catalog = self._session.catalog(database).having(object_id, stored)
 
+    def admit_undo(self, size: int) -> None:
+        """Refuse a change to a temporary table whose old rows there is no room to keep."""
+        if self.undo_size + size > MAX_UNDO:
+            said = (
+                "The old rows of temporary tables that this transaction keeps for a rollback are "
+                f"over the limit of {MAX_UNDO >> 20} MiB. Commit sooner, or use a table variable."
+            )
+            raise SqlError(TOO_LARGE, said, Ends.BATCH)
+        self._session.memory.grow(size + _UNDO_ENTRY)
+
+    def on_rollback(self, action: Callable[[], object], size: int = 0) -> None:
+        """`size` is that of the rows that `action` keeps in memory."""
+        self.undo_size += size + _UNDO_ENTRY
+        self._undo.append((action, self.undo_size))
+
+    def _undo_to(self, count: int) -> None:
+        while len(self._undo) > count:
+            self._undo.pop()[0]()
+        self.undo_size = self._undo[-1][1] if self._undo else 0
+
     def mark(self) -> RollbackPoint:
         savepoint = None
         if self.file is not None:
             self._marks += 1
             savepoint = f"s{self._marks}"
             self._session.connection.execute(f"SAVEPOINT {savepoint}")
-        return RollbackPoint(len(self._tx.intents), len(self.undo), self.catalog, savepoint)
+        return RollbackPoint(len(self._tx.intents), len(self._undo), self.catalog, savepoint)
 
     def keep(self, mark: RollbackPoint) -> None:
         """Release a statement's rollback point, unless a later savepoint depends on it."""
@@ -164,8 +189,7 @@ class SqlTransaction:
             self._runtime.call(self._session.run_own, RollbackTo(count))
 
     def return_tables_to(self, mark: RollbackPoint) -> None:
-        while len(self.undo) > mark.undo:
-            self.undo.pop()()
+        self._undo_to(mark.undo)
         self.catalog = mark.catalog
         if self.file is not None:
             self._session.connection.roll_back(mark.savepoint or _START)
@@ -186,8 +210,7 @@ class SqlTransaction:
         try:
             if self.file is not None:
                 self._session.connection.roll_back()
-            while self.undo:
-                self.undo.pop()()
+            self._undo_to(0)
         finally:
             self._leave()
 
@@ -205,7 +228,10 @@ class SqlTransaction:
             if len(self._tx.intents) > 1:
                 self._runtime.call(self._session.run_own, JoinSends())
             if self._tx.locks:
+                has_changes = bool(self._tx.intents)
                 warnings = await self._end_messages(op, self._session.service.master)
+                if has_changes:
+                    self._session.turns.note_commit()
             self._reset()
         if self._tx.remainder is not None and not self._session.shares_client_tx:
             warnings = await self._session.perform(AwaitRemainder())
@@ -291,8 +317,9 @@ class SqlTransaction:
                 "The daemon's disk is full, so nothing was committed. Free some space."
             )
         self._leave()
+        self._session.turns.note_commit()
         if is_prepared:  # not yielding lets this Settle share a sync with the next Prepare
-            self._session.begin_time_slice()
+            self._session.turns.begin()
 
     def _leave(self) -> None:
         if self.file is not None:

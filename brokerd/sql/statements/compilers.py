@@ -92,6 +92,7 @@ _SET_ERROR = (st.Execute, st.ExecuteText, st.Raise)
 
 
 def make_plan(frame: Frame, statement: st.Statement, stamp: object) -> Plan:
-    names = Resolver(frame)
+    names = Resolver(frame, may_leave_loop=True)
     step = COMPILERS[type(statement)](names, statement)
+    names.finish()
     return Plan(step, stamp, names.temporary, not isinstance(statement, _KEEP_ERROR + _SET_ERROR))

@@ -129,7 +129,7 @@ def compile_receive(names: Resolver, statement: st.Receive) -> Step:
     projection = results.Projection(names, statement.items, scope)
     into = statement.into and inserts.Inserter(names, statement.into, None)
     if into:
-        into.convert(projection.columns, [])
+        into.storers(projection.columns)
     binder = names.binder()
     top = statement.top and Value(binder.unit, queries.count_of(binder, statement.top))
     timeout = names.optional(statement.timeout, INT)

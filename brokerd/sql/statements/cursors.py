@@ -11,6 +11,8 @@ from brokerd.sql.syntax import statements as st
 from brokerd.sql.values.types import INT
 from brokerd.tables.connection import Row
 
+_PER_VARIABLE = 64  # bytes, for the copy of the variables that a cursor keeps
+
 
 @dataclass
 class Cursor:
@@ -21,6 +23,7 @@ class Cursor:
     is_static: bool
     versions: dict[str, object] = field(default_factory=dict)  # of the tables, at OPEN
     rows: list[Row] | None = None
+    size: int = 0  # of `rows`, in bytes
     position: int = 0  # the first row is 1
 
 
@@ -42,6 +45,7 @@ def compile_declare(names: Resolver, statement: st.DeclareCursor) -> Step:
         cursors = frame.cursors if is_local else frame.session.cursors
         if name in cursors and not name.startswith("@"):
             raise SqlError(16915, f"A cursor with the name '{name}' already exists.")
+        frame.session.memory.grow(_PER_VARIABLE * len(frame.variables))
         cursors[name] = Cursor(
             query, frame, dict(frame.variables), statement.scrolls, statement.is_static
         )
@@ -68,7 +72,7 @@ def compile_use(names: Resolver, statement: st.UseCursor) -> Step:
             frame.session.fetch_status = -1
             raise SqlError(16917, "Cursor is not open.")
         elif verb == "CLOSE":
-            cursor.rows, frame.session.row_count = None, 0
+            cursor.rows, cursor.size, frame.session.row_count = None, 0, 0
         else:
             count = (distance and await distance(frame)) or 0
             await _fetch(frame, statement, cursor, cursor.rows, count)
@@ -81,8 +85,11 @@ async def _open(cursor: Cursor) -> None:
         raise SqlError(16905, "The cursor is already open.")
     home = cursor.frame
     present, home.variables = home.variables, cursor.variables
+    memory = home.session.memory
+    working = memory.working
     try:
         cursor.rows, cursor.position = await cursor.query.rows(home), 0
+        cursor.size, memory.working = memory.working - working, working
         cursor.versions = {} if cursor.is_static else cursor.query.versions(home)
     finally:
         home.variables = present
@@ -124,5 +131,5 @@ async def _fetch(
         await session.output.rows(columns, found)
     elif found:
         for variable, (_, kind), value in zip(fetch.into, columns, found[0], strict=True):
-            frame.assign(variable, value, kind)
+            await frame.assign_any(variable, value, kind)
     session.fetch_status, session.row_count = len(found) - 1, len(found)

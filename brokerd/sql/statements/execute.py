@@ -9,6 +9,7 @@ from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.syntax import definitions, parser, tree
 from brokerd.sql.syntax import statements as st
+from brokerd.sql.values import jobs
 from brokerd.sql.values.types import INT, NVARCHAR, Type
 
 #: An argument as it was written, with its value and type. DEFAULT has no type.
@@ -41,13 +42,14 @@ def compile_execute(names: Resolver, statement: st.Execute) -> Step:
         session = frame.session
         text: Any = await named(frame) if named else target
         name = text if isinstance(text, tree.Name) else parser.parse_name(text or "")
-        given: list[_Given] = [
-            (argument, await value(frame), value.type) if value else (argument, None, None)
-            for argument, value in zip(statement.arguments, values, strict=True)
-        ]
+        given: list[_Given] = []
+        for argument, value in zip(statement.arguments, values, strict=True):
+            given.append((argument, value and await value(frame), value.type if value else None))
+            session.memory.keep(jobs.size(given[-1]))
         database, stored = resolver.find(session, name, frame.module) if name else (None, None)
         if database is not None and stored is not None and stored.kind in ("PROCEDURE", "FUNCTION"):
             calls.permit(frame, database, stored, "EXECUTE")
+            await interpreter.load(session, stored)
             callee = calls.module_frame(session, database, stored, {})
             await _call(
                 frame, callee, stored.name, stored.module.parameters, given, statement.status
@@ -81,15 +83,19 @@ def compile_execute_text(names: Resolver, statement: st.ExecuteText) -> Step:
     parts = [names.value(part, NVARCHAR) for part in statement.parts]
 
     async def step(frame: Frame) -> None:
-        text = "".join([await part(frame) or "" for part in parts])
-        await calls.enter(Frame(frame.session, _parse(frame, text, []), {}))
+        text = ""
+        for part in parts:
+            text += await part(frame) or ""
+            if len(text) > interpreter.LONGEST_TEXT:
+                break
+        await calls.enter(Frame(frame.session, await _parse(frame, text, []), {}))
 
     return step
 
 
-def _parse(frame: Frame, text: str, parameters: list[st.Parameter]) -> st.Program:
+async def _parse(frame: Frame, text: str, parameters: list[st.Parameter]) -> st.Program:
     try:
-        return interpreter.parse(frame.session, text, {p.name: p.type for p in parameters})
+        return await interpreter.parse(frame.session, text, {p.name: p.type for p in parameters})
     except SqlError as error:  # the fault is the text's, so its caller can catch it and go on
         raise SqlError(error.number, error.message, severity=error.severity) from None
 
@@ -101,7 +107,7 @@ async def _execute_sql(
     if not all(isinstance(text, str) for text in texts):
         raise SqlError(214, "sp_executesql expects its statement and its parameters as nvarchar.")
     parameters = parser.parse_parameters(texts[1]) if len(texts) > 1 else []
-    callee = Frame(frame.session, _parse(frame, texts[0], parameters), {})
+    callee = Frame(frame.session, await _parse(frame, texts[0], parameters), {})
     callee.home = database
     await _call(frame, callee, "sp_executesql", parameters, given[2:], status)
 
@@ -127,7 +133,7 @@ async def _call(
         if argument.is_output and not parameter.is_output:
             raise SqlError(8162, f"The parameter '{parameter.name}' was not declared as OUTPUT.")
         if kind is not None:
-            callee.assign(tree.Variable(parameter.name, parameter.type), value, kind)
+            await callee.assign_any(tree.Variable(parameter.name, parameter.type), value, kind)
         if argument.is_output and isinstance(argument.value, tree.Variable):
             outputs.append((argument.value, parameter))
     for parameter in parameters:
@@ -142,7 +148,7 @@ async def _call(
     await calls.enter(callee)
     if not callee.has_ended_early:
         for variable, parameter in outputs:
-            frame.assign(variable, callee.variables[parameter.name], parameter.type)
+            await frame.assign_any(variable, callee.variables[parameter.name], parameter.type)
     if status is not None and callee.module is None:
         frame.assign(status, frame.session.error, INT)
     elif status is not None and callee.module and (returns := callee.module.module.returns):

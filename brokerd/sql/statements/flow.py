@@ -10,6 +10,7 @@ from brokerd.sql.session.frame import Frame, Jump, Step
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import bodies, casts, dates, functions, types
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import INT, NVARCHAR
 from brokerd_protocol import operations as ops
 
@@ -161,7 +162,8 @@ def compile_raise(names: Resolver, statement: st.Raise) -> Step:
         severity, state = [await level(frame) or 0 for level in levels]
         if form.type.family != "text":
             raise SqlError(18054, f"Error {given} was raised, but there are no stored messages.")
-        text = functions.format_message(given or "", [await value(frame) for value in rest[2:]])
+        arguments = [await value(frame) for value in rest[2:]]
+        text = await session.work.call(Job.of(functions.format_message), given or "", arguments)
         if severity > 18 and "LOG" not in statement.options:
             raise SqlError(2754, "A severity above 18 needs the WITH LOG option.")
         if "LOG" in statement.options:

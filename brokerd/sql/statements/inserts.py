@@ -9,14 +9,14 @@ from brokerd.sql.errors import SqlError, invalid, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Columns, OutputSink
+from brokerd.sql.session.session import Columns
 from brokerd.sql.session.storage import Table
 from brokerd.sql.statements import results, target
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values.casts import Converter
-from brokerd.sql.values.types import Type
-from brokerd.tables.connection import Row
+from brokerd.sql.values.types import XML, Type
+from brokerd.tables.connection import MAX_HELD, Row, weigh
 
 _Given = list[dict[int, Any]]  # for each row, the values given, by the column's place
 
@@ -40,16 +40,33 @@ class Inserter:
     def storer(self, place: int, kind: Type) -> Converter:
         return target.storer(kind, self.target.name, self.target.layout.columns[place])
 
-    def convert(self, columns: Columns, rows: Sequence[Row]) -> _Given:
+    def storers(self, columns: Columns) -> list[Converter]:
         self.check_width(len(columns))
-        storers = [self.storer(p, kind) for p, (_, kind) in zip(self.places, columns, strict=True)]
-        return [
-            {
-                place: None if value is None else store(value)
-                for place, store, value in zip(self.places, storers, row, strict=True)
-            }
-            for row in rows
+        return [self.storer(p, kind) for p, (_, kind) in zip(self.places, columns, strict=True)]
+
+    def parsed_as(self, place: int) -> Type | None:
+        """Text is slow to store only as xml, so that conversion may have to leave the loop."""
+        return XML if self.target.layout.columns[place].type == XML else None
+
+    async def convert(self, frame: Frame, columns: Columns, rows: Sequence[Row]) -> _Given:
+        session, given = frame.session, _Given()
+        cells = [
+            (place, store, kind if kind != XML and self.parsed_as(place) else None)
+            for place, store, (_, kind) in zip(
+                self.places, self.storers(columns), columns, strict=True
+            )
         ]
+        for row in rows:
+            await session.yield_if_due()
+            values = {}
+            for (place, store, unparsed), value in zip(cells, row, strict=True):
+                if unparsed is not None:
+                    values[place] = await session.work.convert(value, unparsed, XML)
+                else:
+                    values[place] = None if value is None else store(value)
+            session.memory.keep(weigh(list(values.values())))
+            given.append(values)
+        return given
 
     async def add(self, frame: Frame, table: Table, given: _Given) -> target.Added:
         name = self.target.name
@@ -62,14 +79,14 @@ class Inserter:
 
     async def insert(self, frame: Frame, columns: Columns, rows: Sequence[Row]) -> None:
         table = await self.target.open(frame, "INSERT")
-        added = await self.add(frame, table, self.convert(columns, rows))
+        added = await self.add(frame, table, await self.convert(frame, columns, rows))
         await self.target.fire(frame, "INSERT", {}, added)
 
 
 async def fill(frame: Frame, name: tree.Name, columns: Columns, rows: Sequence[Row]) -> None:
     """Fill the new table of SELECT INTO. The rows bring their own identity values."""
     inserter = Inserter(Resolver(frame), name, [column for column, _ in columns])
-    into, given = inserter.target, inserter.convert(columns, rows)
+    into, given = inserter.target, await inserter.convert(frame, columns, rows)
     table = await into.open(frame, "INSERT")
     await into.apply(frame, table, "INSERT", {}, await into.complete(frame, table, given))
 
@@ -93,14 +110,20 @@ class Outputs:
 class _Capture:
     """The output sink that collects the rows of INSERT ... EXEC."""
 
-    def __init__(self, outer: OutputSink, inserter: Inserter) -> None:
-        self._outer, self._inserter = outer, inserter
+    def __init__(self, frame: Frame, inserter: Inserter) -> None:
+        self._frame, self._outer, self._inserter = frame, frame.session.output, inserter
+        self.size = 0
         self.given: _Given = []
 
     async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
-        self.given += self._inserter.convert(columns, rows)
-        if len(self.given) > Frame.MAX_HELD:
-            raise unsupported(f"INSERT ... EXEC of more than {Frame.MAX_HELD:,} rows")
+        memory = self._frame.session.memory
+        working = memory.working
+        self.given += await self._inserter.convert(self._frame, columns, rows)
+        size, memory.working = memory.working - working, working
+        self.size += size
+        memory.captured += size
+        if len(self.given) > MAX_HELD:
+            raise unsupported(f"INSERT ... EXEC of more than {MAX_HELD:,} rows")
 
     async def say(self, kind: str, content: Any) -> None:
         if kind != "count":
@@ -115,31 +138,33 @@ def _rows_to_insert(
 
         async def executed(frame: Frame) -> _Given:
             outer = frame.session.output
-            capture = frame.session.output = _Capture(outer, inserter)
+            capture = frame.session.output = _Capture(frame, inserter)
             try:
                 await interpreter.run(frame, source)
             finally:
                 frame.session.output = outer
+                frame.session.memory.captured -= capture.size
+            frame.session.memory.keep(capture.size)
             return capture.given
 
         return executed
     if not isinstance(source.body, tree.Values):
         query = results.CompiledQuery(names, source, prefix)
-        inserter.convert(query.columns, [])
+        inserter.storers(query.columns)
 
         async def selected(frame: Frame) -> _Given:
-            rows, given = await query.rows(frame), []
-            for start in range(0, len(rows), 1000):
-                await frame.session.yield_if_due()
-                given += inserter.convert(query.columns, rows[start : start + 1000])
-            return given
+            return await inserter.convert(frame, query.columns, await query.rows(frame))
 
         return selected
     if source.body.rows[0]:
         inserter.check_width(len(source.body.rows[0]))
     plan = [
         [
-            (place, value := names.value(node, prefix=prefix), inserter.storer(place, value.type))
+            (
+                place,
+                value := names.value(node, inserter.parsed_as(place), prefix=prefix),
+                inserter.storer(place, value.type),
+            )
             for place, node in zip(inserter.places, row, strict=False)
             if not isinstance(node, tree.Default)
         ]
@@ -149,10 +174,13 @@ def _rows_to_insert(
     async def listed(frame: Frame) -> _Given:
         given: _Given = []
         for cells in plan:
+            await frame.session.yield_if_due()
             given.append({})
             for place, value, store in cells:
                 found = await value(frame)
                 given[-1][place] = None if found is None else store(found)
+                if type(found) is str or type(found) is bytes:
+                    frame.session.memory.keep(len(found))
         return given
 
     return listed
@@ -172,7 +200,9 @@ def compile_insert(names: Resolver, statement: st.Insert) -> Step:
         given = await fetch(frame) if is_call else None
         table = await into.open(frame, "INSERT")
         given = await fetch(frame) if given is None else given
-        added = await inserter.add(frame, table, given[: top.run(frame)] if top else given)
+        if top:
+            given = given[: await frame.session.work.run(lambda: top.run(frame))]
+        added = await inserter.add(frame, table, given)
         await outputs.send(frame, [row for _, row in added])
         await into.fire(frame, "INSERT", {}, added)
         return len(added)

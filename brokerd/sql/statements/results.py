@@ -65,8 +65,10 @@ async def _evaluate(frame: Frame, values: Sequence[Value], room: int) -> tuple[R
     row = []
     for value in values:
         row.append(found := await value(frame))
-        if (type(found) is str or type(found) is bytes) and (room := room - len(found)) < 0:
-            raise ResultTooLarge
+        if type(found) is str or type(found) is bytes:
+            if (room := room - len(found)) < 0:
+                raise ResultTooLarge
+            frame.session.memory.keep(len(found))
     return row, room
 
 

@@ -95,7 +95,7 @@ def _restart_identity(frame: Frame, table: Stored) -> None:
         f"DELETE FROM {tran.file.alias}.identities WHERE id = ?", (table.id,)
     )
     if last is not None:
-        tran.undo.append(lambda: counters.update({table.id: last}))
+        tran.on_rollback(lambda: counters.update({table.id: last}))
 
 
 def _set_temporary(frame: Frame, old: MemoryTable | None, new: MemoryTable | None) -> None:
@@ -104,11 +104,13 @@ def _set_temporary(frame: Frame, old: MemoryTable | None, new: MemoryTable | Non
     def swap(leaving: MemoryTable | None, coming: MemoryTable | None) -> None:
         session.temporary = [t for t in (*session.temporary, coming) if t and t is not leaving]
 
+    size = old.size if old else 0
+    session.tran.admit_undo(size)
     swap(old, new)
-    owner = next((f for f in session.frames if old in f.temporary), None) if old else frame
-    if new is not None and owner is not None:
-        owner.temporary.append(new)
-    session.tran.undo.append(lambda: swap(new, old))
+    if new is not None:
+        new.owner = old.owner if old else frame
+        frame.has_temporary |= old is None
+    session.tran.on_rollback(lambda: swap(new, old), size)
 
 
 def _note_padding(frame: Frame, columns: Iterable[st.ColumnDefinition]) -> None:
@@ -127,7 +129,7 @@ async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
         raise unsupported("global temporary tables")
     if name.name.startswith("#"):
         old = session.temporary_table(name.name)
-        if old is not None and (old in frame.temporary or len(session.frames) == 1):
+        if old is not None and (old.owner is frame or len(session.frames) == 1):
             raise name_taken(name.name)
         _set_temporary(frame, None, MemoryTable(name.name, layout))
         return
@@ -243,6 +245,7 @@ async def _change_table(frame: Frame, change: st.AlterTable) -> None:
             casts.same if was is None else target.storer(old.columns[was].type, name.name, column)
         )
         for values, row in zip(given, rows, strict=True):
+            await session.yield_if_due()
             if was is not None:
                 values[place] = None if row[was] is None else store(row[was])
             elif column.nullable and column.name not in change.filled:

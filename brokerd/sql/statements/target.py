@@ -1,6 +1,7 @@
 """A table that a statement changes: its defaults, its constraints and its triggers."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from typing import Any
 
 from brokerd.sql.catalog import Stored
@@ -10,13 +11,13 @@ from brokerd.sql.errors import Ends, SqlError, invalid, unknown_object
 from brokerd.sql.interpreter import calls, resolver
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame
-from brokerd.sql.session.storage import FileTable, MemoryTable, RowsById, Table
+from brokerd.sql.session.storage import FileTable, MemoryTable, RowsById, Table, in_parts
 from brokerd.sql.syntax import parser, tree
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.values import bodies, casts, types, units
+from brokerd.sql.values import bodies, casts, jobs, types, units
 from brokerd.sql.values.types import MAX, Type
 from brokerd.sql.views import queues
-from brokerd.tables.connection import Row
+from brokerd.tables.connection import Row, weigh
 
 Added = list[tuple[int | None, list[Any]]]  # new rows, each with the id of the row that it replaces
 
@@ -128,9 +129,11 @@ class TargetTable:
             for place, default in self._defaults.items():
                 if place not in values:
                     row[place] = await default(frame)
+            frame.session.memory.keep(weigh(row))
             added.append((None, row))
-        if self.identity is not None and added:
-            self.number(frame, table, [row for _, row in added])
+        for part in in_parts(added) if self.identity is not None else ():
+            await frame.session.yield_if_due()
+            self.number(frame, table, [row for _, row in part])
         return added
 
     def number(self, frame: Frame, table: Table, rows: list[list[Any]]) -> None:
@@ -171,6 +174,7 @@ class TargetTable:
             frame.row = row
             for place, formula in self._formulas:
                 row[place] = await formula(frame)
+                frame.session.memory.keep(jobs.size(row[place : place + 1]))
             for place in self._required:
                 if row[place] is None:
                     raise SqlError(
@@ -189,7 +193,7 @@ class TargetTable:
             if not self._binds(rule, verb, updated):
                 continue
             sql = parent.lookup(rule.parent_columns) + " LIMIT 1"
-            for key in self._keys(rule.columns, [row for _, row in added]):
+            for key in await self._keys(frame, rule.columns, added):
                 await frame.session.yield_if_due()
                 if not frame.session.connection.execute(sql, key):
                     raise _conflict(verb, st.FOREIGN_KEY, rule, parent.name)
@@ -235,9 +239,14 @@ class TargetTable:
         columns = columns_of(self.layout, rule)
         return bool(updated) and any(c.formula or c.name.lower() in updated for c in columns)
 
-    def _keys(self, columns: Sequence[str], rows: Collection[Row]) -> set[tuple[Any, ...]]:
-        places = positions(self.layout, columns)
-        return {key for row in rows if None not in (key := tuple(row[n] for n in places))}
+    async def _keys(self, frame: Frame, names: Sequence[str], added: Added) -> set[tuple[Any, ...]]:
+        places, keys = positions(self.layout, names), set[tuple[Any, ...]]()
+        for part in in_parts(added):
+            await frame.session.yield_if_due()
+            keys.update(
+                key for _, row in part if None not in (key := tuple(row[n] for n in places))
+            )
+        return keys
 
     async def _follow(
         self,
@@ -260,14 +269,20 @@ class TargetTable:
             new_key = [fresh[parent_id][n] for n in places] if added else []
             if key == new_key or (action == "NO ACTION" and added and connection.execute(own, key)):
                 continue
-            for row in connection.execute(theirs + " LIMIT 1" * (action == "NO ACTION"), key):
-                orphans[row[0]], new_keys[row[0]] = row[1:], new_key
+            with closing(
+                connection.rows(theirs + " LIMIT 1" * (action == "NO ACTION"), key)
+            ) as rows:
+                for row in rows:
+                    await frame.session.yield_if_due()
+                    frame.session.memory.keep(weigh(row))
+                    orphans[row[0]], new_keys[row[0]] = row[1:], new_key
         if not orphans:
             return
         if action == "NO ACTION":
             raise _conflict(verb, "REFERENCE", rule, child.name)
         target, changed = TargetTable(Resolver(frame), child), Added()
         for row_id, orphan in orphans.items() if added or action != "CASCADE" else ():
+            await frame.session.yield_if_due()
             row = list(orphan)
             for n, place in enumerate(positions(child.layout, rule.columns)):
                 if action == "SET DEFAULT":

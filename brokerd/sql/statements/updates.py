@@ -3,7 +3,7 @@
 from typing import Any
 
 from brokerd.sql.compile import dml_target, queries, sources
-from brokerd.sql.compile.expr import Expr, cell, leaf
+from brokerd.sql.compile.expr import Expr, cell, convert, leaf
 from brokerd.sql.compile.layouts import positions
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import invalid, unsupported
@@ -15,7 +15,7 @@ from brokerd.sql.statements import inserts, results, target
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import casts, types
-from brokerd.tables.connection import Row
+from brokerd.tables.connection import Row, weigh
 
 
 class _Change:
@@ -92,6 +92,8 @@ class _Change:
             expr = self._binder.bind(node)
             store: casts.Converter = casts.same
             if place is not None:
+                if into.columns[place][1] == types.XML:  # parsing may have to leave the loop
+                    expr = convert(expr, types.XML)
                 store = target.storer(expr.type, into.name, into.layout.columns[place])
             if place is not None and not assigned:
                 self._copies.append((place, self._select(expr), store))
@@ -143,7 +145,7 @@ class _Change:
                 found = new[column] = None if found is None else store(found)
                 kind = into.columns[column][1]
             if variable is not None:
-                frame.assign(variable, found, kind)
+                await frame.assign_any(variable, found, kind)
         frame.held = []
         return new
 
@@ -154,20 +156,29 @@ class _Change:
             count = len(table.rows)
             await table.change(frame.session, dict(table.rows), [])
             return count
-        found: dict[int, Row] = {}
-        for row in await frame.session.query(self._binder.unit, self._sql, frame, held):
-            if row[0] is not None:  # a join may repeat a row, or miss it
-                found.setdefault(row[0], row)
-        rows = list(found.values())[: self._top.run(frame) if self._top else None]
-        removed: RowsById = {row[0]: row[1 : len(into.columns) + 1] for row in rows}
+        session, top = frame.session, self._top
+        found = await session.query(self._binder.unit, self._sql, frame, held)
+        most = await session.work.run(lambda: top.run(frame)) if top else len(found)
+        rows: list[Row] = []
+        removed: RowsById = {}
         added: target.Added = []
-        for row in rows if self._verb == "UPDATE" else ():
-            await frame.session.yield_if_due()
-            added.append((row[0], await self._new_row(frame, row, held)))
+        for row in found:
+            await session.yield_if_due()
+            if row[0] is None or row[0] in removed:  # a join may miss a row, or repeat it
+                continue
+            if len(rows) == most:
+                break
+            rows.append(row)
+            removed[row[0]] = row[1 : len(into.columns) + 1]
+            if self._verb == "UPDATE":
+                added.append((row[0], new := await self._new_row(frame, row, held)))
+                session.memory.keep(weigh(new))
         await into.apply(frame, table, self._verb, removed, added, self._updated)
         if self._outputs:
-            fresh = dict(added)
-            await self._outputs.send(frame, [(*row, *fresh.get(row[0], ())) for row in rows])
+            for place, (_, new) in enumerate(added):
+                await session.yield_if_due()
+                rows[place] = (*rows[place], *new)
+            await self._outputs.send(frame, rows)
         await into.fire(frame, self._verb, removed, added, self._updated)
         return len(rows)
 

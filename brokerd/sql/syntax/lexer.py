@@ -1,7 +1,8 @@
 """Text to tokens, and a script to its batches."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from brokerd.sql.errors import SqlError, bad_syntax
@@ -43,6 +44,11 @@ _GO = re.compile(
 _LONGEST_NAME = 128
 
 
+#: Called now and then during a long parse, with the number of tokens made since the last call.
+Progress = Callable[[int], None]
+TOKENS_PER_CALL = 128
+
+
 class Token(NamedTuple):
     kind: str
     text: str  # without its quotes
@@ -82,8 +88,12 @@ def scan(text: str) -> Iterator[Token]:
     yield Token(END, "", "", line, at, at)
 
 
-def tokenize(text: str) -> list[Token]:
-    tokens = list(scan(text))
+def tokenize(text: str, progress: Progress | None = None) -> list[Token]:
+    tokens, scanned = list[Token](), scan(text)
+    while part := list(islice(scanned, TOKENS_PER_CALL)):
+        tokens += part
+        if progress is not None:
+            progress(len(part))
     for token in tokens:
         if token.kind in (WORD, VARIABLE, NUMBER) and len(token.text) > _LONGEST_NAME:
             raise bad_syntax(103, f"'{token.text[:40]}...' is too long.", token.line)

@@ -27,8 +27,10 @@ _IN_FUNCTIONS = (st.Block, st.If, st.While, st.Jump, st.Label, st.Return, st.Ass
 _IN_FUNCTIONS_TOO = (st.DeclareCursor, st.UseCursor, st.AliasCursor, st.Insert, st.Change)
 
 
-def parse(text: str, variables: Mapping[str, Type] | None = None) -> st.Program:
-    r = _reader(text)
+def parse(
+    text: str, variables: Mapping[str, Type] | None = None, progress: lexer.Progress | None = None
+) -> st.Program:
+    r = TokenReader(text, queries.subquery, progress)
     r.variables.update(variables or {})
     try:
         r.skip_semicolons()

@@ -18,10 +18,15 @@ _MAX_DEPTH = 64
 
 
 class TokenReader:
-    def __init__(self, text: str, read_subquery: Callable[["TokenReader"], Query]) -> None:
+    def __init__(
+        self,
+        text: str,
+        read_subquery: Callable[["TokenReader"], Query],
+        progress: lexer.Progress | None = None,
+    ) -> None:
         """`read_subquery` lets the grammar of expressions reach that of queries, its importer."""
         self.text, self.read_subquery = text, read_subquery
-        self._tokens = lexer.tokenize(text)
+        self._tokens, self._progress = lexer.tokenize(text, progress), progress
         self._depth = 0
         self.at = 0
         self.token = self._tokens[0]
@@ -49,6 +54,8 @@ class TokenReader:
         token = self.token
         self.at = min(self.at + count, len(self._tokens) - 1)
         self.token = self._tokens[self.at]
+        if self._progress is not None and self.at % lexer.TOKENS_PER_CALL < count:
+            self._progress(0)
         return token
 
     def sees(self, phrase: str) -> bool:

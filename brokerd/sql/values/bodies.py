@@ -31,6 +31,8 @@ def encoded(value: bytes | str) -> tuple[bytes, str | None]:
     if isinstance(value, bytes):
         return value, None
     encoding = _ENCODINGS[value[0]]
+    if encoding == CODE_PAGE and value.isascii():  # the code page's own encoder is slow
+        return value[1:].encode(), encoding
     return xml_body(value[1:]) if encoding == XML_ENCODING else value[1:].encode(encoding), encoding
 
 
@@ -41,7 +43,7 @@ def raw(value: Any) -> bytes:
 def narrow(text: str) -> tuple[bytes, str]:
     """A varchar's bytes: one a character, unless that would lose some."""
     try:
-        return text.encode(CODE_PAGE), CODE_PAGE
+        return text.encode("ascii" if text.isascii() else CODE_PAGE), CODE_PAGE
     except UnicodeError:
         return text.encode(), "utf-8"
 

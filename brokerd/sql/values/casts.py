@@ -11,7 +11,8 @@ from typing import Any
 from uuid import UUID
 
 from brokerd.sql.errors import SqlError, bad_value, invalid, unsupported
-from brokerd.sql.values import bodies, dates, units, xml
+from brokerd.sql.values import bodies, dates, jobs, units, xml
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import INTEGER_RANGES, MAX, NULL, NUMBERS, NVARCHAR, Type
 from brokerd_protocol.system import XML_ENCODING
 from brokerd_protocol.text import decode
@@ -21,7 +22,7 @@ Converter = Callable[[Any], Any]
 EXACT = decimal.Context(prec=120, rounding=decimal.ROUND_HALF_UP)
 WIDTHS = {"bit": 1, "tinyint": 1, "smallint": 2, "int": 4, "bigint": 8}
 
-_INTEGER = re.compile(r" *([+-]?) *([0-9]{0,60}) *")
+_INTEGER = re.compile(r" *+([+-]?) *+([0-9]{0,60}) *+")
 _DECIMAL = re.compile(r"[+-]?([0-9]{1,60}\.?[0-9]{0,60}|\.[0-9]{1,60})")
 _FLOAT = re.compile(_DECIMAL.pattern + r"([eE][+-]?[0-9]{1,3})?")
 _GUID = re.compile(r"\{?([0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12})")
@@ -55,6 +56,17 @@ def converter(
             257, f"Implicit conversion from {source} to {target} is not allowed. Use CONVERT."
         )
     return convert
+
+
+def job(source: Type, target: Type, explicit: bool = False, style: int | None = None) -> Job:
+    """A converter, for values that may be large."""
+    only_copies = target.family in ("text", "binary") and style not in (1, 2)
+    effort = _no_effort if only_copies else jobs.size
+    return Job(converter, (source, target, explicit, style), effort)
+
+
+def _no_effort(values: object) -> int:
+    return 0
 
 
 def convert(value: Any, source: Type, target: Type) -> Any:
@@ -219,7 +231,7 @@ def _to_text(source: Type, target: Type, style: int | None) -> Converter | None:
 
     def fit(value: Any) -> str:
         text: str = write(value)
-        if units.length(text) > size:
+        if len(text) > size or units.length(text) > size:
             if source.family == "integer" and source.name != "bigint" and not target.is_unicode:
                 text = "*"
             elif source.family == "xml":

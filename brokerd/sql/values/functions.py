@@ -4,12 +4,12 @@ import hashlib
 import math
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
 from brokerd.sql.errors import SqlError, unsupported
-from brokerd.sql.values import bodies, casts, operators, types, units
+from brokerd.sql.values import bodies, casts, jobs, operators, types, units
 from brokerd.sql.values.date_functions import DATE_FUNCTIONS
 from brokerd.sql.values.json_paths import JSON_FUNCTIONS
 from brokerd.sql.values.operators import Function, Signature
@@ -19,6 +19,7 @@ _SIZES = casts.WIDTHS | {"uniqueidentifier": 16, "float": 8, "real": 4, "date": 
 _HASHES = {"MD5": "md5", "SHA": "sha1", "SHA1": "sha1", "SHA2_256": "sha256", "SHA2_512": "sha512"}
 _PLACEHOLDER = re.compile(r"%(?:%|([-+0 #]*)(\d{1,4}|\*)?(\.\d{1,4}|\.\*)?(?:h|l|I64)?([diosuxX]))")
 _NAME_PART = re.compile(r'(\[(?:[^\]]|\]\])*+\]|"(?:[^"]|"")*+"|[^.\["]*+)\.')
+_LARGEST_WINDOW = 1024 * 1024
 _CLOSERS = {"[": "]", "]": "]", "(": ")", ")": ")", "<": ">", ">": ">", "{": "}", "}": "}"}
 
 
@@ -86,8 +87,23 @@ def _substring(kind: Type, *_: Type) -> Signature:
     return Signature((gives, BIGINT, BIGINT), gives, apply if is_binary else units.counting(apply))
 
 
+def _find_ascii(wanted: str, text: str, at: int) -> int:
+    """Without regard to case. The window grows, so that a near match is found at once."""
+    wanted, window = wanted.lower(), 256 + len(wanted)
+    while at < len(text):
+        if (found := text[at : at + window + len(wanted)].lower().find(wanted)) >= 0:
+            return at + found
+        at, window = at + window, window * 2 if window < _LARGEST_WINDOW else window
+    return -1
+
+
 def _charindex(*kinds: Type) -> Signature:
+    is_exact = any(kind.exact for kind in kinds)
+
     def apply(wanted: str, text: str, start: int = 1) -> int:
+        if wanted and wanted.isascii() and text.isascii():
+            at = max(0, start - 1)
+            return 1 + (text.find(wanted, at) if is_exact else _find_ascii(wanted, text, at))
         found = wanted and _finder(wanted, *kinds).search(text, max(0, start - 1))
         return found.start() + 1 if found else 0
 
@@ -305,7 +321,7 @@ def _on_float(compute: Callable[..., float], most: int = 1) -> Function:
 
 
 FUNCTIONS: dict[str, Function] = {
-    "UPPER": _on_text((), lambda text: "".join(c if c == "ß" else c.upper() for c in text)),
+    "UPPER": _on_text((), lambda text: "ß".join(map(str.upper, text.split("ß")))),
     "LOWER": _on_text((), str.lower),
     "LTRIM": _on_text((NVARCHAR,), lambda text, chars=" ": text.lstrip(chars), 1),
     "RTRIM": _on_text((NVARCHAR,), lambda text, chars=" ": text.rstrip(chars), 1),
@@ -363,3 +379,31 @@ FUNCTIONS: dict[str, Function] = {
     **DATE_FUNCTIONS,
     **JSON_FUNCTIONS,
 }
+
+
+def _trim_effort(values: Sequence[Any]) -> int:
+    return jobs.search(*values) if values[1:] else 0
+
+
+#: Of the functions whose effort is not the size of their arguments.
+_EFFORTS: dict[str, jobs.Effort] = {
+    **dict.fromkeys("LEN REPLICATE CONCAT CONCAT_WS ASCII UNICODE QUOTENAME".split(), lambda v: 0),
+    **dict.fromkeys(
+        "UPPER LOWER REVERSE RIGHT SUBSTRING STUFF DATALENGTH".split(), jobs.unless_ascii
+    ),
+    **dict.fromkeys(("LTRIM", "RTRIM", "TRIM"), _trim_effort),
+    "LEFT": lambda v: min(jobs.unless_ascii(v), v[1]),
+    "HASHBYTES": lambda v: jobs.size(v) // 16,
+    "CHARINDEX": lambda v: jobs.unless_ascii(v) and jobs.search(v[1], v[0]),
+    "PATINDEX": lambda v: operators.like_effort(v[1], v[0]),
+    "REPLACE": lambda v: jobs.search(v[0], v[1]),
+}
+
+
+def signature(name: str, given: Sequence[Type]) -> Signature:
+    job = jobs.Job(_function, (name, given), _EFFORTS.get(name, jobs.size))
+    return FUNCTIONS[name].make(*given)._replace(job=job)
+
+
+def _function(name: str, given: Sequence[Type]) -> Callable[..., Any]:
+    return FUNCTIONS[name].make(*given).apply

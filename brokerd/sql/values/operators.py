@@ -8,9 +8,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from brokerd.sql.errors import SqlError, invalid
-from brokerd.sql.values import bodies, casts, dates, types, units
+from brokerd.sql.values import bodies, casts, dates, jobs, types, units
 from brokerd.sql.values.casts import EXACT
+from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import INT, MAX, NULL, Type
+from brokerd.tables import collations
 
 
 class Signature(NamedTuple):
@@ -20,6 +22,7 @@ class Signature(NamedTuple):
     gives: Type
     apply: Callable[..., Any]
     takes_null: bool = False
+    job: Job | None = None  # gives `apply`, if that can be slow on large values
 
 
 class Function(NamedTuple):
@@ -172,8 +175,27 @@ class Matching(NamedTuple):
         return cls(any(kind.exact for kind in kinds), any(kind.is_unicode for kind in kinds))
 
 
+def like(matching: Matching) -> Callable[..., bool]:
+    def matches(text: str, pattern: str, escape: str = "") -> bool:
+        return bool(like_pattern(pattern, escape, matching).fullmatch(text))
+
+    return units.counting(matches)
+
+
+def like_effort(text: str, pattern: str) -> int:
+    effort = jobs.search(text, pattern)
+    if effort <= jobs.ON_THREAD and " " * 256 in (inner := text.rstrip(" ")):
+        effort += inner.count(" ") ** 2 // 256  # each may be tried as the first trailing blank
+    return effort
+
+
+def comparison(symbol: str, collation: str) -> Callable[[Any, Any], Any]:
+    holds, key = COMPARISONS[symbol], collations.KEYS[collation]
+    return lambda left, right: holds(key(left), key(right))
+
+
 @lru_cache(maxsize=512)
-def like_pattern(pattern: str, escape: str, like: Matching) -> re.Pattern[str]:
+def like_pattern(pattern: str, escape: str, matching: Matching) -> re.Pattern[str]:
     """Group 1 starts where the first stretch after a leading % matched."""
     if len(pattern) > 8000:
         raise SqlError(8152, "A pattern has at most 8000 characters.")
@@ -195,8 +217,10 @@ def like_pattern(pattern: str, escape: str, like: Matching) -> re.Pattern[str]:
     # Atomic groups take each stretch at its first place, so that no pattern can take for ever.
     middle = "".join(f"(?>.*?({stretch}))" for stretch in stretches[1:-1])
     last = f".*({stretches[-1]})" if len(stretches) > 1 else "()"
-    blanks = "" if like.counts_blanks else " *"
-    return re.compile(f"{stretches[0]}{middle}{last}{blanks}", re.S | (0 if like.exact else re.I))
+    blanks = "" if matching.counts_blanks else " *+"
+    return re.compile(
+        f"{stretches[0]}{middle}{last}{blanks}", re.S | (0 if matching.exact else re.I)
+    )
 
 
 def _one_of(members: str) -> str:

@@ -67,6 +67,12 @@ class Type:
         """The greatest length short of `max`."""
         return 4000 if self.is_unicode else 8000
 
+    def may_exceed(self, length: int) -> bool:
+        """Whether it is text, binary or xml, and a value can be longer than this."""
+        if self.family in ("text", "binary"):
+            return self.size == MAX or self.size > length
+        return self.name == "xml"
+
     def collation(self, ordering: bool = False) -> str | None:
         """The collation that compares its values, or None if plain comparison is right."""
         if self.family == "text":

@@ -13,6 +13,8 @@ from brokerd.engine.validation import parse_fragment
 from brokerd.sql.errors import bad_value, invalid, unsupported
 
 _CACHED_SIZE = 64 * 1024
+_NODE_SIZE = 128
+_SCAN = re.compile(r"//|::|\.\.|(?<![\w\])*.])/")
 _DEFAULT_PREFIX = "brokerd-default"
 _STRING = r"""(?:"[^"]*"|'[^']*')"""
 _NAME = r"[^\W\d][\w.-]*"
@@ -56,6 +58,11 @@ _parse_small = lru_cache(maxsize=32)(_parse)
 def document(text: str) -> Any:
     """The parsed value. It is cached, since several methods are often called on one value."""
     return _parse_small(text) if len(text) <= _CACHED_SIZE else _parse(text)
+
+
+def tree_size(text: str) -> int:
+    """About the bytes that libxml2 takes for it."""
+    return len(text) + _NODE_SIZE * (text.count("<") + 2 * text.count("="))
 
 
 def canonical(text: str, keeps_blanks: bool = False) -> str:
@@ -115,6 +122,8 @@ class Path:
         self.references: list[tuple[str, str]] = []
         self._text = text.strip()
         self.gives_values = re.match(r"[(\s]*(fn:)?data\s*\(", text) is not None
+        #: How many steps within predicates may each go through the whole document again.
+        self.nested_scans = len(_SCAN.findall(re.sub(_STRING, "", self._text).partition("[")[2]))
         self._is_self = self._text == "."
         # lxml cannot start at an attribute, so such a path starts at its element instead.
         upward = re.fullmatch(r"(?s)((?:local-name)?\(*)\.\.([^.]*)", self._text)
@@ -123,6 +132,12 @@ class Path:
             self._xpath = etree.XPath(self._translate(), namespaces=self._namespaces)
         except (etree.XPathError, ValueError):
             raise invalid(2209, f"XQuery: syntax error in '{self._text[:200]}'.") from None
+
+    def effort(self, text: str) -> int:
+        if not self.nested_scans:
+            return len(text)
+        nodes: int = (len(text) // 8) ** min(1 + self.nested_scans, 8)
+        return len(text) + nodes // 8
 
     def select(self, context: Any, values: tuple[Any, ...]) -> list[Any]:
         from lxml import etree

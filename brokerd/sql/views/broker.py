@@ -45,6 +45,7 @@ _OWNERS = {
     "service_queues": ["principal_id", "execute_as_principal_id"],
     "dm_broker_activated_tasks": ["execute_as"],
 }
+_AS_DICTS = 2  # a view's rows are held as dictionaries, and again as lists
 _DEFAULT_LIFETIME = timedelta(seconds=2**31 - 1)
 _NEVER = datetime(1900, 1, 1)
 
@@ -74,8 +75,11 @@ async def _pages(
     while True:
         page = await session.perform(ops.View(name=view, where=where, after=after), database)
         rows += [dict(zip(page["columns"], row, strict=True)) for row in page["rows"]]
+        before = size
         if (size := size + sum(map(weigh, page["rows"]))) > MAX_RESULT:
             raise too_large(f"The view sys.{view}", MAX_RESULT)
+        session.memory.keep(_AS_DICTS * (size - before))
+        await session.turns.give_way()
         if (after := page["after"]) is None:
             return rows
 
@@ -117,16 +121,19 @@ def _broker_view(view: str) -> ViewSource:
         }
         if view == "transmission_queue":
             where["database"] = database.name
-        rows = [added | row for row in await _pages(session, database, view, where)]
+        rows = await _pages(session, database, view, where)
         is_search = view == "conversation_endpoints" and "conversation_handle" not in where
         if is_search and uncommitted.has_pending_targets(session.tx, rows):
             session.notice(
                 "The target's side of a new dialog appears when this transaction commits."
             )
         rows = uncommitted.as_seen_by(session.tx, view, rows)
-        for row in rows:
-            _adapt(session, database, view, row)
-        return [[_as_value(row[column], kind) for column, kind in columns] for row in rows]
+        found: list[Row] = []
+        for own_row in rows:
+            await session.turns.give_way()
+            _adapt(session, database, view, row := added | own_row)
+            found.append([_as_value(row[column], kind) for column, kind in columns])
+        return found
 
     return ViewSource(columns, fetch)
 

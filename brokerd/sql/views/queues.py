@@ -12,7 +12,7 @@ from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import bodies, casts, types
 from brokerd.sql.values.types import BIGINT, BROKER_NAME, GUID, INT, TINYINT, Type
 from brokerd.sql.views.sources import ViewSource, Wanted, moment
-from brokerd.tables.connection import Row
+from brokerd.tables.connection import Row, weigh
 from brokerd_protocol import operations as ops
 
 COLUMNS = (
@@ -92,7 +92,9 @@ def source(database: Database, name: Name) -> ViewSource | None:
             if run.box is None or run.box.kind != RETAINED:
                 first = max(first, cursors.get(endpoint.handle, 0))
             if endpoint.handle not in ended:
-                rows += rows_of(endpoint, group, run, first, run.last)
+                await session.turns.give_way()
+                rows += (more := list(rows_of(endpoint, group, run, first, run.last)))
+                session.memory.keep(sum(map(weigh, more)))
         return rows
 
     return ViewSource(COLUMNS, fetch) if find(database, name) else None

@@ -1,0 +1,56 @@
+"""Shares the daemon's CPU between messaging and long T-SQL, on the event loop and on threads.
+
+Long work runs in slices. After each it books the time that it took in a timetable, and rests until
+its booking ends. So sessions take turns, and none holds anything that another waits for. While
+others commit, a slice is booked at several times its length, and the difference is theirs.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+
+SLICE = 0.002  # seconds
+
+_STRETCH = 8  # so each of the two timetables gets an eighth of the time
+_SHORT_BATCH = 0.025  # seconds of slices; until then a batch does not queue behind longer ones
+_BUSY_FOR = 0.05  # seconds after another's commit, in which its next one is expected
+_LONGEST_BOOKING = 0.25  # more than this was spent within SQLite or lxml, without the GIL
+
+
+class Pace:
+    def __init__(self, last_commit: Callable[[], int]) -> None:
+        """`last_commit` gives a number that changes when anything is committed."""
+        self.last_commit = last_commit
+        self._lock = threading.Lock()
+        self._free_at = {True: 0.0, False: 0.0}  # by whether the timetable is for short batches
+
+    def book(self, now: float, spent: float, stretch: int, is_short: bool) -> float:
+        """Returns the seconds until the booking ends."""
+        with self._lock:
+            end = max(self._free_at[is_short], now - spent) + spent * stretch
+            self._free_at[is_short] = end
+        return end - now
+
+
+class Share:
+    """One session's part. One thread uses it at a time."""
+
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
+        self._used = self._busy_until = 0.0
+        self._seen = pace.last_commit()
+
+    def begin_batch(self) -> None:
+        self._used = 0.0
+
+    def ignore_own_commit(self) -> None:
+        self._seen = self._pace.last_commit()
+
+    def rest_after(self, spent: float) -> float:
+        """Book a slice that took `spent` seconds of CPU. Returns how long to rest."""
+        now, spent = time.monotonic(), min(spent, _LONGEST_BOOKING)
+        if (last := self._pace.last_commit()) != self._seen:
+            self._seen, self._busy_until = last, now + _BUSY_FOR
+        self._used += spent
+        stretch = _STRETCH if now < self._busy_until else 1
+        return self._pace.book(now, spent, stretch, self._used < _SHORT_BATCH)
