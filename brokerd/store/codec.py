@@ -56,9 +56,13 @@ _pack = msgpack.Packer().pack  # only the event loop writes
 
 def seal(value: object, size: int = 0) -> bytes:
     """Packed, with a checksum: SQLite notices a broken page, but not a changed byte in a row."""
-    # A packer keeps the largest buffer it ever needed.
-    packed: bytes = _pack(value) if size < _REUSED_BUFFER_LIMIT else msgpack.packb(value)
-    return packed + crc32(packed).to_bytes(4, "little")
+    if size < _REUSED_BUFFER_LIMIT:  # a packer keeps the largest buffer it ever needed
+        packed: bytes = _pack(value)
+        return packed + crc32(packed).to_bytes(4, "little")
+    packer = msgpack.Packer(autoreset=False)
+    packer.pack(value)
+    with packer.getbuffer() as buffer:  # which saves a copy
+        return b"".join((buffer, crc32(buffer).to_bytes(4, "little")))
 
 
 def is_intact(sealed: object) -> bool:

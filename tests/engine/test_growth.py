@@ -243,6 +243,29 @@ def test_receives_follow_moves_savepoints_and_arrivals(daemon, seed):
             act(tx, [], 0)
 
 
+def test_ending_many_dialogs_clears_their_backlogs_over_several_batches(daemon, monkeypatch):
+    monkeypatch.setattr("brokerd.engine.rules.dialogs.endpoints._CLEARED_AT_ONCE", 30)
+    with connect(daemon.url) as broker:
+        broker.create_service("shop")
+        with broker.transaction() as tx:
+            for _ in range(20):
+                dialog = tx.begin_dialog("shop", "shop")
+                for _ in range(20):
+                    tx.send(dialog, "x")
+        engine, letters = daemon.runtime.engine, []
+        seal = engine.seal
+        engine.seal = lambda: (
+            letters.append(len(engine.changes.open.records.get("dead_letters", ()))) or seal()
+        )
+        targets = broker.view("conversation_endpoints", is_initiator=False)
+        with broker.transaction() as tx:
+            for row in targets:
+                tx.end(row["conversation_handle"])
+        daemon.advance(0)
+        assert len(broker.view("dead_letters")) == 400
+    assert max(letters) <= 50
+
+
 def test_a_slip_at_either_end_finds_its_name_among_many():
     spellings = Spellings()
     for number in range(2000):
@@ -269,4 +292,6 @@ def test_a_long_window_stays_sorted(monkeypatch):
             keys.add(key)
             window.add(key, key)
         assert window.items == sorted(keys)
-        assert window.seek(0, None) == min(keys, default=None)
+        probe = chance.randrange(200)
+        assert window.seek(probe, None) == min((one for one in keys if one >= probe), default=None)
+        assert window.has(probe) == (probe in keys)

@@ -19,7 +19,7 @@ VIEWS: dict[str, View[Any]] = definitions.VIEWS | dialogs.VIEWS | links.VIEWS | 
 
 _MAX_PAGE = 1000
 _MAX_PEEK = 100_000
-#: Bytes in one answer: room for the largest body, and for the rest of a peek or a page.
+#: Bytes in a peek's answer: room for the largest body, and for the rest of a peek.
 MAX_RESULT = 640 * 1024 * 1024
 _PAGE_SIZE = 16 * 1024 * 1024  # a page of one row may be larger
 _VALUE_SIZE = 16

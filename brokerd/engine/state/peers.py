@@ -170,7 +170,7 @@ class Links:
 
     def line_up(self, channel: Channel, last: int, handle: bytes) -> None:
         channel.runs.add(last, (last, handle))
-        if channel.runs.size > 2 * _RUNS_KEPT:
+        if channel.messages > 2 * _RUNS_KEPT:
             self._overgrown.add(channel)
         self.mark_ready(channel)
 
@@ -196,8 +196,9 @@ class Links:
     def trim(self) -> None:
         """Drop a long backlog's stored runs from each channel's window, except the first ones."""
         while self._overgrown:
-            unwritten = next(iter(self._changes.open.added_runs), COMPLETE)
-            self._overgrown.pop().runs.evict_below(unwritten, _RUNS_KEPT)
+            runs = self._overgrown.pop().runs
+            if runs.size > 2 * _RUNS_KEPT:
+                runs.evict_below(next(iter(self._changes.open.added_runs), COMPLETE), _RUNS_KEPT)
 
     def _link(self, entry: Entry) -> None:
         if isinstance(entry, Identity):

@@ -25,6 +25,7 @@ V = TypeVar("V")
 
 LARGE = 2000  # dialogs or groups in one transaction
 
+_MANY_MESSAGES = 50_000
 _LARGE_SIZE = 16 * 1024 * 1024
 _INTENT_WEIGHT = 256
 _DIALOG_WEIGHT = 1536
@@ -283,6 +284,7 @@ class Transaction:
             len(self.locks) > LARGE
             or len(self.intents) > 4 * LARGE
             or len(self.overlay.touched) > LARGE
+            or self.overlay.sent_count > _MANY_MESSAGES  # each may become a dead letter
             or (self.overlay.sent_size > _LARGE_SIZE and self.overlay.sent_count > 1)
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 Owner = TypeVar("Owner")
 T = TypeVar("T")
@@ -12,7 +12,7 @@ T = TypeVar("T")
 #: A horizon beyond every key: nothing is left to load.
 COMPLETE = 1 << 200
 
-_LONG = 1024  # deleting the first of more items than this moves too much memory
+_LONG = 2048  # items in one list; a change in a longer one would move too much memory
 
 
 class Window(Generic[Owner, T]):
@@ -22,50 +22,55 @@ class Window(Generic[Owner, T]):
     `horizon`. From the horizon on, the store may have items that the window lacks.
     """
 
-    __slots__ = ("_items", "_keys", "_start", "horizon", "owner")
+    __slots__ = ("_blocks", "_ends", "_items", "_keys", "horizon", "owner")
 
     def __init__(self, owner: Owner, horizon: int = COMPLETE) -> None:
         self.owner = owner  # tells the store which index this is
         self.horizon = horizon
         self._keys: list[int] = []
         self._items: list[T] = []
-        self._start = 0  # the places before this one are unused
+        # A long window has blocks before those two lists. None is empty, or has a key past its end.
+        self._blocks: tuple[tuple[list[int], list[T]], ...] = ()
+        self._ends: tuple[int, ...] = ()
 
     @property
     def size(self) -> int:
-        return len(self._keys) - self._start
+        return len(self._keys) + sum(len(keys) for keys, _ in self._blocks)
 
     @property
     def items(self) -> list[T]:
-        return self._items[self._start :]
+        if not self._blocks:
+            return self._items
+        return [item for _, items in self._blocks for item in items] + self._items
 
     def add(self, key: int, item: T) -> None:
-        keys = self._keys
+        keys, items = self._block_for(key) if self._ends else (self._keys, self._items)
         if not keys or keys[-1] < key:
             keys.append(key)
-            self._items.append(item)
-        elif (at := bisect_left(keys, key, self._start)) == self._start > 0:
-            self._start = at = at - 1
-            keys[at], self._items[at] = key, item
+            items.append(item)
         else:
+            at = bisect_left(keys, key)
             keys.insert(at, key)
-            self._items.insert(at, item)
+            items.insert(at, item)
+        if len(keys) > _LONG:
+            half, at = _LONG // 2, bisect_left(self._ends, key)
+            self._blocks = (*self._blocks[:at], (keys[:half], items[:half]), *self._blocks[at:])
+            self._ends = (*self._ends[:at], keys[half - 1], *self._ends[at:])
+            del keys[:half], items[:half]
 
     def remove(self, key: int) -> None:
-        keys, start = self._keys, self._start
-        at = start if keys[start] == key else bisect_left(keys, key, start)
+        keys, items = self._block_for(key) if self._ends else (self._keys, self._items)
+        at = 0 if keys[0] == key else bisect_left(keys, key)
         assert keys[at] == key
-        if at > start or not (start or len(keys) > _LONG):
-            del keys[at], self._items[at]
-        elif 2 * at < len(keys) - 2:
-            self._start, self._items[at] = at + 1, cast(T, None)
-        else:
-            del keys[: at + 1], self._items[: at + 1]
-            self._start = 0
+        del keys[at], items[at]
+        if not keys and keys is not self._keys:
+            at = bisect_left(self._ends, key)
+            self._blocks = self._blocks[:at] + self._blocks[at + 1 :]
+            self._ends = self._ends[:at] + self._ends[at + 1 :]
 
     def has(self, key: int) -> bool:
-        at = bisect_left(self._keys, key, self._start)
-        return at < len(self._keys) and self._keys[at] == key
+        keys, _, at = self._find(key)
+        return at < len(keys) and keys[at] == key
 
     def discard(self, key: int) -> None:
         if self.has(key):
@@ -78,23 +83,36 @@ class Window(Generic[Owner, T]):
 
     def evict_below(self, key: int, kept: int) -> None:
         """Drop the items below a key from memory, except for the first `kept`."""
-        start, stop = self._start + kept, bisect_left(self._keys, key, self._start)
-        if start < stop:
-            self.horizon = min(self.horizon, self._keys[start])
-            del self._keys[start:stop], self._items[start:stop]
+        keys = [one for block, _ in self._blocks for one in block] + self._keys
+        for one in keys[kept : bisect_left(keys, key)]:
+            self.evict(one)
 
     def at_or_after(self, key: int) -> T | None:
         """As `seek`, among the items in memory."""
-        at = bisect_left(self._keys, key, self._start)
-        return self._items[at] if at < len(self._keys) else None
+        _, items, at = self._find(key)
+        return items[at] if at < len(items) else None
 
     def seek(self, key: int, refill: Callable[[Window[Owner, T]], int]) -> T | None:
         """The first item at or after `key`. `refill` loads a page and returns the new horizon."""
         while True:
-            keys = self._keys
-            at = bisect_left(keys, key, self._start) if key else self._start
+            if self._ends:
+                keys, items, at = self._find(key)
+            else:
+                keys, items = self._keys, self._items
+                at = key and bisect_left(keys, key)
             if at < len(keys) and keys[at] <= self.horizon:
-                return self._items[at]
+                return items[at]
             if self.horizon == COMPLETE:
                 return None
             self.horizon = refill(self)
+
+    def _block_for(self, key: int) -> tuple[list[int], list[T]]:
+        at = bisect_left(self._ends, key)
+        return self._blocks[at] if at < len(self._blocks) else (self._keys, self._items)
+
+    def _find(self, key: int) -> tuple[list[int], list[T], int]:
+        """Where the first key from this one on is. Past the last key, that is the very end."""
+        keys, items = self._block_for(key)
+        if keys is not self._keys and keys[-1] < key:
+            keys, items = self._block_for(self._ends[bisect_left(self._ends, key)] + 1)
+        return keys, items, bisect_left(keys, key)

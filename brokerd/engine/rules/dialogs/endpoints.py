@@ -41,6 +41,7 @@ from brokerd.engine.state.entities import (
     weigh,
 )
 from brokerd.engine.state.peers import Peer
+from brokerd.engine.state.records import DEAD_LETTERS
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.system import ErrorInfo
@@ -48,6 +49,7 @@ from brokerd_protocol.system import ErrorInfo
 EXPIRED = ErrorInfo(DialogFault.LIFETIME_OVER, "The dialog's lifetime ran out.")
 
 _CLEARING_SLICE = 256 * 1024  # bytes of one box per step
+_CLEARED_AT_ONCE = 5000  # runs and dead letters per batch
 
 #: These end one dialog, and do not say that its target wants no more event notifications.
 _PASSING_FAULTS = frozenset(
@@ -289,7 +291,7 @@ def _close_and_clear(engine: Engine, endpoint: Endpoint) -> bool:
     cleared = True
     if endpoint.outbox.count and endpoint.state != DO:
         cleared = _clear(engine, endpoint, endpoint.outbox)
-    if endpoint.flight.count and not outbound.withdraw(engine, endpoint, _CLEARING_SLICE):
+    if endpoint.flight.count and not outbound.withdraw(engine, endpoint, _clearing_budget(engine)):
         cleared = False
     if endpoint.state in ENDED:
         for box in (endpoint.inbox, endpoint.retained):
@@ -298,9 +300,16 @@ def _close_and_clear(engine: Engine, endpoint: Endpoint) -> bool:
     return cleared
 
 
+def _clearing_budget(engine: Engine) -> int:
+    """One commit may end many dialogs. What it leaves in their boxes, maintenance clears."""
+    batch = engine.changes.open
+    is_full = len(batch.removed_runs) + len(batch.records.get(DEAD_LETTERS, ())) > _CLEARED_AT_ONCE
+    return 0 if is_full else _CLEARING_SLICE
+
+
 def _clear(engine: Engine, endpoint: Endpoint, box: Box) -> bool:
     keep = box is not endpoint.retained and endpoint.removal != DESTROYED
-    budget = _CLEARING_SLICE
+    budget = _clearing_budget(engine)
     while budget > 0 and (run := engine.boxes.next_run(box)) is not None and not run.taken:
         if keep and run.type not in system.SYSTEM_TYPES:
             dead_letters.bury(
