@@ -1,5 +1,6 @@
 """How values compare. Indexes are built on these, so their order must never change."""
 
+import re
 import sqlite3
 from collections.abc import Callable
 from decimal import Decimal
@@ -13,7 +14,7 @@ PADDED, AS_HEX, FROM_HEX = "padded", "as_hex", "from_hex"
 
 Compare = Callable[[str, str], int]
 
-_ACCENTS = dict.fromkeys(range(0x300, 0x370))
+_ACCENTS = re.compile("[\u0300-\u036f]+")
 _LIGATURES = str.maketrans({"ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"})
 
 
@@ -23,7 +24,7 @@ def _text_key(text: str) -> tuple[str, str]:
     if folded.isascii():
         return folded, folded
     apart = folding.decompose(folded.translate(_LIGATURES))
-    return apart.translate(_ACCENTS), apart
+    return _ACCENTS.sub("", apart), apart
 
 
 def _guid_key(text: str) -> bytes:

@@ -11,11 +11,12 @@ from uuid import uuid4
 from brokerd.engine import permissions
 from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.users import ADMIN, User
-from brokerd.sql.catalog import DBO
+from brokerd.sql.catalog import DBO, Stored
 from brokerd.sql.compile.binder import check_count
 from brokerd.sql.compile.expr import CONTEXTUAL, HEAVY, VOLATILE
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import parser
 from brokerd.sql.values import dates, types
 from brokerd.sql.values.operators import Signature
@@ -91,18 +92,21 @@ def _object_id(frame: Frame, text: str, kind: str | None = None) -> int | None:
     if not name or not database:
         return None
     queue, wanted = queues.find(database, name), ((name.schema or DBO).lower(), name.name.lower())
-    for one in inventory.objects(frame.session, database):
-        is_named = (one.schema.lower(), one.name.lower()) == wanted
-        if (queue is not None and one.id == queue.id) if one.type == "SQ" else is_named:
-            return one.id if kind is None or kind.strip().upper() == one.type else None
-    return None
+    if queue is not None and not queue.built_in:
+        return queue.id if kind is None or kind.strip().upper() == "SQ" else None
+    one = frame.session.once_per_query(inventory.index, database).by_name.get(wanted)
+    return one.id if one and (kind is None or kind.strip().upper() == one.type) else None
+
+
+def _with_id(frame: Frame, database: Database, object_id: int) -> inventory.Object | None:
+    return frame.session.once_per_query(inventory.index, database).by_id.get(object_id)
 
 
 def _object(field: Callable[[inventory.Object], str]) -> _Builtin:
     def read(frame: Frame, object_id: int, database_id: int | None = None) -> Any:
         database = _database(frame, _database_name(frame, database_id) or "")
-        found = inventory.objects(frame.session, database) if database else []
-        return next((field(one) for one in found if one.id == object_id), None)
+        one = database and _with_id(frame, database, object_id)
+        return field(one) if one else None
 
     return _Builtin(SYSNAME, read, (INT, INT), 1)
 
@@ -111,8 +115,8 @@ def _object_property(frame: Frame, object_id: int, name: str) -> int | None:
     kind = _OBJECT_PROPERTIES.get(name.lower())
     if kind is None:
         raise unsupported(f"the object property {name}")
-    found = inventory.objects(frame.session, frame.session.database)
-    return next((int(one.type == kind) for one in found if one.id == object_id), None)
+    one = _with_id(frame, frame.session.database, object_id)
+    return int(one.type == kind) if one else None
 
 
 def _database_name(frame: Frame, database_id: int | None = None) -> str | None:
@@ -121,11 +125,14 @@ def _database_name(frame: Frame, database_id: int | None = None) -> str | None:
     return found.name if found is not None and _database(frame, found.name) else None
 
 
+def _tables(session: SqlSession, database: Database) -> dict[int, Stored]:
+    return {one.id: one for one in reversed(inventory.described(session, database, "TABLE"))}
+
+
 def _column_length(frame: Frame, table: str, column: str) -> int | None:
     name, wanted = parser.parse_name(table), _object_id(frame, table)
     database = name and wanted and _database(frame, name.database)
-    tables = inventory.described(frame.session, database, "TABLE") if database else []
-    stored = next((one for one in tables if one.id == wanted), None)
+    stored = frame.session.once_per_query(_tables, database).get(wanted or 0) if database else None
     place = stored.layout.position(column) if stored else None
     if stored is None or place is None:
         return None
@@ -197,10 +204,12 @@ def _cursor_status(frame: Frame, scope: str, name: str) -> int:
     return -1 if cursor.rows is None else int(bool(cursor.rows))
 
 
+def _definitions(session: SqlSession, database: Database) -> dict[int, str | None]:
+    return dict(inventory.definitions(session, database))
+
+
 def _definition(frame: Frame, object_id: int) -> str | None:
-    session = frame.session
-    found = inventory.definitions(session, session.database)
-    return next((text for one, text in found if one == object_id), None)
+    return frame.session.once_per_query(_definitions, frame.session.database).get(object_id)
 
 
 def _random(frame: Frame, seed: int | None = None) -> float:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from brokerd.engine import permissions
 from brokerd.engine.core import Engine
@@ -105,6 +105,7 @@ class SqlSession:
         self.memory = SessionMemory(self, service.memory)
         self.work = Work(self)
         self._connection: TableConnection | None = None
+        self._look_ups: dict[object, object] = {}
         self._sleeping: asyncio.Future[None] | None = None
         if not shares_client_tx:
             tx.owner = self
@@ -201,6 +202,20 @@ class SqlSession:
             return await connection.query(sql, unit.functions, frame, forget)
         finally:
             frame.held = outer
+            self.end_look_ups()
+
+    def end_look_ups(self) -> None:
+        if not self.in_function:
+            self._look_ups.clear()
+
+    def once_per_query(self, make: Callable[[SqlSession, Database], T], database: Database) -> T:
+        """For a function that would otherwise list the database's objects for every row."""
+        if not self.in_function:
+            return make(self, database)
+        key = make, database.id, self.settings.user and self.settings.user.id
+        if key not in self._look_ups:
+            self._look_ups[key] = make(self, database)
+        return cast(T, self._look_ups[key])
 
     def on_loop(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """From a query's thread: run a coroutine on the event loop, and wait for its result."""

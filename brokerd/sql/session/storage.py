@@ -125,7 +125,7 @@ class MemoryTable:
         growth, is_undone = weight - freed_weight, self.name.startswith("#")
         if is_undone:
             session.tran.admit_undo(freed_weight)
-        session.memory.grow(max(0, growth))
+        session.memory.grow(weight if is_undone else max(0, growth))
         self._swap(removed, numbered, growth, keys)
         if is_undone:
             back = [(coming, leaving) for leaving, coming in keys]

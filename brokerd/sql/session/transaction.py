@@ -153,7 +153,7 @@ class SqlTransaction:
                 f"over the limit of {MAX_UNDO >> 20} MiB. Commit sooner, or use a table variable."
             )
             raise SqlError(TOO_LARGE, said, Ends.BATCH)
-        self._session.memory.grow(size + _UNDO_ENTRY)
+        self._session.memory.grow(_UNDO_ENTRY)  # the rows are counted already
 
     def on_rollback(self, action: Callable[[], object], size: int = 0) -> None:
         """`size` is that of the rows that `action` keeps in memory."""

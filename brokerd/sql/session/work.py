@@ -45,7 +45,10 @@ class Work:
             self.require_thread()
             return work()
         await session.yield_if_due()
-        return await (await session.connect()).run(work)
+        try:
+            return await (await session.connect()).run(work)
+        finally:
+            session.end_look_ups()
 
     async def call(self, job: Job, *values: Any) -> Any:
         function = job.make(*job.arguments)

@@ -80,6 +80,20 @@ def objects(session: SqlSession, database: Database) -> Iterable[Object]:
         yield from (Object(-n, DBO, t.name, "U") for n, t in enumerate(session.temporary, 1))
 
 
+class Index(NamedTuple):
+    by_id: dict[int, Object]
+    by_name: dict[tuple[str, str], Object]  # by schema and name in lower case, except queues
+
+
+def index(session: SqlSession, database: Database) -> Index:
+    made = Index({}, {})
+    for one in objects(session, database):
+        made.by_id.setdefault(one.id, one)
+        if one.type != "SQ":
+            made.by_name.setdefault((one.schema.lower(), one.name.lower()), one)
+    return made
+
+
 def described(session: SqlSession, database: Database, *kinds: str) -> list[Stored]:
     """The catalog's objects, and in tempdb the session's temporary tables too."""
     found = list(session.catalog(database).of_kind(*kinds))
