@@ -179,7 +179,8 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     async with running(settings) as daemon, systemd.ready():
         failure = daemon.runtime.failure
         failure.add_done_callback(lambda _: stop.set())
-        await stop.wait()
+        with daemon.runtime.stalls.watching():
+            await stop.wait()
         if failure.done():
             if is_damage(failure.result()):
                 log.critical("The store is damaged: %s. Run `brokerd check`.", failure.result())

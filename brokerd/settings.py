@@ -167,7 +167,8 @@ class Settings:
     max_pending: int = _setting(
         size,
         "1GiB",
-        "What large transactions together may leave uncommitted. One alone may pass it.",
+        "What large transactions together may leave uncommitted. One alone may pass it. It is also "
+        "the budget for each other kind of memory that clients hold.",
     )
     max_frame: int | None = _setting(
         size, None, "A client's largest frame. Unset, 1 MiB more than a body.", ("1MiB", "1GiB")

@@ -23,6 +23,14 @@ groups:
           summary: brokerd on {{ $labels.instance }} is unhealthy.
           description: Run `brokerd status`, which says why.
 
+      - alert: BrokerdStalling
+        expr: brokerd_longest_stall_seconds > 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: brokerd on {{ $labels.instance }} keeps clients waiting for {{ $value | humanizeDuration }}.
+          description: Look in its log for "Clients waited", which names the operation and the client.
+
       - alert: BrokerdDiskFilling
         expr: predict_linear(brokerd_disk_free_bytes[1h], 6 * 3600) < 0
         for: 30m

@@ -34,6 +34,9 @@ FAMILIES = {
     "healthy": Family((), "1 if /healthz answers ok, else 0."),
     "uptime_seconds": Family((), "Time since the daemon started."),
     "syncs_total": Family((), "Batches written to the disk.", _COUNTER),
+    "longest_stall_seconds": Family(
+        (), "The longest that the event loop kept clients waiting, in the last minute."
+    ),
     "disk_low": Family((), "1 while sends are refused for lack of disk space."),
     "disk_free_bytes": Family((), "Free space on the data directory's disk."),
     "locks": Family((), "Locks that transactions hold."),
@@ -85,6 +88,7 @@ async def read(runtime: Runtime) -> Readings:
     found["healthy"][()] = not find_problems(runtime)
     found["uptime_seconds"][()] = (runtime.now() - runtime.started_at) / 1000
     found["syncs_total"][()] = engine.changes.durable - engine.history.epochs[-1][1]
+    found["longest_stall_seconds"][()] = runtime.stalls.longest
     found["disk_low"][()] = engine.disk_is_low
     found["disk_free_bytes"][()] = engine.disk_free
     found["locks"][()] = len(engine.locks.holders)

@@ -71,7 +71,7 @@ class TlsConnection(Stream):
     def why_lost(self) -> Reason:
         return unreachable("the connection was lost.")
 
-    def take(self, frame: Frame) -> int:
+    def take(self, frame: Frame, size: int) -> int:
         self.runtime.step(self._handle, read_frame(frame, frames.READERS), frame)
         return 1
 

@@ -8,10 +8,12 @@ from typing import Any, TypeVar, TypeVarTuple
 from brokerd.engine import events
 from brokerd.engine.core import Engine
 from brokerd.engine.state.verdicts import Check, Verdict
+from brokerd.runtime.checks import Checks
 from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
 from brokerd.runtime.poison import PoisonFile
-from brokerd.runtime.validator import CRASHED, Validator
+from brokerd.runtime.stalls import Stalls
+from brokerd.runtime.validator import CRASHED
 from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
 from brokerd_protocol.errors import BrokerError, InternalError
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 _VALIDATION_BUDGET = 256 * 1024
 _MAINTENANCE_YIELDS_AT = 1024 * 1024  # maintenance waits while this many bytes are unwritten
+_WAKES_PER_TURN = 500  # then the loop serves its sockets before it wakes more
 _LONGEST_SLEEP_MS = 1000  # the wall clock may jump
 
 
@@ -46,13 +49,15 @@ class Runtime:
         self.on_definitions_changed: list[Callable[[], None]] = []
         self.tls_expires_at = 0  # of the certificate that clients are shown
         self.now = clock
+        self.stalls = Stalls()
+        self._wakes_left = _WAKES_PER_TURN
         self._max_unwritten = max_unwritten
-        self._validator = Validator(engine.limits.validation_timeout)
+        self._checks = Checks(self, self._finish_check)
         self._poison_file = PoisonFile(store.path.parent)
         engine.poison.marks = self._poison_file.read()
         self._tasks: set[asyncio.Task[None]] = set()
         self._idle: asyncio.Future[None] | None = None  # what the writer sleeps on
-        self._stopping = False
+        self.is_stopping = False
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = self._folded_at = 0
         self.disk = Disk(self)
@@ -77,16 +82,27 @@ class Runtime:
         engine.validation_budget = _VALIDATION_BUDGET
         try:
             action(*arguments)
-            while (waits.woken or waits.ready_queues) and (tx := events.next_to_wake(engine)):
-                if tx.waiter is not None:
-                    tx.waiter.resume()
+            if waits.woken or waits.ready_queues:
+                self._wake()
         except Exception as error:
             self.fail(error)
             return
-        while engine.transmission.unstarted_checks and not self._stopping:
-            self.spawn(self._validate(engine.transmission.unstarted_checks.pop(0)))
+        while engine.transmission.unstarted_checks and not self.is_stopping:
+            self._checks.start(engine.transmission.unstarted_checks.pop(0))
         if self._idle is not None and (engine.changes.open or engine.has_work):
             self.wake_writer()
+
+    def _wake(self) -> None:
+        while self._wakes_left and (tx := events.next_to_wake(self.engine)):
+            # While it was listed as woken, it may have timed out and begun another wait.
+            if tx.waiter is not None and not tx.watched:
+                tx.waiter.resume()
+            self._wakes_left -= 1
+            if not self._wakes_left:
+                self.loop.call_soon(self.step, self._allow_wakes)
+
+    def _allow_wakes(self) -> None:
+        self._wakes_left = _WAKES_PER_TURN
 
     def call(self, action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """A step with a result. The action may refuse, having changed nothing."""
@@ -113,10 +129,11 @@ class Runtime:
         self.engine.links.has_work = True
         self.wake_writer()
 
-    def spawn(self, work: Coroutine[object, None, None]) -> None:
+    def spawn(self, work: Coroutine[object, None, None]) -> asyncio.Task[None]:
         task = self.loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def folded(self) -> None:
         """Return once the store's tables have all that has happened so far."""
@@ -147,13 +164,13 @@ class Runtime:
 
     async def stop(self) -> None:
         """Write the last changes, and send the answers that waited for them."""
-        self._stopping = self.store.is_closing = True
+        self.is_stopping = self.store.is_closing = True
         if self._alarm is not None:
             self._alarm.cancel()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._validator.stop()
+        await self._checks.stop()
         self.wake_writer()
         await self._writer
         if self.engine.poison.marks and not self.failure.done():
@@ -170,7 +187,7 @@ class Runtime:
         engine, changes = self.engine, self.engine.changes
         try:
             while not self.failure.done():
-                if self.disk.is_slice_due and not self._stopping:
+                if self.disk.is_slice_due and not self.is_stopping:
                     await self.disk.shrink_store()
                 if engine.definitions_changed:
                     engine.definitions_changed = False
@@ -182,7 +199,7 @@ class Runtime:
                         self.step(hook)
                 if self.failure.done():
                     return
-                if self._stopping:
+                if self.is_stopping:
                     changes.fold_soon()
                 if changes.open:
                     batch = engine.seal()
@@ -196,7 +213,7 @@ class Runtime:
                     engine.trim()
                     if changes.open:  # otherwise the writer follows up when it goes idle
                         self._follow_up()
-                elif self._stopping:
+                elif self.is_stopping:
                     return
                 elif engine.links.has_work or engine.definitions_changed:
                     self._follow_up()
@@ -211,7 +228,7 @@ class Runtime:
     def _follow_up(self) -> None:
         """Log the engine's notices, check the disk, and set the alarm for the next maintenance."""
         engine = self.engine
-        if self._stopping:
+        if self.is_stopping:
             return
         while engine.notices:
             log.warning("%s", engine.notices.pop(0))
@@ -235,9 +252,6 @@ class Runtime:
                 engine.changes.fold_soon()
             engine.trim()
             self._follow_up()
-
-    async def _validate(self, check: Check) -> None:
-        self.step(self._finish_check, check, await self._validator.run(check))
 
     def _finish_check(self, check: Check, verdicts: list[Verdict]) -> None:
         events.finish_check(self.engine, check, verdicts)

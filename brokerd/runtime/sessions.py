@@ -3,6 +3,7 @@
 from brokerd.engine import events, permissions, queries
 from brokerd.engine.state.catalog import quote
 from brokerd.engine.state.users import User
+from brokerd.runtime.budgets import Budget
 from brokerd.runtime.executor import Executor
 from brokerd.runtime.session import ClientSession, ClientSocket
 from brokerd_protocol import errors, frames
@@ -17,6 +18,7 @@ class ClientSessions:
         self._executor, self._runtime = executor, executor.runtime
         self._max_open = max_open_transactions
         self._max_connections = max_connections
+        self.budget = Budget(self._runtime.engine.limits.max_pending)
         self._by_client: dict[bytes, ClientSession] = {}
 
     def open(self, socket: ClientSocket, hello: frames.Hello, user: User | None) -> ClientSession:
@@ -45,7 +47,7 @@ class ClientSessions:
         client = client or events.register_client(engine, user_id)
         client.address = socket.name
         session = self._by_client[client.id] = ClientSession(
-            self._executor, socket, client, database, user, self._max_open
+            self._executor, socket, client, database, user, self._max_open, self.budget
         )
         return session
 

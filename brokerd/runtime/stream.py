@@ -5,6 +5,7 @@ import logging
 import socket
 from contextlib import suppress
 
+from brokerd.runtime.budgets import weigh_frame
 from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors, framing
 
@@ -15,7 +16,8 @@ BEATS_OF_SILENCE = 4
 
 _PING = framing.encode({"t": "ping"})
 _MAX_BACKLOG = 1024 * 1024
-_BYTES_PER_OPERATION = 4096
+_MAX_JOINED = 16 * 1024 * 1024  # more output is not worth a copy
+_BYTES_PER_OPERATION = 2048
 _LINGER = 2.0
 
 
@@ -28,6 +30,7 @@ class Stream(asyncio.Protocol):
     def __init__(self, runtime: Runtime, login_timeout: float) -> None:
         self.runtime = runtime
         self.splitter = framing.Splitter(framing.MAX_LOGIN_FRAME)
+        self.decoder: framing.SlicedDecoder | None = None  # of a long frame that has arrived
         self.is_closing = False
         self.gated = 0  # bytes of output that wait in the gate for a sync
         self.socket_is_full = False
@@ -38,8 +41,8 @@ class Stream(asyncio.Protocol):
         self._is_reading = True
         self._will_resume = self._is_paused = False
 
-    def take(self, frame: framing.Frame) -> int:
-        """Read a frame, which may raise ProtocolError, and act on it in a step.
+    def take(self, frame: framing.Frame, size: int) -> int:
+        """Read a frame that takes `size` bytes, which may raise ProtocolError, and act on it in a step.
 
         Returns how much work that was, in operations.
         """
@@ -56,6 +59,13 @@ class Stream(asyncio.Protocol):
     def is_backed_up(self) -> bool:
         """Whether the other side must read our output before we take more of its input."""
         return False
+
+    def is_behind(self) -> bool:
+        """Whether earlier frames have work left that needs only another turn of the loop."""
+        return False
+
+    def note_decoding(self) -> None:
+        """Called after each slice of a long frame, and so also when `decoder` has gone."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport: asyncio.Transport = transport  # type: ignore[assignment]
@@ -90,6 +100,11 @@ class Stream(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        self.drop_input()
+
+    def drop_input(self) -> None:
+        self.splitter.buffer.clear()
+        self.decoder = None
 
     def pause_writing(self) -> None:
         self.socket_is_full = True
@@ -113,10 +128,11 @@ class Stream(asyncio.Protocol):
 
     def write(self, chunks: list[bytes]) -> None:
         try:
-            data = b"".join(chunks)
-            self.gated -= len(data)
-            if not self.transport.is_closing():
-                self.transport.write(data)
+            size = sum(map(len, chunks))
+            self.gated -= size
+            for data in chunks if size > _MAX_JOINED else (b"".join(chunks),):
+                if not self.transport.is_closing():
+                    self.transport.write(data)
         except Exception:  # for lack of memory, most likely
             self._drop_after_fault()
 
@@ -144,32 +160,46 @@ class Stream(asyncio.Protocol):
     def _drop_after_fault(self) -> None:
         """A frame is lost, so none may follow it. The other side connects again."""
         log.exception("Dropped %s after a fault", self.name)
-        self.splitter.buffer.clear()
+        self.drop_input()
         self.abort()
 
     def _take_frames(self) -> None:
         runtime, splitter, work = self.runtime, self.splitter, 0
         is_saturated = runtime.is_saturated  # read once, as one turn adds little unwritten data
         while work < self.work_per_turn:
-            if self.is_closing or not splitter.buffer:
+            if self.is_closing or not (splitter.buffer or self.decoder):
                 return
             if self._is_paused or is_saturated or self.is_backed_up():
                 self._wait_to_resume()
                 return
+            if self.is_behind():
+                break
             try:
-                payload = splitter.next()
-                if payload is None:
-                    return
-                work += self.take(framing.decode_from_client(payload))
+                if self.decoder is None:
+                    payload = splitter.next()
+                    if payload is None:
+                        return
+                    if (size := len(payload)) <= framing.SLICE:
+                        work += self.take(framing.decode_from_client(payload), size)
+                        work += size // _BYTES_PER_OPERATION
+                        continue
+                    self.decoder = framing.SlicedDecoder(payload)
+                self._decode_slice(self.decoder)
+                break
             except errors.ProtocolError as error:
                 runtime.step(self.refuse, error)
                 return
             except Exception:  # in reading the frame, since a step lets none out
                 self._drop_after_fault()
                 return
-            work += len(payload) // _BYTES_PER_OPERATION
         self._will_resume = True  # others have their turn first
         runtime.loop.call_soon(self._resume)
+
+    def _decode_slice(self, decoder: framing.SlicedDecoder) -> None:
+        if (frame := decoder.advance()) is not None:
+            self.decoder = None
+            self.take(frame, weigh_frame(decoder))
+        self.note_decoding()
 
     def _wait_to_resume(self) -> None:
         self._will_resume = True
@@ -183,7 +213,8 @@ class Stream(asyncio.Protocol):
         self._regulate_reading()
 
     def _regulate_reading(self) -> None:
-        should_read = not (self._will_resume and len(self.splitter.buffer) > _MAX_BACKLOG)
+        most = _MAX_BACKLOG if self._is_logged_in else framing.MAX_LOGIN_FRAME
+        should_read = not (self._will_resume and len(self.splitter.buffer) > most)
         if should_read != self._is_reading and not self.transport.is_closing():
             self._is_reading = should_read
             (self.transport.resume_reading if should_read else self.transport.pause_reading)()

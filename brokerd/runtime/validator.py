@@ -31,6 +31,7 @@ class Validator:
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
+        self.running: set[Check] = set()  # the others wait for a turn, and may be cancelled
         self._children: set[asyncio.subprocess.Process] = set()
         self._idle: list[asyncio.subprocess.Process] = []
         self._room = asyncio.Semaphore(_CHILDREN)
@@ -45,6 +46,8 @@ class Validator:
             share = asyncio.Semaphore(_CHILDREN_PER_SCHEMA)
             await turns.enter_async_context(self._room_by_schema.setdefault(check.schema, share))
             await turns.enter_async_context(self._room)
+            self.running.add(check)
+            turns.callback(self.running.discard, check)
             for attempt in range(_TRIES):
                 verdicts: list[Verdict] = []
                 child = await self._take_child()

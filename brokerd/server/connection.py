@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from brokerd import descriptors
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.runtime import answers
+from brokerd.runtime.budgets import ALLOWANCE, Budget, weigh_frame
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.session import ClientSession
 from brokerd.runtime.sessions import ClientSessions
@@ -21,6 +22,7 @@ log = logging.getLogger("brokerd")
 _MAX_GATED = 8 * 1024 * 1024
 MAX_AWAITING_LOGIN = 1024
 _LARGE_FRAME = 2 * 1024 * 1024
+_LARGE_ANSWER = 1024 * 1024
 
 
 @dataclass
@@ -33,7 +35,11 @@ class ServerState:
     accounts: Accounts
     connections: dict["Connection", None] = field(default_factory=dict)
     awaiting_login: dict["Connection", None] = field(default_factory=dict)
-    buffered: int = 0  # bytes of large frames that have only partly arrived
+    buffered: int = 0  # bytes of large frames that have only partly arrived, or are being decoded
+    unsent: Budget = field(init=False)  # answers that wait at the gate or in a transport
+
+    def __post_init__(self) -> None:
+        self.unsent = Budget(self.settings.max_pending)
 
 
 class Connection(Stream):
@@ -42,7 +48,8 @@ class Connection(Stream):
         super().__init__(server.runtime, server.settings.login_timeout)
         self._server, self._is_admitted = server, is_admitted
         self._session: ClientSession | None = None
-        self._buffered = 0
+        self._buffered = self._unsent = 0  # its parts of the server's totals
+        self._in_transport = 0  # bytes written since the socket was last able to take more
         self._unread_for = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -56,22 +63,47 @@ class Connection(Stream):
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         if self._buffered or len(self.splitter.buffer) > _LARGE_FRAME:
-            self._count_buffered(len(self.splitter.buffer))
+            self._count_buffered()
+
+    def note_decoding(self) -> None:
+        self._count_buffered()
+
+    def encode(self, frame: framing.Frame) -> bytes:
+        """Raises DaemonBusy for a large result while unread answers fill their budget."""
+        data = super().encode(frame)
+        if self.gated > ALLOWANCE:
+            budget = self._server.unsent
+            is_full = budget.used - self._unsent > budget.limit
+            if is_full and len(data) > _LARGE_ANSWER and "result" in frame:
+                self.gated -= len(data)
+                raise errors.DaemonBusy(
+                    "Answers that clients have not read hold all the memory that max_pending "
+                    "allows, so the transaction was rolled back. Try again."
+                )
+            self._count_unsent()
+        return data
+
+    def write(self, chunks: list[bytes]) -> None:
+        before = self.gated
+        super().write(chunks)
+        if self.socket_is_full:
+            self._in_transport += before - self.gated
+        if self._unsent or self.socket_is_full:
+            self._count_unsent()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         del self._server.connections[self]
         self._server.awaiting_login.pop(self, None)
-        self._count_buffered(0)
+        self._count_buffered()
+        self.socket_is_full, self._in_transport = False, 0
+        self._count_unsent()
         self.runtime.step(self.end_session, "The client's connection closed.")
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._unread_for = 0.0
-
-    async def caught_up(self) -> None:
-        while self.is_backed_up() and not self.is_closing:
-            await asyncio.sleep(0.01)
+        self._unread_for, self._in_transport = 0.0, 0
+        self._count_unsent()
 
     def beat(self) -> None:
         settings = self._server.settings
@@ -82,16 +114,24 @@ class Connection(Stream):
             self.runtime.step(self.end_session, "The client did not read its answers.")
             self.abort()
         if self._buffered:
-            self._count_buffered(len(self.splitter.buffer))
+            self._count_buffered()
         super().beat()
 
     def is_backed_up(self) -> bool:
-        return self.socket_is_full or self.gated > _MAX_GATED
+        if self.socket_is_full or self.gated <= ALLOWANCE:
+            return self.socket_is_full
+        return self.gated > _MAX_GATED or self._server.unsent.used > self._server.unsent.limit
 
-    def take(self, frame: framing.Frame) -> int:
+    def is_behind(self) -> bool:
+        if self._session is None or self._session.work_left > 0:
+            return False
+        self._session.go_on()
+        return True
+
+    def take(self, frame: framing.Frame, size: int) -> int:
         typed = frames.read_frame(frame, frames.READERS)
         if type(typed) is frames.Request and self._session is not None:
-            self.runtime.step(self._session.request, typed)
+            self.runtime.step(self._session.request, typed, size)
             return len(typed.ops) or 1
         self.runtime.step(self._handle, typed)
         return 1
@@ -110,14 +150,24 @@ class Connection(Stream):
         if session is not None:
             self._server.sessions.close(session, failure, forget)
 
-    def _count_buffered(self, size: int) -> None:
-        server, size = self._server, size if size > _LARGE_FRAME else 0
+    def _count_buffered(self) -> None:
+        server, size = self._server, len(self.splitter.buffer)
+        if self.decoder is not None:
+            size += weigh_frame(self.decoder)
+        size = size if size > _LARGE_FRAME else 0
         server.buffered += size - self._buffered
         self._buffered = size
         if server.buffered > max(size, server.settings.max_pending) and size:
             self.runtime.step(self.refuse, errors.daemon_busy(server.settings.max_pending))
-            self.splitter.buffer.clear()
-            self._count_buffered(0)
+            self.drop_input()
+            self._count_buffered()
+
+    def _count_unsent(self) -> None:
+        size = self.gated + self._in_transport
+        self._server.unsent.used += size - self._unsent
+        self._unsent = size
+        if self._session is not None and not self.is_backed_up():
+            self._session.go_on()
 
     def _handle(self, frame: frames.ClientFrame) -> None:
         if isinstance(frame, frames.Hello) != (self._session is None):

@@ -11,6 +11,8 @@ from brokerd.acceptor import Acceptor
 from brokerd.runtime.stream import BEATS_OF_SILENCE
 from brokerd.server.connection import MAX_AWAITING_LOGIN, Connection, ServerState
 
+_BEATS_PER_TURN = 256
+
 
 class Listener:
     def __init__(self, server: ServerState) -> None:
@@ -52,8 +54,10 @@ class Listener:
     async def _send_heartbeats(self) -> None:
         while True:
             await asyncio.sleep(self._server.settings.client_timeout / BEATS_OF_SILENCE)
-            for connection in list(self._server.connections):
+            for number, connection in enumerate(list(self._server.connections), 1):
                 connection.beat()
+                if number % _BEATS_PER_TURN == 0:
+                    await asyncio.sleep(0)
 
     async def _renew_clients(self) -> None:
         while True:

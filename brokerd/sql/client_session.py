@@ -51,6 +51,10 @@ class ClientSqlSession:
     # What the runtime's ClientSession calls
 
     @property
+    def tx(self) -> Transaction:
+        return self._session.tx
+
+    @property
     def holds_locks(self) -> bool:
         return bool(self._session.tx.locks)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.executor import Executor
-from brokerd.runtime.session import Participant
+from brokerd.runtime.runner import Participant
 from brokerd.sql.client_session import ClientSqlSession
 from brokerd.sql.interpreter.interpreter import parse_uncached
 from brokerd.sql.session.programs import ProgramCache

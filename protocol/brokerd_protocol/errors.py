@@ -308,7 +308,7 @@ class TransactionTimeout(BrokerError, number=60020, retryable=True):
 
 
 class DaemonBusy(BrokerError, number=60021, retryable=True):
-    """Large transactions or frames fill `max_pending`, descriptors are few, or a file is locked."""
+    """Clients hold all that `max_pending` allows, descriptors are few, or a file is locked."""
 
 
 class TransactionKilled(BrokerError, number=60022):

@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Callable
+from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
@@ -15,6 +16,9 @@ MAX_SLOT = 65_535
 MAX_NAME = 1024
 ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "cp1252")
 
+_MAX_HEADER_VALUES = 512 * 1024  # and keys; each takes a byte, and max_headers is never more
+_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+
 T = TypeVar("T")
 
 
@@ -23,7 +27,13 @@ class Kind(NamedTuple):
     test: str  # an expression, with {0} for the value
 
     def accepts(self, value: object) -> bool:
-        return bool(eval(self.test.format("value"), globals(), {"value": value}))
+        return bool(_compile_test(self.test)(value))
+
+
+@cache
+def _compile_test(test: str) -> Callable[[object], object]:
+    compiled: Callable[[object], object] = eval(f"lambda value: {test.format('value')}")
+    return compiled
 
 
 def _exactly(cls: type, wanted: str, condition: str = "") -> Kind:
@@ -45,19 +55,28 @@ def _list_of(cls: type, wanted: str, condition: str = "True") -> Kind:
 
 
 def are_headers(headers: dict[Any, Any], depth: int = MAX_HEADER_DEPTH) -> bool:
-    level = [headers]
+    level, room = [headers], _MAX_HEADER_VALUES
     for _ in range(depth + 1):
         below: list[Any] = []
         for value in level:
+            if type(value) in _SCALARS:
+                continue
             if isinstance(value, dict):
-                if len(value) > MAX_MAP or not all(isinstance(key, str) for key in value):
+                if len(value) > MAX_MAP:
                     return False
+                for key in value:
+                    if not isinstance(key, str):
+                        return False
                 below += value.values()
+                room -= 2 * len(value)
             elif type(value) in (list, tuple):
                 if len(value) > MAX_ARRAY:
                     return False
                 below += value
+                room -= len(value)
             elif not (value is None or isinstance(value, str | bytes | int | float)):
+                return False
+            if room < 0:
                 return False
         if not below:
             return True

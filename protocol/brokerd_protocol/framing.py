@@ -21,6 +21,11 @@ MAX_ARRAY = 16_384
 MAX_MAP = 1024
 MAX_VALUES = 1_000_000
 _COUNTED_FROM = 64 * 1024
+#: A longer frame from a client is decoded in slices of this size.
+SLICE = 128 * 1024
+# msgpack reports an array only at its end, so the values in open arrays go uncounted. It lets
+# 1,024 be open at once, and has no option for fewer. Wrapping a frame in arrays leaves it 128.
+_WRAPPERS = 1024 - 128
 
 _LENGTH = struct.Struct(">I")
 _Container = TypeVar("_Container", bound=Sized)
@@ -67,6 +72,10 @@ class Splitter:
         end = length + 4
         if len(buffer) < end:
             return None
+        if length > FRAME_ALLOWANCE and len(buffer) < 2 * end:  # copy the shorter part
+            self.buffer = buffer[end:]
+            del buffer[end:], buffer[:4]
+            return buffer
         payload = buffer[4:end]
         del buffer[:end]
         return payload
@@ -97,13 +106,54 @@ def decode_from_client(payload: bytes | bytearray) -> Frame:
         raise _malformed(error) from None
 
 
+class SlicedDecoder:
+    """Decodes a client's long frame a slice at a time, so that others are served in between."""
+
+    def __init__(self, payload: bytearray) -> None:
+        self.size = len(payload)
+        self._rest = payload
+        self._wrappers = _WRAPPERS if self.size > MAX_VALUES else 0
+        self._counter = _ValueCounter(self._wrappers)
+        self._unpacker = msgpack.Unpacker(
+            read_size=SLICE,
+            max_buffer_size=self.size + self._wrappers,
+            max_array_len=MAX_ARRAY,
+            max_map_len=MAX_MAP,
+            list_hook=self._counter,
+            object_hook=self._counter,
+        )
+        self._unpacker.feed(b"\x91" * self._wrappers)
+
+    @property
+    def values(self) -> int:
+        """How many have been decoded, in the arrays and maps that are complete."""
+        return self._counter.count
+
+    def advance(self) -> Frame | None:
+        """Decode the next slice, and return the frame after the last."""
+        try:
+            self._unpacker.feed(self._rest[:SLICE])
+            del self._rest[:SLICE]
+            for value in self._unpacker:
+                if self._unpacker.tell() != self.size + self._wrappers:
+                    raise ValueError("it has bytes after its end")
+                for _ in range(self._wrappers):
+                    (value,) = value
+                return _as_frame(value)
+            if not self._rest:
+                raise ValueError("it is incomplete")
+        except (ValueError, TypeError) as error:
+            raise _malformed(error) from None
+        return None
+
+
 class _ValueCounter:
-    def __init__(self) -> None:
-        self._left = MAX_VALUES
+    def __init__(self, spare: int = 0) -> None:
+        self.count, self._most = 0, MAX_VALUES + spare
 
     def __call__(self, container: _Container) -> _Container:
-        self._left -= len(container)
-        if self._left < 0:
+        self.count += len(container)
+        if self.count > self._most:
             raise ValueError(f"it holds more than {MAX_VALUES} values")
         return container
 

@@ -45,18 +45,18 @@ class Unreadable(Operation):
 
 
 def read_operations(request: list[Any]) -> list[Operation]:
-    operations: list[Operation] = []
-    last = None
-    for fields in request:
-        if last is not None and isinstance(last, Query):
-            error = InvalidArgument("An operation with a result must be its request's last.")
-            operations[-1] = Unreadable(error)
-        try:
-            last = READERS[fields["op"]].quick(fields)
-        except (LookupError, TypeError):
-            last = _read_carefully(fields)
-        operations.append(last)
-    return operations
+    return [read_operation(request, index) for index in range(len(request))]
+
+
+def read_operation(request: list[Any], index: int) -> Operation:
+    fields = request[index]
+    try:
+        typed: Operation = READERS[fields["op"]].quick(fields)
+    except (LookupError, TypeError):
+        typed = _read_carefully(fields)
+    if isinstance(typed, Query) and index + 1 < len(request):
+        return Unreadable(InvalidArgument("An operation with a result must be its request's last."))
+    return typed
 
 
 def _read_carefully(fields: object) -> Operation:

@@ -224,7 +224,7 @@ class _InlineDatabase:
 
 class _InlineValidator:
     def __init__(self, timeout):
-        pass
+        self.running = set()
 
     async def run(self, check):
         await asyncio.sleep(20 * asyncio.get_running_loop().delay())
@@ -292,7 +292,7 @@ def replacements(loop):
         "brokerd.engine.state.entities.Group.__hash__": lambda one: int.from_bytes(one.id),
         "brokerd.links.pairing.secrets": secrets,
         "brokerd.links.manager.random": noise,
-        "brokerd.runtime.runtime.Validator": _InlineValidator,
+        "brokerd.runtime.checks.Validator": _InlineValidator,
         "brokerd.security.admin.secrets": secrets,
         "brokerd.security.admin.write_private": lambda path, line: None,
         "brokerd.security.identity.generate": generate,

@@ -1,0 +1,62 @@
+"""Counts the memory that clients make the daemon hold. docs/settings.md has the sum."""
+
+from brokerd.engine.state.transaction import Transaction
+from brokerd_protocol.framing import SlicedDecoder
+
+#: A budget is never smaller, so that a small max_pending leaves room for ordinary work.
+SMALLEST_BUDGET = 32 * 1024 * 1024
+#: What a connection may hold however full a budget is, so that no client locks the others out.
+ALLOWANCE = 256 * 1024
+
+_VALUE_WEIGHT = 96  # of one decoded value, besides its content
+_TRANSACTION_WEIGHT = 2048
+_LOCK_WEIGHT = 512
+_INTENT_WEIGHT = 96
+_RECEIVED_DIALOG_WEIGHT = 1024
+
+
+class Budget:
+    """Bytes of one kind, over all connections."""
+
+    def __init__(self, max_pending: int) -> None:
+        self.limit = max(max_pending, SMALLEST_BUDGET)
+        self.used = 0
+
+
+def weigh_transaction(tx: Transaction) -> int:
+    """What an open transaction holds, apart from large sends, which the engine counts."""
+    if not tx.locks:
+        return _TRANSACTION_WEIGHT
+    overlay = tx.overlay
+    return (
+        _TRANSACTION_WEIGHT
+        + (0 if tx.pending else overlay.sent_size)
+        + overlay.received_size
+        + _RECEIVED_DIALOG_WEIGHT * len(overlay.cursors)
+        + _LOCK_WEIGHT * len(tx.locks)
+        + _INTENT_WEIGHT * len(tx.intents)
+    )
+
+
+def has_too_many_locks(tx: Transaction, max_transaction: int) -> bool:
+    """An intent takes at most two locks. The others, as of undone intents, have no other limit."""
+    spare = len(tx.locks) - 2 * len(tx.intents)
+    return spare * _LOCK_WEIGHT > max(max_transaction, SMALLEST_BUDGET)
+
+
+def weigh_frame(decoder: SlicedDecoder) -> int:
+    return decoder.size + decoder.values * _VALUE_WEIGHT
+
+
+def weigh_values(values: list[object]) -> int:
+    """What decoded values take beyond their bytes. They may nest too deep for recursion."""
+    count = 0
+    while values:
+        count += len(values)
+        level, values = values, []
+        for value in level:
+            if type(value) is dict:
+                values += value.values()
+            elif type(value) is list:
+                values += value
+    return count * _VALUE_WEIGHT
