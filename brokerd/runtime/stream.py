@@ -42,7 +42,7 @@ class Stream(asyncio.Protocol):
         self._will_resume = self._is_paused = False
 
     def take(self, frame: framing.Frame, size: int) -> int:
-        """Read a frame that takes `size` bytes, which may raise ProtocolError, and act on it in a step.
+        """Read a frame, which may raise ProtocolError, and act on it in a step. It weighs `size`.
 
         Returns how much work that was, in operations.
         """
