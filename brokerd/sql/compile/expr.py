@@ -34,6 +34,8 @@ class Traits(NamedTuple):
 
 PLAIN = Traits()
 
+_UNCOUNTED = 64  # characters in an argument
+
 
 @dataclass(slots=True)
 class Expr:
@@ -231,15 +233,16 @@ def apply(signature: Signature, arguments: Sequence[Expr], with_frame: bool = Fa
 
     def of_large(frame: Frame) -> Any:
         """An argument counts as held while the others are worked out, which may nest deeply."""
-        values, size, memory = [], 0, frame.session.memory
+        values, size = [], 0
         try:
             for run in runs:
                 values.append(value := run(frame))
-                if type(value) is str or type(value) is bytes:
+                if (type(value) is str or type(value) is bytes) and len(value) > _UNCOUNTED:
                     size += len(value)
-                    memory.working += len(value)
+                    frame.session.memory.working += len(value)
         finally:
-            memory.working -= size
+            if size:
+                frame.session.memory.working -= size
         if not takes_null and None in values:
             return None
         if size >= jobs.SMALL and job is not None:
@@ -249,7 +252,7 @@ def apply(signature: Signature, arguments: Sequence[Expr], with_frame: bool = Fa
                 frame.session.work.check()
             result = function(frame, *values) if with_frame else function(*values)
         if (type(result) is str or type(result) is bytes) and len(result) >= jobs.SMALL:
-            memory.grow(len(result))
+            frame.session.memory.grow(len(result))
             if size < jobs.SMALL:
                 frame.session.work.check()
         return result

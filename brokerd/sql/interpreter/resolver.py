@@ -52,7 +52,7 @@ class Value:
                 value = self._run(frame)
             except NeedsThread:
                 value = await frame.session.work.on_thread(lambda: self._run(frame))
-        if self._is_long and value is not None:
+        if self._is_long and value is not None and len(value) > _SHORT_VALUE:
             frame.session.memory.grow(len(value))
         return value
 

@@ -205,7 +205,7 @@ class SqlSession:
             self.end_look_ups()
 
     def end_look_ups(self) -> None:
-        if not self.in_function:
+        if self._look_ups and not self.in_function:
             self._look_ups.clear()
 
     def once_per_query(self, make: Callable[[SqlSession, Database], T], database: Database) -> T:

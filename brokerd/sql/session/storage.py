@@ -45,9 +45,10 @@ def in_parts(things: Iterable[T]) -> Iterator[list[T]]:
 
 async def _weight(session: SqlSession, rows: Iterable[Row]) -> int:
     weight = 0
-    for part in in_parts(rows):
-        await session.turns.give_way()
-        weight += sum(map(weigh, part))
+    for number, row in enumerate(rows, 1):
+        weight += weigh(row)
+        if not number % _PART:
+            await session.turns.give_way()
     return weight
 
 
@@ -108,18 +109,20 @@ class MemoryTable:
         """A row that is added with no id gets one."""
         numbered: RowsById = {}
         weight = freed_weight = 0
-        for part in in_parts(added):
-            await session.yield_if_due()
-            for row_id, row in part:
-                self._last_id += row_id is None
-                numbered[row_id or self._last_id] = row
-                weight += weigh(row)
+        for row_id, row in added:
+            self._last_id += row_id is None
+            numbered[row_id or self._last_id] = row
+            weight += weigh(row)
+            if not len(numbered) % _PART:
+                await session.yield_if_due()
         row_ids, removed = removed, {}  # the table's own rows, so that a query's copies can go
-        for ids in in_parts(row_ids):
-            await session.yield_if_due()
-            for row_id in ids:
-                freed_weight += weigh(removed.setdefault(row_id, self.rows[row_id]))
-        keys = [await self._check_key(session, *key, removed, numbered) for key in self._keys]
+        for row_id in row_ids:
+            freed_weight += weigh(removed.setdefault(row_id, self.rows[row_id]))
+            if not len(removed) % _PART:
+                await session.yield_if_due()
+        keys = []
+        for key in self._keys:
+            keys.append(await self._check_key(session, *key, removed, numbered))
         if self.size + weight > MAX_RESULT:
             raise too_large(f"The table {self.name}", MAX_RESULT)
         growth, is_undone = weight - freed_weight, self.name.startswith("#")

@@ -174,7 +174,8 @@ def _rows_to_insert(
     async def listed(frame: Frame) -> _Given:
         given: _Given = []
         for cells in plan:
-            await frame.session.yield_if_due()
+            if given:
+                await frame.session.yield_if_due()
             given.append({})
             for place, value, store in cells:
                 found = await value(frame)

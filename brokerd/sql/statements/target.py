@@ -21,6 +21,8 @@ from brokerd.tables.connection import Row, weigh
 
 Added = list[tuple[int | None, list[Any]]]  # new rows, each with the id of the row that it replaces
 
+_PER_CELL = 16  # bytes for a row's references to its values
+
 
 def storer(source: Type, table: str, column: st.ColumnDefinition) -> casts.Converter:
     """Unlike a cast, storing refuses to cut a value short."""
@@ -129,7 +131,8 @@ class TargetTable:
             for place, default in self._defaults.items():
                 if place not in values:
                     row[place] = await default(frame)
-            frame.session.memory.keep(weigh(row))
+                    frame.session.memory.keep(jobs.size(row[place : place + 1]))
+            frame.session.memory.keep(_PER_CELL * len(row))
             added.append((None, row))
         for part in in_parts(added) if self.identity is not None else ():
             await frame.session.yield_if_due()

@@ -163,7 +163,8 @@ class _Change:
         removed: RowsById = {}
         added: target.Added = []
         for row in found:
-            await session.yield_if_due()
+            if row is not found[0]:
+                await session.yield_if_due()
             if row[0] is None or row[0] in removed:  # a join may miss a row, or repeat it
                 continue
             if len(rows) == most:
