@@ -11,10 +11,11 @@ from bench.fairness.model import (
     post,
     repeated,
 )
-from bench.fairness.wire import op
+from bench.fairness.wire import Refused, op
 from brokerd_protocol.framing import Frame
 
 _TABLE = handle(0)
+_FIRST_WAIT = 30  # seconds
 _SAVE, _KEEP, _UNDO = op("savepoint"), op("release_savepoint"), op("rollback_savepoint")
 
 
@@ -30,8 +31,11 @@ def send(number: int, series: int = 1, body: bytes = bytes(256)) -> Frame:
 def take_all(rig: Rig, queue: str = "server") -> list[Frame]:
     """Receive until nothing comes, and leave the transaction open."""
     runs: list[Frame] = []
-    while more := rig.wire.call(op("receive", queue=queue, top=10**6, groups=10**6)):
+    receive = op("receive", queue=queue, top=10**6, groups=10**6)
+    while more := rig.wire.call(receive | {"timeout": 0 if runs else _FIRST_WAIT}):
         runs += more
+    if not runs:
+        raise Refused(f"No message came to {queue!r}.")
     return runs
 
 
