@@ -12,7 +12,7 @@ QUEUE = "in_order"
 _SERVICES = (QUEUE, "in_order_too")
 
 
-def small_slices(loop):
+def small_slices(loop, history):
     """Replacements that make ordinary transactions large, and let time pass during each slice."""
     pick = loop.chance.choice
 
@@ -26,6 +26,7 @@ def small_slices(loop):
         return slowly
 
     large, slowness = pick([1, 1, 2, 4]), pick([0, 0.6, 0.9])
+    history.large = large
     return {
         "brokerd.engine.state.transaction.LARGE": large,
         f"{remainders.__name__}.LARGE": large,

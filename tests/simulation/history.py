@@ -72,6 +72,7 @@ class History:
         self.moved = set()
         self.shown = {}  # when a peek or a receive first returned each, even if it rolled back
         self.readings = []
+        self.large = math.inf  # a commit of more posts than this is surely sliced
         self._time = 0
 
     def tick(self):
@@ -186,16 +187,22 @@ class History:
                         raise Broken(f"message {earlier.number} overtook message {one.number}")
 
     def _order_of_arrival(self, sent, receipts):
-        """Across dialogs and groups: a message gets its id when it enters the queue."""
+        """No later commit passes a sliced one at its queue, nor any commit at its service.
+
+        A message gets its id when it enters the queue, so ids give the order across groups.
+        """
         lines = defaultdict(list)
         for *_, message in receipts:
             attempt, one = sent[number_of(message.body)]
             if one.line is not None and one.number not in self.retried:
-                lines[one.line].append((message.id, attempt, one))
+                lines[one.line].append((message, attempt, one))
         for line in lines.values():
-            line.sort(key=lambda arrival: arrival[0])
-            for (_, first, ahead), (_, second, behind) in itertools.combinations(line, 2):
-                if first is not second and second.was_known_to(first):
+            line.sort(key=lambda arrival: arrival[0].id)
+            for (early, first, ahead), (late, second, behind) in itertools.combinations(line, 2):
+                if first is second or not second.was_known_to(first):
+                    continue
+                is_sliced = sum(one.line is not None for one in second.sent) > self.large
+                if is_sliced or early.to_service == late.to_service:
                     raise Broken(f"post {ahead.number} overtook the commit of post {behind.number}")
 
     def _one_holder_at_a_time(self, committed):

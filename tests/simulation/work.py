@@ -14,7 +14,7 @@ from simulation.history import Broken, Sent, number_of
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
     "destruction retries routes relinking rotation databases topics keys sharing streams "
-    "tsql poison slices"
+    "tsql poison slices bursts"
 ).split()
 SHARED_TABLE = bytes(16)
 POISON = "poison"  # in a body, it makes the delivery raise
@@ -123,7 +123,7 @@ class Program:
         optional = {"timers": self.timer, "moves": self.move, "savepoints": self.savepoint}
         verbs += [verb for name, verb in optional.items() if self.uses(name)]
         verbs += [self.post_in_order] * 6 * self.uses("streams")
-        verbs += [self.burst] * 4 * self.uses("slices")
+        verbs += [self.burst] * (100 if self.uses("bursts") else 4) * self.uses("slices")
         return verbs + [self.publish] * self.uses("topics")
 
     async def steps(self, tx, attempt):

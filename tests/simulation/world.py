@@ -54,7 +54,7 @@ def simulate(seed, only=None):
                 stack.enter_context(patch(knob, value))
         world = World(loop, Path(root).resolve(), only)
         if world.has_slices:
-            for target, value in bursts.small_slices(loop).items():
+            for target, value in bursts.small_slices(loop, world.history).items():
                 stack.enter_context(patch(target, value))
         log = logging.getLogger("brokerd")
         log.addFilter(world.check_log)

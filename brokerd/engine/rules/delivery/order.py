@@ -90,6 +90,19 @@ def guard_targets(engine: Engine, entry: Prepared) -> None:
     targets.update(service.name for queue in queues for service in queue.services)
 
 
+def has_earlier_waiters(engine: Engine, entry: Prepared) -> bool:
+    """Whether messages that waited for an earlier large commit have yet to reach its targets.
+
+    Its own would wait behind them, where a later one to another service of the queue could pass.
+    """
+    return any(
+        key.target_group == ""
+        and key.service in entry.summary.targets
+        and _follows(engine, key, entry.turn)
+        for key in engine.transmission.destinations
+    )
+
+
 def give_up_turn(engine: Engine, entry: Prepared) -> list[DestinationQueue]:
     """The transaction is over. Returns the order queues that may have been waiting for it."""
     transmission, summary = engine.transmission, entry.summary

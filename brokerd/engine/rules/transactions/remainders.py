@@ -34,7 +34,8 @@ def advance(engine: Engine) -> None:
     remainder = engine.remainders[0]
     entry, tx = remainder.committed, remainder.tx
     if entry is not None and entry.summary.pieces:
-        _apply_piece(engine, remainder, entry)
+        if entry.summary.position or not order.has_earlier_waiters(engine, entry):
+            _apply_piece(engine, remainder, entry)
     elif entry is not None:
         remainder.committed = None
         engine.applying.remove(entry)
