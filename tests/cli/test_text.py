@@ -25,7 +25,7 @@ def test_a_script_reads_the_same_in_each_encoding(run_script, encoding):
         assert run_script(f"PRINT N'{text}'\r\n".encode(encoding)) == f"{text}\n"
 
 
-@pytest.mark.parametrize("text", ["JOSÉ\u2019S café", "Ø½ Zoll, 90°", "3 \xd7\xa04 m²", "Maß² für"])
+@pytest.mark.parametrize("text", ["JOSÉ\u2019S café", "Ø½ Zoll, 90°", "M6\xd7½, 90°", "Maß² für"])
 def test_windows_1252_that_forms_a_stray_utf_8_letter_is_still_read(run_script, text):
     assert run_script(f"PRINT N'{text}'".encode("cp1252")) == f"{text}\n"
 
