@@ -1,19 +1,31 @@
 """A received message."""
 
+import builtins
 import json
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from uuid import UUID
 
+from brokerd_client._values import converter
 from brokerd_protocol import system
+from brokerd_protocol.errors import BodyMismatch
 from brokerd_protocol.framing import Frame
 from brokerd_protocol.text import decode
 
+T = TypeVar("T")
+if TYPE_CHECKING:  # a default lets a plain `Message` pass strict checks; `typing` has it from 3.13
+    import typing_extensions
 
-class Message:
+    V = typing_extensions.TypeVar("V", covariant=True, default=Any)
+else:
+    V = TypeVar("V", covariant=True)
+
+
+class Message(Generic[V]):
     """Messages sent together share one run, so each costs little more than its body."""
 
-    __slots__ = ("_index", "_run", "body")
+    __slots__ = ("_index", "_run", "_value", "body")
+    _value: V
 
     def __init__(self, run: Frame, index: int, body: bytes) -> None:
         self._run = run
@@ -61,6 +73,19 @@ class Message:
     @property
     def json(self) -> Any:
         return json.loads(self.text.removeprefix("\ufeff"))
+
+    @property
+    def value(self) -> V:
+        """In a handler of a class, an instance of that class. Anywhere else, the same as `json`."""
+        return self._value if hasattr(self, "_value") else cast(V, self.json)
+
+    def read(self, cls: builtins.type[T]) -> T:
+        """The body as an instance of a dataclass or a pydantic model. Raises BodyMismatch."""
+        try:
+            text = self.text.removeprefix("\ufeff")
+        except UnicodeError:
+            raise BodyMismatch(f"The body does not fit {cls.__name__}: it is not text.") from None
+        return cast(T, converter(cls).load(text))
 
     @property
     def headers(self) -> dict[str, Any]:
@@ -120,6 +145,11 @@ class Message:
     @property
     def error(self) -> system.ErrorInfo | None:
         return system.read_error_body(self.body) if self.is_error else None
+
+
+def set_value(message: Message, cls: type) -> None:
+    """Make `message.value` an instance of the class. Raises BodyMismatch."""
+    message._value = message.read(cls)
 
 
 def handle_of(message: Message) -> bytes:

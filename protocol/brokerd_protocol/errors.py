@@ -319,6 +319,10 @@ class SharingError(BrokerError, number=60023):
     """The SQL connection cannot share a commit as it is. The message says what to change."""
 
 
+class BodyMismatch(BrokerError, number=60024):
+    """A message's body does not fit the class that it is read as. The message names the fields."""
+
+
 def daemon_busy(limit: int) -> DaemonBusy:
     return DaemonBusy(
         f"Clients' uncommitted data is at its limit (max_pending) of {limit} bytes. Try again."

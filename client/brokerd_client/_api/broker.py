@@ -12,7 +12,7 @@ from uuid import UUID
 from brokerd_client._api.administration import AdminCalls
 from brokerd_client._api.calls import call
 from brokerd_client._api.links import LinkCalls
-from brokerd_client._core.arguments import Body, Time, listed, optional_uuid, seconds
+from brokerd_client._core.arguments import UNNAMED, Body, Time, listed, optional_uuid, seconds
 from brokerd_client._core.client import DROP_TIMEOUT
 from brokerd_client._core.messaging import InternalTransaction, opening
 from brokerd_client._transport.steps import Steps
@@ -277,7 +277,7 @@ class BrokerCalls(LinkCalls, AdminCalls):
         body: Body = b"",
         *,
         timeout: Time = 30,
-        type: str = DEFAULT,
+        type: str = UNNAMED,
         headers: Mapping[str, Any] | None = None,
         contract: str = DEFAULT,
         target_group: str | None = None,

@@ -7,7 +7,7 @@ from uuid import UUID
 from brokerd_client._api.base import BrokerBase, client_of
 from brokerd_client._api.calls import call, deferred
 from brokerd_client._core import arguments, tsql
-from brokerd_client._core.arguments import Body, Time, group_reference, seconds, uuid_bytes
+from brokerd_client._core.arguments import UNNAMED, Body, Time, group_reference, seconds, uuid_bytes
 from brokerd_client._core.messaging import opening
 from brokerd_client._core.state import CALL_SIZE
 from brokerd_client._shared_commit.transaction import SharedTransaction
@@ -51,11 +51,11 @@ class TransactionCalls:
         dialog: UUID | Sequence[UUID],
         body: Body = b"",
         *,
-        type: str = DEFAULT,
+        type: str = UNNAMED,
         headers: Mapping[str, Any] | None = None,
         delay: Time | None = None,
     ) -> None:
-        """Send on one dialog or on several. A str goes as UTF-8, and a dict or a list as JSON."""
+        """Send on one dialog or on several. A str goes as UTF-8; a dict, list or model as JSON."""
         self._core.send(dialog, body, type, headers, delay, False)
 
     @deferred
@@ -64,7 +64,7 @@ class TransactionCalls:
         message: Message,
         body: Body = b"",
         *,
-        type: str = DEFAULT,
+        type: str = UNNAMED,
         headers: Mapping[str, Any] | None = None,
         delay: Time | None = None,
     ) -> None:
@@ -80,7 +80,7 @@ class TransactionCalls:
         to_service: str,
         body: Body = b"",
         *,
-        type: str = DEFAULT,
+        type: str = UNNAMED,
         headers: Mapping[str, Any] | None = None,
         delay: Time | None = None,
         contract: str = DEFAULT,
@@ -101,7 +101,7 @@ class TransactionCalls:
         topic: str,
         body: Body = b"",
         *,
-        type: str = DEFAULT,
+        type: str = UNNAMED,
         headers: Mapping[str, Any] | None = None,
         delay: Time | None = None,
         contract: str = DEFAULT,

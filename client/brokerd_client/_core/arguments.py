@@ -1,19 +1,38 @@
 """Converts Python's values to the wire's. The daemon does all other checks of arguments."""
 
-import json
 import os
 import time
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar, Protocol
 from uuid import UUID
 
+from brokerd_client._values import is_model, to_json
 from brokerd_protocol import values
 from brokerd_protocol.errors import BodyMissing, InvalidArgument
 from brokerd_protocol.fields import HEADERS, are_headers
+from brokerd_protocol.system import DEFAULT
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+class _PydanticModel(Protocol):
+    def model_post_init(self, context: Any, /) -> None: ...
+
+
+class _Unnamed(str):
+    """Reads as "DEFAULT" in a signature, but can be told from a "DEFAULT" that was passed."""
+
 
 Time = float | timedelta
-Body = bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any]
+Model = _Dataclass | _PydanticModel
+Body = bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any] | Model
+
+#: The default of every `type=`. `type_of` replaces it.
+UNNAMED: str = _Unnamed(DEFAULT)
+_PLAIN_BODIES = (bytes, str, dict, list, bytearray)
 
 _VERSION_7 = 0x7 << 76 | 0b10 << 62
 _RANDOM_BITS = 0xFFF << 64 | (2**62 - 1)
@@ -54,21 +73,32 @@ def group_reference(group: UUID | str | None) -> bytes | str | None:
     return group.bytes if isinstance(group, UUID) else group
 
 
+def type_of(body: object, type_name: str) -> str:
+    """The message's type: the one that was passed, else the name of a model's class."""
+    if type_name is not UNNAMED:
+        return type_name
+    if isinstance(body, _PLAIN_BODIES) or not is_model(type(body)):
+        return DEFAULT
+    return type(body).__name__
+
+
 def encode_body(body: object) -> tuple[bytes, str | None]:
     """The bytes, and their encoding if they are text."""
     try:
         if isinstance(body, str):
             return body.encode(), "utf-8"
-        if isinstance(body, dict | list):
-            text = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-            return text.encode(), "utf-8"
+        if isinstance(body, bytes | bytearray | memoryview):
+            return bytes(body), None
+        if isinstance(body, dict | list) or is_model(type(body)):
+            return to_json(body).encode(), "utf-8"
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidArgument(f"'body' cannot be sent as text or JSON: {error}.") from None
-    if isinstance(body, bytes | bytearray | memoryview):
-        return bytes(body), None
     if body is None:
         raise BodyMissing("'body' is None. Send b'' for an empty message.")
-    raise InvalidArgument(f"'body' must be bytes, str, dict or list, not {type(body).__name__}.")
+    given = f"the class {body.__name__} itself" if isinstance(body, type) else type(body).__name__
+    raise InvalidArgument(
+        f"'body' must be bytes, str, dict or list, a dataclass or a pydantic model, not {given}."
+    )
 
 
 def copy_headers(headers: Mapping[str, Any]) -> tuple[dict[str, Any], int]:

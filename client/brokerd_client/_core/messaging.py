@@ -37,7 +37,7 @@ class MessagingTransaction(TransactionState):
         delay: Time | None,
         reply: bool,
     ) -> None:
-        encoding = None
+        encoding, type_name = None, arguments.type_of(body, type_name)
         if self.trace:
             headers = self._traced(headers)
         if type(body) is not bytes:
@@ -70,6 +70,7 @@ class MessagingTransaction(TransactionState):
     def post(
         self, op: Frame, body: Body, type_name: str, headers: Headers, delay: Time | None
     ) -> None:
+        type_name = arguments.type_of(body, type_name)
         op["body"], encoding = arguments.encode_body(body)
         if self.trace:
             headers = self._traced(headers)
