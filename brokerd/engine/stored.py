@@ -124,9 +124,9 @@ def _write_intent(intent: Intent, places: dict[Endpoint, int]) -> tuple[object, 
         case intents.Bury():
             return "Bury", place, _write_run(intent.run), intent.reason
         case intents.End():
-            return "End", place, intent.error, intent.cleanup
+            return "End", place, intent.error, intent.cleanup, intent.trace
         case intents.SetTimer():
-            return "SetTimer", place, intent.delay_ms
+            return "SetTimer", place, intent.delay_ms, intent.trace
         case intents.Move():
             return "Move", place, _write_group(intent.group)
 
@@ -147,10 +147,12 @@ def _read_intent(engine: Engine, endpoints: list[Endpoint], written: Unpacked) -
             return intents.Take(endpoints[place], taken, first, last)
         case "Bury", place, run, reason:
             return intents.Bury(endpoints[place], Run(*run), reason)
-        case "End", place, error, cleanup:
-            return intents.End(endpoints[place], error and system.ErrorInfo(*error), cleanup)
-        case "SetTimer", place, delay_ms:
-            return intents.SetTimer(endpoints[place], delay_ms)
+        case "End", place, error, cleanup, *trace:  # format 1 has no traces
+            return intents.End(
+                endpoints[place], error and system.ErrorInfo(*error), cleanup, *trace
+            )
+        case "SetTimer", place, delay_ms, *trace:
+            return intents.SetTimer(endpoints[place], delay_ms, *trace)
         case "Move", place, group:
             return intents.Move(endpoints[place], _read_group(engine, group))
     raise ValueError(f"a prepared transaction has the unknown intent {written[0]!r}")

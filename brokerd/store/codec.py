@@ -108,7 +108,7 @@ def cold_values(e: Endpoint) -> Row:
     return (e.group_id, e.outbox.head, e.outbox.count, e.retained.head, e.retained.count,
             e.far_handle, e.far_broker, e.timer_at, e.due_at, e.destination_id, e.place_in_line,
             e.reason, e.error_code, e.removal, e.peer_id, e.link, e.channel_id, e.flight.head,
-            e.flight.count, e.ticks, e.failures)
+            e.flight.count, (*e.ticks, e.timer_trace) if e.timer_trace else e.ticks, e.failures)
 # fmt: on
 
 
@@ -153,6 +153,8 @@ def read_member(row: Row) -> Member:
         e.flight = Box(e.number, FLIGHT, flight_head, flight_count)
     if ticks:
         e.ticks = msgpack.unpackb(ticks, use_list=False)
+        if isinstance(e.ticks[-1], dict):  # the running timer's trace follows the ids
+            e.ticks, e.timer_trace = e.ticks[:-1], e.ticks[-1]
     if failures:
         e.failures = Failures(*msgpack.unpackb(failures, use_list=False))
     e.stored = cold_values(e)

@@ -1,5 +1,6 @@
 """The client for brokerd, blocking and asynchronous. docs/client.md is its manual."""
 
+from brokerd_client import tracing as tracing
 from brokerd_client.awaiting import AsyncBroker as AsyncBroker
 from brokerd_client.awaiting import AsyncTransaction as AsyncTransaction
 from brokerd_client.awaiting import connect_async as connect_async

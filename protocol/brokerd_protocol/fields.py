@@ -90,6 +90,12 @@ HEADERS = _exactly(
     f"those up to {MAX_HEADER_DEPTH} deep",
     "are_headers({0})",
 )
+TRACE = _exactly(
+    dict,
+    "a map of up to 8 strings to strings, with up to 1024 characters in all",
+    "len({0}) <= 8 and {{str}}.issuperset(map(type, (*{0}, *{0}.values())))"
+    " and sum(map(len, (*{0}, *{0}.values()))) <= 1024",
+)
 _TEXT = _exactly(str, "a string")
 _ID = _exactly(bytes, "a UUID (16 bytes)", "len({0}) == 16")
 _NUMBER = "{0}.__class__ in (int, float)"
@@ -128,6 +134,7 @@ Seconds = Annotated[
 Bodies = Annotated[list[bytes], _list_of(bytes, "one or more bodies (bytes)", "{0}")]
 Encoding = Annotated[str, one_of(*ENCODINGS)]
 Headers = Annotated[dict[str, Any], HEADERS]
+Trace = Annotated[dict[str, Any], TRACE]
 Map = Annotated[
     dict[str, Any], _exactly(dict, "a map by name", "{{str}}.issuperset(map(type, {0}))")
 ]

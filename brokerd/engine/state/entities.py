@@ -47,6 +47,11 @@ def weigh(bodies: list[bytes], header_size: int) -> int:
     return content + _MESSAGE_OVERHEAD * count + _RUN_OVERHEAD + header_size
 
 
+def weigh_trace(trace: Headers | None) -> int:
+    """A trace is the few short headers that a timer or an end may have."""
+    return sum(len(name) + len(str(value)) for name, value in trace.items()) if trace else 0
+
+
 class Run:
     """Messages sent together on a dialog, alike but for their bodies, with consecutive ids."""
 
@@ -150,8 +155,8 @@ class Endpoint:
     __slots__ = """handle conversation is_initiator kind service_id far_service contract priority
         target_group broker_instance expires_at state group_id active_at send_sequence
         receive_sequence rank inbox outbox retained flight far_handle far_broker timer_at ticks
-        due_at destination destination_id place_in_line failures reason error_code removal number
-        peer_id link channel_id alive stored service group""".split()
+        timer_trace due_at destination destination_id place_in_line failures reason error_code
+        removal number peer_id link channel_id alive stored service group""".split()
 
     service: Service  # whoever makes or loads the endpoint sets these two
     group: Group
@@ -190,6 +195,7 @@ class Endpoint:
 
         self.expires_at = self.timer_at = 0
         self.due_at = 0  # its next deadline of any kind, or 0
+        self.timer_trace: Headers | None = None  # the headers for the running timer's message
         self.ticks: tuple[int, ...] = ()  # ids of the DialogTimer messages in its inbox
         self.failures: Failures | None = None
         self.reason: str | None = None  # why its leftover messages are dead letters

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from brokerd.engine.state.catalog import Database, Queue, Sweep
-from brokerd.engine.state.entities import Endpoint, Group, Run, rank
+from brokerd.engine.state.entities import Endpoint, Group, Headers, Run, rank, weigh_trace
 from brokerd.engine.state.reading import HeldGroups, Members
 from brokerd.engine.state.users import User
 from brokerd.engine.state.window import Window
@@ -119,37 +119,45 @@ class Take:
 
 
 class End:
-    __slots__ = ("_before", "cleanup", "endpoint", "error", "turn")
+    __slots__ = ("_before", "cleanup", "endpoint", "error", "trace", "turn")
 
-    def __init__(self, endpoint: Endpoint, error: ErrorInfo | None, cleanup: bool) -> None:
-        self.endpoint, self.error, self.cleanup = endpoint, error, cleanup
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        error: ErrorInfo | None,
+        cleanup: bool,
+        trace: Headers | None = None,
+    ) -> None:
+        self.endpoint, self.error, self.cleanup, self.trace = endpoint, error, cleanup, trace
         self.turn = 0  # the message id that a prepare has reserved for the EndDialog
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.setdefault(self.endpoint, self)
         self._before: End | None = overlay.ended.get(self.endpoint)
         overlay.ended[self.endpoint] = self
-        overlay.sent_size += _INTENT_WEIGHT
+        overlay.sent_size += _INTENT_WEIGHT + weigh_trace(self.trace)
 
     def hide(self, overlay: Overlay) -> None:
         _restore(overlay.ended, self.endpoint, self._before)
-        overlay.sent_size -= _INTENT_WEIGHT
+        overlay.sent_size -= _INTENT_WEIGHT + weigh_trace(self.trace)
 
 
 class SetTimer:
-    __slots__ = ("delay_ms", "endpoint")
+    __slots__ = ("delay_ms", "endpoint", "trace")
 
-    def __init__(self, endpoint: Endpoint, delay_ms: int | None) -> None:
-        self.endpoint, self.delay_ms = endpoint, delay_ms
+    def __init__(
+        self, endpoint: Endpoint, delay_ms: int | None, trace: Headers | None = None
+    ) -> None:
+        self.endpoint, self.delay_ms, self.trace = endpoint, delay_ms, trace
 
     def show(self, overlay: Overlay) -> None:
         overlay.touched.setdefault(self.endpoint, self)
-        overlay.sent_size += _INTENT_WEIGHT
+        overlay.sent_size += _INTENT_WEIGHT + weigh_trace(self.trace)
         if self.delay_ms is None:
             overlay.ticks_cancelled.setdefault(self.endpoint, self)
 
     def hide(self, overlay: Overlay) -> None:
-        overlay.sent_size -= _INTENT_WEIGHT
+        overlay.sent_size -= _INTENT_WEIGHT + weigh_trace(self.trace)
         if overlay.ticks_cancelled.get(self.endpoint) is self:
             del overlay.ticks_cancelled[self.endpoint]
 

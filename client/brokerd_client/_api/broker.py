@@ -291,7 +291,7 @@ class BrokerCalls(LinkCalls, AdminCalls):
         # The dialog is unknown once it has expired.
         with InternalTransaction(self._client.pool) as tx, suppress(errors.UnknownDialog):
             dialog = tx.begin_dialog(op | {"request": True}, to_service)
-            tx.send(dialog, body, type, headers, None, False)
+            tx.send(dialog, body, type, headers, None)
             receive = {"op": "receive", "dialog": dialog.bytes, "top": 1}
             runs = yield from tx.commit(receive | {"timeout": lifetime + _REQUEST_GRACE})
             for reply in read_messages(runs):

@@ -56,7 +56,7 @@ class TransactionCalls:
         delay: Time | None = None,
     ) -> None:
         """Send on one dialog or on several. A str goes as UTF-8; a dict, list or model as JSON."""
-        self._core.send(dialog, body, type, headers, delay, False)
+        self._core.send(dialog, body, type, headers, delay)
 
     @deferred
     def reply(
@@ -71,7 +71,7 @@ class TransactionCalls:
         """Send on the message's dialog. If the far side has ended, it makes a dead letter."""
         if not isinstance(message, Message):
             raise errors.InvalidArgument("'message' must be a Message. For a handle, use send.")
-        self._core.send(handle_of(message), body, type, headers, delay, True)
+        self._core.send(handle_of(message), body, type, headers, delay, message)
 
     @deferred
     def post(
@@ -167,17 +167,15 @@ class TransactionCalls:
         self._core.ended.add(op["dialog"])
         if error is not None or description is not None or cleanup is not False:
             op |= {"error": error, "description": description, "cleanup": cleanup}
-        self._core.defer(
-            op, CALL_SIZE + (4 * len(description) if isinstance(description, str) else 0)
-        )
+        size = CALL_SIZE + (4 * len(description) if isinstance(description, str) else 0)
+        self._core.defer_traced(op, size)
 
     @deferred
     def set_timer(self, dialog: UUID, seconds: Time | None) -> None:
         """Have a timer message put in this side's queue. None cancels it, even if it is queued."""
         time = arguments.seconds("seconds", seconds)
-        self._core.defer(
-            {"op": "set_timer", "dialog": uuid_bytes("dialog", dialog), "seconds": time}
-        )
+        op = {"op": "set_timer", "dialog": uuid_bytes("dialog", dialog), "seconds": time}
+        self._core.defer_traced(op, CALL_SIZE)
 
     @deferred
     def move(self, dialog: UUID, group: UUID | str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 from uuid import UUID
 
+from brokerd_client import tracing
 from brokerd_client._core import arguments
 from brokerd_client._core.arguments import Body, Time, group_reference, seconds, uuid_bytes
 from brokerd_client._core.state import CALL_SIZE, TransactionState
@@ -11,6 +12,7 @@ from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.steps import Steps
 from brokerd_client.message import Message, read_messages
 from brokerd_protocol import errors
+from brokerd_protocol.fields import TRACE
 from brokerd_protocol.framing import MAX_ARRAY, Frame
 from brokerd_protocol.system import DEFAULT
 
@@ -22,10 +24,13 @@ _SEVERAL = (list, tuple, set)
 
 
 class MessagingTransaction(TransactionState):
+    _last_begun: tuple[UUID, str] | None = None  # a dialog and its target, to name a send's span
+
     def begin_dialog(self, op: Frame, to_service: str) -> UUID:
         handle = arguments.new_handle()
         op["op"], op["handle"], op["to_service"] = "begin_dialog", handle.bytes, to_service
         self.defer(op)
+        self._last_begun = handle, to_service
         return handle
 
     def send(
@@ -35,13 +40,32 @@ class MessagingTransaction(TransactionState):
         type_name: str,
         headers: Headers,
         delay: Time | None,
-        reply: bool,
+        reply_to: Message | None = None,
     ) -> None:
         encoding, type_name = None, arguments.type_of(body, type_name)
-        if self.trace:
-            headers = self._traced(headers)
+        reply = reply_to is not None
         if type(body) is not bytes:
             body, encoding = arguments.encode_body(body)
+        if (spans := tracing.active()) is None:
+            headers = self._traced(headers) if self.trace else headers
+            self._send(dialog, body, encoding, type_name, headers, delay, reply)
+            return
+        name, target = ("send", None) if reply_to is None else ("reply", reply_to.from_service)
+        if self._last_begun is not None and self._last_begun[0] == dialog:
+            target = self._last_begun[1]
+        with spans.sending(name, target, type_name, len(body), headers, self.trace) as headers:
+            self._send(dialog, body, encoding, type_name, headers, delay, reply)
+
+    def _send(
+        self,
+        dialog: Any,
+        body: bytes,
+        encoding: str | None,
+        type_name: str,
+        headers: Headers,
+        delay: Time | None,
+        reply: bool,
+    ) -> None:
         size = self._add_body_size(body)
         envelope = (dialog, type_name, encoding, reply)
         if self._last_send is not None and headers is None and delay is None:
@@ -72,11 +96,30 @@ class MessagingTransaction(TransactionState):
     ) -> None:
         type_name = arguments.type_of(body, type_name)
         op["body"], encoding = arguments.encode_body(body)
-        if self.trace:
-            headers = self._traced(headers)
+        if (spans := tracing.active()) is None:
+            self._post(
+                op, encoding, type_name, self._traced(headers) if self.trace else headers, delay
+            )
+            return
+        target, size = op.get("topic") or op.get("to_service"), len(op["body"])
+        with spans.sending(op["op"], target, type_name, size, headers, self.trace) as headers:
+            self._post(op, encoding, type_name, headers, delay)
+
+    def _post(
+        self, op: Frame, encoding: str | None, type_name: str, headers: Headers, delay: Time | None
+    ) -> None:
         size = self._add_body_size(op["body"]) + _add_envelope(
             op, type_name, encoding, headers, delay
         )
+        self.defer(op, size)
+
+    def defer_traced(self, op: Frame, size: int) -> None:
+        """Defer an end or a timer, with the current trace for the message that it causes."""
+        spans = tracing.active()
+        trace = self.trace if spans is None else spans.short_trace(self.trace)
+        if trace and "traces" in self.pool.limits["features"] and TRACE.accepts(trace):
+            op["trace"] = trace
+            size += len(arguments.pack("trace", trace))
         self.defer(op, size)
 
     def refuse_in_batch(self) -> None:

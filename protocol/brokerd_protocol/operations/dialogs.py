@@ -16,6 +16,7 @@ from brokerd_protocol.fields import (
     Number,
     Seconds,
     Text,
+    Trace,
 )
 from brokerd_protocol.reading import (
     Operation,
@@ -78,12 +79,14 @@ class End(Operation):
     error: Integer | None = None
     description: Text | None = None
     cleanup: Flag = False
+    trace: Trace | None = None
 
 
 @operation
 class SetTimer(Operation):
     dialog: Id
     seconds: Seconds | None
+    trace: Trace | None = None
 
 
 @operation

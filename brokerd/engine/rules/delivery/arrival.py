@@ -122,7 +122,7 @@ def close(engine: Engine, to: Endpoint, run: Run) -> None:
     """The far side's EndDialog or Error arrives."""
     was_open = to.state in OPEN
     if run.type == system.ERROR:
-        endpoints.fault(engine, to, system.read_error_body(run.bodies[0]))
+        endpoints.fault(engine, to, system.read_error_body(run.bodies[0]), run.headers)
     elif was_open or to.state == DO:
         endpoints.advance(engine, to, END_ARRIVES)
         to.reason = FAR_SIDE_ENDED

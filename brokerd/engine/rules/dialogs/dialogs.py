@@ -159,7 +159,7 @@ def end(engine: Engine, tx: Transaction, op: ops.End) -> None:
     if not op.cleanup:
         _require(tx, endpoint, states.END, "end")
     groups.lock(engine, tx, endpoint.group)
-    tx.intend(End(endpoint, error, op.cleanup))
+    tx.intend(End(endpoint, error, op.cleanup, op.trace))
     check_transaction_size(engine, tx)
 
 
@@ -174,7 +174,7 @@ def set_timer(engine: Engine, tx: Transaction, op: ops.SetTimer) -> None:
             f"'seconds' is {op.seconds}, but dialog {UUID(bytes=op.dialog)} expires in {left} s."
         )
     groups.lock(engine, tx, endpoint.group)
-    tx.intend(SetTimer(endpoint, delay))
+    tx.intend(SetTimer(endpoint, delay, op.trace))
     check_transaction_size(engine, tx)
 
 

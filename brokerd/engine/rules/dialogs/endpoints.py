@@ -36,9 +36,11 @@ from brokerd.engine.state.entities import (
     Box,
     Endpoint,
     Group,
+    Headers,
     Return,
     Run,
     weigh,
+    weigh_trace,
 )
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.records import DEAD_LETTERS
@@ -93,7 +95,7 @@ def advance(engine: Engine, endpoint: Endpoint, event: str) -> None:
     assert isinstance(after, str)
     endpoint.state = after
     if after not in OPEN:
-        endpoint.timer_at = 0
+        endpoint.timer_at, endpoint.timer_trace = 0, None
         change = (after in HALF_CLOSED) - (before in HALF_CLOSED)
         if change and endpoint.kind != POST:
             endpoint.service.half_closed += change
@@ -102,13 +104,14 @@ def advance(engine: Engine, endpoint: Endpoint, event: str) -> None:
             engine.waits.wake_all(endpoint.group_id)
 
 
-def system_run(type_name: str, error: ErrorInfo | None = None) -> Run:
+def system_run(type_name: str, error: ErrorInfo | None = None, trace: Headers | None = None) -> Run:
     bodies = [b"" if error is None else system.error_body(error)]
-    return Run(type_name, system.XML_ENCODING if error else None, None, bodies, weigh(bodies, 0))
+    size = weigh(bodies, weigh_trace(trace))
+    return Run(type_name, system.XML_ENCODING if error else None, trace, bodies, size)
 
 
-def broker_error(error: ErrorInfo) -> Run:
-    run = system_run(system.ERROR, ErrorInfo(int(error.code), error.description))
+def broker_error(error: ErrorInfo, trace: Headers | None = None) -> Run:
+    run = system_run(system.ERROR, ErrorInfo(int(error.code), error.description), trace)
     run.sequence = system.ERROR_SEQUENCE
     return run
 
@@ -166,14 +169,16 @@ def enqueue(engine: Engine, endpoint: Endpoint, run: Run) -> None:
     engine.ready.announce(endpoint.group, endpoint)
 
 
-def fault(engine: Engine, endpoint: Endpoint, error: ErrorInfo) -> None:
+def fault(
+    engine: Engine, endpoint: Endpoint, error: ErrorInfo, trace: Headers | None = None
+) -> None:
     """Fail the endpoint, and queue the Error for its application unless that side is over."""
     before = endpoint.state
     advance(engine, endpoint, FAULT)
     if endpoint.state != before:
         endpoint.reason, endpoint.error_code = error.description, int(error.code)
         if endpoint.state == ER:
-            enqueue(engine, endpoint, broker_error(error))
+            enqueue(engine, endpoint, broker_error(error, trace))
 
 
 def fail(engine: Engine, endpoint: Endpoint, error: ErrorInfo) -> None:

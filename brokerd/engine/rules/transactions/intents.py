@@ -195,13 +195,13 @@ def _rejected(endpoint: Endpoint, error: ErrorInfo) -> str:
 def _set_timer(engine: Engine, intent: SetTimer) -> None:
     endpoint = intent.endpoint
     if intent.delay_ms is None:
-        endpoint.timer_at = 0
+        endpoint.timer_at, endpoint.timer_trace = 0, None
         for tick in endpoint.ticks:
             run = engine.boxes.next_run(endpoint.inbox, tick)
             assert run is not None
             endpoints.consume(engine, endpoint, run, tick)
     elif states.allows(endpoint.state, states.SET_TIMER):
-        endpoint.timer_at = engine.now + intent.delay_ms
+        endpoint.timer_at, endpoint.timer_trace = engine.now + intent.delay_ms, intent.trace
     endpoint.active_at = engine.now
     endpoints.reconcile(engine, endpoint)
 
