@@ -184,3 +184,17 @@ def test_a_purge_finds_all_of_a_large_commit(broker, pause):
     sending.result(60)
     purging.result(60)
     assert depth(broker) == 0
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_one_that_is_small_once_its_sends_are_joined_is_delivered(daemon, broker, size):
+    """Sends to two dialogs in turn cannot be joined, so the larger size needs several pieces."""
+    with broker.transaction() as tx:
+        one, other = (tx.begin_dialog("shop", "billing").bytes for _ in range(2))
+    handles = [one] * 4 * LARGE + [other, one] * (storing.PIECE if size > 1 else 1)
+    with Wire(daemon.url) as wire:
+        wire.hello()
+        sends = [{"op": "send", "dialogs": [handle], "bodies": [bytes(size)]} for handle in handles]
+        assert wire.ask(*sends, {"op": "commit"})["t"] == "reply"
+    assert depth(broker) == len(sends)
+    assert stored_pieces(daemon) == 0

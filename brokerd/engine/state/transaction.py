@@ -287,9 +287,10 @@ class Transaction:
 
     @property
     def is_large(self) -> bool:
-        """Whether ending it in one step would stall other clients."""
+        """Whether ending it in one step would stall other clients, or storing it has begun."""
         return (
-            len(self.locks) > LARGE
+            self.summary is not None
+            or len(self.locks) > LARGE
             or len(self.intents) > 4 * LARGE
             or len(self.overlay.touched) > LARGE
             or self.overlay.sent_count > _MANY_MESSAGES  # each may become a dead letter

@@ -14,6 +14,7 @@ _RELEASED_AT_ONCE = 64  # of the runs that waited for a transaction; later steps
 
 def commit_stored(engine: Engine, entry: Prepared) -> Remainder:
     """Commit a transaction that is stored in pieces. From this step on, it survives a crash."""
+    assert entry.summary.pieces  # `advance` applies nothing else
     entry.barrier = engine.instance.next_number
     engine.catalog.changed(entry)
     engine.changes.open.payload_size += len(entry.content)

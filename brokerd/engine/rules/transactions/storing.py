@@ -27,10 +27,11 @@ def store(engine: Engine, tx: Transaction, op: ops.Prepare) -> Prepared:
 
     A large one is written a piece at a time, and this raises Wait after each.
     """
+    is_large = tx.is_large  # as the caller saw it, since joining sends may make it small
     if (summary := tx.summary) is None:
         join_sends(tx)
         summary = tx.summary = Summary(engine.new_transient_id())
-    if summary.pieces or tx.is_large or tx.overlay.sent_size > _PIECE_SIZE:
+    if is_large or tx.overlay.sent_size > _PIECE_SIZE:
         _add_piece(engine, tx, summary)
         if summary.position < len(tx.intents):
             raise engine.waits.watch(tx, NEXT_SLICE)
