@@ -7,6 +7,7 @@ from uuid import UUID
 
 import pytest
 
+from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.rules.transactions import remainders, storing
 from brokerd.engine.state.transaction import LARGE
 from brokerd_client import connect
@@ -198,3 +199,17 @@ def test_one_that_is_small_once_its_sends_are_joined_is_delivered(daemon, broker
         assert wire.ask(*sends, {"op": "commit"})["t"] == "reply"
     assert depth(broker) == len(sends)
     assert stored_pieces(daemon) == 0
+
+
+def test_a_commit_with_many_locks_and_no_changes_frees_them_in_slices(daemon, broker, monkeypatch):
+    freed, release = [], groups.release
+    monkeypatch.setattr(
+        groups, "release", lambda e, some: freed.append(len(some)) or release(e, some)
+    )
+    with Wire(daemon.url) as wire:
+        wire.hello()
+        posts = [{"op": "post", "from_service": "shop", "to_service": "billing", "body": b"x"}]
+        undone = {"op": "savepoint"}, *posts * len(BODIES), {"op": "rollback_savepoint"}
+        assert wire.ask(*undone, {"op": "commit"})["t"] == "reply"
+    assert sum(freed) >= len(BODIES) and max(freed) <= LARGE
+    assert not daemon.runtime.engine.locks.holders

@@ -21,6 +21,13 @@ def commit_stored(engine: Engine, entry: Prepared) -> Remainder:
     return storing.start_applying(engine, entry)
 
 
+def release_in_slices(engine: Engine, tx: Transaction) -> Remainder:
+    """End a large transaction that has nothing to apply. Later steps free its locks and memory."""
+    remainder = tx.remainder = Remainder(storing.detach(engine, tx))
+    engine.remainders.append(remainder)
+    return remainder
+
+
 def await_remainder(engine: Engine, tx: Transaction, op: AwaitRemainder) -> list[str] | None:
     """So that a caller finds its large commit applied. Returns that commit's warnings."""
     if (remainder := tx.remainder) is None:

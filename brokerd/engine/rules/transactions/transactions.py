@@ -7,7 +7,6 @@ from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
 from brokerd.engine.rules.transactions import clients, intents, remainders, storing
 from brokerd.engine.state.entities import POST
-from brokerd.engine.state.prepared import Remainder
 from brokerd.engine.state.transaction import ClaimKey, Open, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
@@ -28,6 +27,8 @@ def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
             if engine.transmission.destinations:
                 waiting = filter(None, {endpoint.destination for endpoint in tx.overlay.touched})
                 warnings = routing.warn_of_missing(engine, waiting)
+    elif tx.locks and tx.is_large:  # a rollback to a savepoint keeps the locks
+        remainders.release_in_slices(engine, tx)
     if op.number is not None and tx.client is not None:
         clients.note_commit(engine, tx.client, op.slot, op.number)
     finish(engine, tx)
@@ -48,9 +49,8 @@ def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
     cursors = {} if op.failure is None else tx.overlay.cursors
     queues = failures.queues_of(cursors)
     if tx.is_large:
-        remainder = tx.remainder = Remainder(storing.detach(engine, tx))
+        remainder = remainders.release_in_slices(engine, tx)
         remainder.failed, remainder.failure = cursors, op.failure or ""
-        engine.remainders.append(remainder)
     else:
         takes = intents.give_back(tx.intents)
         if op.failure is not None and takes:
