@@ -269,7 +269,8 @@ class Runner(Caller):
 
     def _has_ended(self) -> bool:
         """Whether the request waits only for its last commit or rollback to be applied."""
-        return self.tx.remainder is not None and self._index == len(self._ops)
+        is_last = self._index == len(self._ops) and type(self._op) in _ENDING
+        return is_last and self.tx.remainder is not None
 
     def _check_participant(self, participant: Participant, op: ops.Operation) -> None:
         """Before each operation: the participant may refuse it, take the commit over, or end."""

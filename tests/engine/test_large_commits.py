@@ -213,3 +213,19 @@ def test_a_commit_with_many_locks_and_no_changes_frees_them_in_slices(daemon, br
         assert wire.ask(*undone, {"op": "commit"})["t"] == "reply"
     assert sum(freed) >= len(BODIES) and max(freed) <= LARGE
     assert not daemon.runtime.engine.locks.holders
+
+
+def test_a_cancel_ends_a_transaction_that_waits_for_what_it_settled(daemon, broker, pause):
+    post = {"op": "post", "from_service": "shop", "to_service": "billing", "body": b"x"}
+    marker = {"marker": bytes(16), "table": bytes(16)}
+    with Wire(daemon.url) as wire:
+        wire.hello()
+        assert wire.ask(*[post] * len(BODIES), {"op": "prepare", **marker})["t"] == "reply"
+        tx = wire.start({"op": "settle", "commit": True, **marker})
+        eventually(lambda: depth(broker))
+        wire.write({"t": "cancel", "tx": tx})
+        wire.start({"op": "rollback"})
+        first = wire.read()
+        pause.undo()
+        assert (first["tx"], first.get("name")) == (tx, "Cancelled")
+    eventually(lambda: depth(broker) == len(BODIES))
