@@ -1,5 +1,7 @@
 """One session's T-SQL takes a bounded share of the daemon's time and memory."""
 
+import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -134,6 +136,35 @@ def test_a_child_process_gives_the_results_and_errors_that_the_daemon_would(brok
         calls.clear()
         assert script(broker, VALUES + text) == outcome
         assert calls, text
+
+
+@little_memory
+def test_a_child_process_has_room_for_its_own_program(broker):
+    text = f"DECLARE @x XML = {repeated('<a>é</a>', 70_000)} SELECT @x.value('count(/a)', 'int') n"
+    assert tsql(broker, text) == [(70_000,)]
+
+
+@pytest.fixture
+def call_child():
+    pool = children.Children(2**30)
+    yield lambda function, *values: pool.call(jobs.Job.of(function), values, lambda: None)
+    pool.stop()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux passes a parent's peak on")
+def test_a_child_is_replaced_for_its_own_growth_and_not_for_the_daemons(call_child):
+    assert b"x" * children._KEPT_BELOW  # this raises the peak of the parent
+    first = call_child(os.getpid)
+    assert call_child(os.getpid) == first
+    call_child(eval, f"len(b'x' * {children._KEPT_BELOW})")
+    assert call_child(os.getpid) != first
+
+
+def test_a_child_that_dies_fails_only_its_own_call(call_child):
+    for _ in range(children.CHILDREN + 1):
+        with pytest.raises(DaemonBusy, match="ended"):
+            call_child(os._exit, 1)
+    assert call_child(len, "abc") == 3
 
 
 def test_a_call_that_would_take_hours_can_be_cancelled(broker, monkeypatch):

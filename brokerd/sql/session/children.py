@@ -24,7 +24,7 @@ CHILDREN = 2
 _CHECK_INTERVAL = 0.02  # seconds
 _PIECE = 1024 * 1024  # characters
 _KEPT_BELOW = 256 * 1024 * 1024  # a child that has grown past this is replaced
-_BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_PROGRAM_SIZE = 128 * 1024 * 1024  # the address space that a child takes before its first call
 
 _Child = subprocess.Popen[bytes]
 
@@ -33,8 +33,8 @@ class Children:
     """For the sessions' threads. Every method blocks."""
 
     def __init__(self, memory: int) -> None:
-        """`memory` caps the address space of each."""
-        self._memory = memory
+        """`memory` is how many bytes each child may take for its calls."""
+        self._memory = memory + _PROGRAM_SIZE
         self._room = threading.Semaphore(CHILDREN)
         self._idle: list[_Child] = []
 
@@ -132,8 +132,17 @@ def _answer(requests: BufferedIOBase) -> None:
     except (SqlError, RecursionError, MemoryError) as failure:
         error = failure.with_traceback(None)
     del values
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _BYTES_PER_RSS_UNIT
-    _write(sys.stdout.buffer, (_in_pieces(result), error, peak < _KEPT_BELOW))
+    _write(sys.stdout.buffer, (_in_pieces(result), error, _peak_memory() < _KEPT_BELOW))
+
+
+def _peak_memory() -> int:
+    """In bytes. On Linux, `ru_maxrss` starts at the parent's peak, so it is only the fallback."""
+    with suppress(OSError), open("/proc/self/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"VmHWM:"):
+                return int(line.split()[1]) * 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
 
 
 def _exit_with_daemon() -> None:
