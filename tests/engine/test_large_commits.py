@@ -12,6 +12,7 @@ from brokerd.engine.rules.transactions import remainders, storing
 from brokerd.engine.state.transaction import LARGE
 from brokerd_client import connect
 from support.helpers import begin, column, dead, do, drain, eventually, in_thread, texts
+from support.sql_scripts import script
 from support.wire import Wire
 
 BODIES = [str(number) for number in range(LARGE + 500)]
@@ -229,3 +230,15 @@ def test_a_cancel_ends_a_transaction_that_waits_for_what_it_settled(daemon, brok
         pause.undo()
         assert (first["tx"], first.get("name")) == (tx, "Cancelled")
     eventually(lambda: depth(broker) == len(BODIES))
+
+
+def test_t_sql_receives_again_what_it_has_just_rolled_back(broker):
+    post_all(broker)
+    text = f"""DECLARE @body VARBINARY(MAX), @n INT = 0
+        BEGIN TRANSACTION
+        WHILE @n < {len(BODIES)} BEGIN
+            RECEIVE TOP (1) @body = message_body FROM billing; SET @n += 1
+        END
+        ROLLBACK;
+        RECEIVE TOP (1) message_body FROM billing"""
+    assert script(broker, text) == ([(b"0",)], [])

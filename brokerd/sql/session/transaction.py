@@ -233,9 +233,18 @@ class SqlTransaction:
                 if has_changes:
                     self._session.turns.note_commit()
             self._reset()
-        if self._tx.remainder is not None and not self._session.shares_client_tx:
-            warnings = await self._session.perform(AwaitRemainder())
+        if self._tx.remainder is not None:
+            warnings = await self.await_remainder() or warnings
         return cast(list[str] | None, warnings)
+
+    async def await_remainder(self) -> object:
+        """Wait until a large commit or rollback has freed its locks. Returns a commit's warnings.
+
+        A client's transaction waits in its own request instead.
+        """
+        if self._tx.remainder is None or self._session.shares_client_tx:
+            return None
+        return await self._session.perform(AwaitRemainder())
 
     async def _end_messages(
         self, op: ops.Commit | ops.Prepare, home: Database, decide: Callable[[], None] | None = None

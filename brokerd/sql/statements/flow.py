@@ -252,6 +252,7 @@ async def _roll_back(frame: Frame, name: str | None) -> None:
         return
     cause = session.handled[-1] if session.handled else None
     tran.roll_back(f"Error {cause.number}: {cause.message}" if cause else "ROLLBACK was run.")
+    await tran.await_remainder()
     if session.shares_client_tx:
         said = "ROLLBACK ended the client's transaction."
         await session.output.say("error", cause or SqlError(3609, said, line=frame.line))
