@@ -9,6 +9,7 @@ import pytest
 
 from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.rules.transactions import remainders, storing
+from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import LARGE
 from brokerd_client import connect
 from support.helpers import begin, column, dead, do, drain, eventually, in_thread, texts
@@ -242,3 +243,22 @@ def test_t_sql_receives_again_what_it_has_just_rolled_back(broker):
         ROLLBACK;
         RECEIVE TOP (1) message_body FROM billing"""
     assert script(broker, text) == ([(b"0",)], [])
+
+
+def test_the_drop_of_a_contract_fails_all_dialogs_of_a_large_commit(daemon, broker, pause):
+    broker.create_contract("deal", {"DEFAULT": "any"})
+
+    def begin_all():
+        with broker.transaction() as tx:
+            for body in BODIES:
+                tx.send(tx.begin_dialog("billing", "missing", contract="deal"), body)
+
+    sending, engine = in_thread(begin_all), daemon.runtime.engine
+    eventually(lambda: engine.applying and engine.applying[0].summary.position)
+    dropping = in_thread(broker.drop_contract, "deal")
+    eventually(lambda: dropping.done() or Prepared in engine.waits.watchers)
+    pause.undo()
+    sending.result(60)
+    dropping.result(60)
+    eventually(lambda: not engine.catalog.sweeps)
+    assert depth(broker) == len(BODIES)

@@ -60,6 +60,7 @@ def create_contract(engine: Engine, tx: Transaction, op: ops.CreateContract) -> 
 
 
 def drop_contract(engine: Engine, tx: Transaction, op: ops.DropContract) -> None:
+    sweeps.await_large_commits(engine, tx)
     database = tx.database
     contract = alterable(database.contracts, op.name)
     refuse_if_used(contract, [s for s in database.services.values() if op.name in s.contracts])
