@@ -39,7 +39,11 @@ def weigh_transaction(tx: Transaction) -> int:
 
 
 def has_too_many_locks(tx: Transaction, max_transaction: int) -> bool:
-    """An intent takes at most two locks. The others, as of undone intents, have no other limit."""
+    """Whether the locks that no intent accounts for take too much memory.
+
+    An intent takes at most two locks, and max_transaction limits the intents. But a lock outlasts
+    an intent that is rolled back to a savepoint, and nothing else limits those.
+    """
     spare = len(tx.locks) - 2 * len(tx.intents)
     return spare * _LOCK_WEIGHT > max(max_transaction, SMALLEST_BUDGET)
 

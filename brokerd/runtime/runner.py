@@ -20,14 +20,16 @@ if TYPE_CHECKING:
 
 _COMMITS = {ops.Commit, ops.Prepare}
 _ENDING = {*_COMMITS, ops.Rollback}
-#: Their answers are large, and are built before they are counted. So a client has one at a time.
+#: A report's answer is large, and is built before it is counted. So a client runs one at a time.
 _REPORTS = {ops.Peek, ops.View, ops.Status, ops.Diagnose, ops.ReadBackup}
 _AWAIT_REMAINDER = AwaitRemainder()
-# What counts against a client's turn, besides 1 for each operation and intent.
-_DEFINITION_COST, _ENTRIES_PER_UNIT = 20, 50
+# An operation or an intent costs 1 of a client's turn. Definitions and headers cost more.
+_DEFINITION_COST = 20
+_ENTRIES_PER_COST = 50
 _HEADER_BYTES_PER_COST = 128
 _SHORT_REQUEST = 4096  # bytes; its headers are not worth measuring
-#: A request up to this weight may always wait for its turn, since no frame is read meanwhile.
+#: A request up to this weight is never refused while it waits for the client's next turn. Such
+#: requests cannot pile up, since the connection reads no frames meanwhile.
 _LIGHT_REQUEST = 2 * 1024 * 1024
 
 
@@ -99,7 +101,7 @@ class Runner(Caller):
         if self.line is not None:
             self._leave_line()
         while tx.remainder is not None or self._index < len(operations):
-            if self._cancel is not None and self._give_up():
+            if self._cancel is not None and self._try_cancel():
                 return
             has_turn = session.work_left > 0
             op = self._next_operation() if tx.remainder is None else _AWAIT_REMAINDER
@@ -107,13 +109,13 @@ class Runner(Caller):
                 line = self._line_for(op, has_turn)
                 if line is not None:
                     session.line_up(self, line)
-                    self._rest(op)
+                    self._suspend(op)
                     return
             try:
                 self._run_one(op)
             except Wait:
                 session.work_left -= 1
-                self._rest(op)
+                self._suspend(op)
                 return
             except errors.BrokerError as error:
                 self._fail(op, error)
@@ -149,9 +151,9 @@ class Runner(Caller):
             del self.line[self]
             self.line = None
 
-    def _rest(self, op: ops.Operation) -> None:
-        """The request waits at `op`, if there is room for all that it holds."""
-        if not self._is_weighed:  # most requests never rest, and so are never weighed
+    def _suspend(self, op: ops.Operation) -> None:
+        """Leave the request waiting at `op`, or roll it back if the budget has no room for it."""
+        if not self._is_weighed:  # most requests never wait, and so are never weighed
             self._is_weighed, index = True, self._index
             self._ops[:index] = [None] * index
             is_plain = type(op) is ops.Receive and self._request_weight <= _SHORT_REQUEST
@@ -161,7 +163,7 @@ class Runner(Caller):
         is_paused = self.line is self._session.paused
         if op is _AWAIT_REMAINDER or (is_paused and self._request_weight <= _LIGHT_REQUEST):
             return
-        # A commit frees memory, and a handler that has started may take effect.
+        # A commit is not refused, as it frees memory. Nor is a started handler that changes things.
         is_revocable = op is not self._handled or type(op) in _REPORTS or type(op) is ops.Tsql
         if refusal is not None and is_revocable and type(op) not in _ENDING:
             self._roll_back(refusal, None)
@@ -169,7 +171,7 @@ class Runner(Caller):
             self._tell_commits()
 
     def _count_memory(self) -> errors.BrokerError | None:
-        """Returns the reason to roll back, if the transaction has grown past a limit."""
+        """Update the budget. Returns the error to roll back with, if a limit is now passed."""
         weight = budgets.weigh_transaction(self.tx) + self._request_weight
         if self.participant is not None and self.participant.tx is not self.tx:
             weight += budgets.weigh_transaction(self.participant.tx)
@@ -182,7 +184,7 @@ class Runner(Caller):
         limit = session.runtime.engine.limits.max_transaction
         if budgets.has_too_many_locks(self.tx, limit):
             return errors.transaction_too_large(limit)
-        # Its own weight is left out, since max_transaction and max_frame limit that.
+        # This transaction's weight is left out, since max_transaction and max_frame limit it.
         return session.no_room if session.budget.used - weight > session.budget.limit else None
 
     def _run_one(self, op: ops.Operation) -> None:
@@ -199,7 +201,7 @@ class Runner(Caller):
         session.work_left -= abs(len(tx.intents) - before) + 1
         if isinstance(op, ops.Definition):  # some of them look at every entry
             entries = len(session.runtime.engine.catalog.by_id)
-            session.work_left -= _DEFINITION_COST + entries // _ENTRIES_PER_UNIT
+            session.work_left -= _DEFINITION_COST + entries // _ENTRIES_PER_COST
         if kind in _COMMITS or kind is AwaitRemainder:
             if isinstance(result, list):
                 self._warnings, result = result, None
@@ -231,7 +233,7 @@ class Runner(Caller):
             return await super().call_handler(op) if op is self._handled else None
         finally:
             self._session.is_reporting = False
-            self._session.go_on()
+            self._session.schedule_turn()
 
     def cancel(self, cancel: frames.Cancel) -> None:
         if self.request_id:
@@ -239,7 +241,7 @@ class Runner(Caller):
                 commits = [at for at, op in enumerate(self._ops) if _is_commit(op)]
                 self._cancel_from = commits[-1] + 1 if commits else 0
             self._cancel = cancel
-            self._give_up()
+            self._try_cancel()
         else:
             self.abort(cancel.reason)
 
@@ -315,8 +317,8 @@ class Runner(Caller):
             self._commits_told = self._commits
             self._send({"t": "committed", "id": self.request_id, "tx": self.id})
 
-    def _give_up(self) -> bool:
-        """Carry out a cancel, unless a commit is still to come."""
+    def _try_cancel(self) -> bool:
+        """Carry out a cancel, unless a commit is still to come. Returns whether it did."""
         assert self._cancel is not None
         if self._index < self._cancel_from or self._has_ended():
             return False

@@ -29,7 +29,7 @@ class ClientSocket(Outlet, Protocol):
         """Close the session and drop the connection: the client has come back on another."""
 
     def is_backed_up(self) -> bool:
-        """Whether too many answers are unread. The socket calls `go_on` when that changes."""
+        """Whether too many answers are unread. Once they are read, it calls `schedule_turn`."""
 
 
 class ClientSession:
@@ -128,10 +128,10 @@ class ClientSession:
     def line_up(self, runner: Runner, line: Line) -> None:
         runner.line, line[runner] = line, None
         if line is self.paused or line is self._expired:
-            self.go_on()
+            self.schedule_turn()
 
-    def go_on(self) -> None:
-        """Give the client another turn, if it has a use for one. This needs no step."""
+    def schedule_turn(self) -> None:
+        """Give the client another turn, if it has work waiting. Safe to call outside a step."""
         lines = self.paused or self.queries or self.reports or self._expired
         if not self._is_turn_due and (lines or self.work_left <= 0):
             self._is_turn_due = True
@@ -149,7 +149,7 @@ class ClientSession:
         self._serve(self.queries, self.can_answer, Runner.resume)
         self._serve(self.paused, lambda: True, Runner.resume)
         if self.work_left <= 0:
-            self.go_on()
+            self.schedule_turn()
 
     def _serve(self, line: Line, may_go: Callable[[], bool], run: Callable[[Runner], None]) -> None:
         while line and self.work_left > 0 and may_go():

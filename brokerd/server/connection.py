@@ -125,7 +125,7 @@ class Connection(Stream):
     def is_behind(self) -> bool:
         if self._session is None or self._session.work_left > 0:
             return False
-        self._session.go_on()
+        self._session.schedule_turn()
         return True
 
     def take(self, frame: framing.Frame, size: int) -> int:
@@ -167,7 +167,7 @@ class Connection(Stream):
         self._server.unsent.used += size - self._unsent
         self._unsent = size
         if self._session is not None and not self.is_backed_up():
-            self._session.go_on()
+            self._session.schedule_turn()
 
     def _handle(self, frame: frames.ClientFrame) -> None:
         if isinstance(frame, frames.Hello) != (self._session is None):

@@ -48,7 +48,7 @@ class ClientSqlSession:
         self._failure: errors.BrokerError | None = None
         self._marks: list[RollbackPoint] = []  # one for each of the client's savepoints
 
-    # What the runtime's ClientSession calls
+    # What the runtime's Runner calls
 
     @property
     def tx(self) -> Transaction:

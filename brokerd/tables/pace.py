@@ -2,7 +2,7 @@
 
 Long work runs in slices. After each it books the time that it took in a timetable, and rests until
 its booking ends. So sessions take turns, and none holds anything that another waits for. While
-others commit, a slice is booked at several times its length, and the difference is theirs.
+others commit, a slice is booked at several times its length, which leaves them the rest.
 """
 
 import threading
@@ -14,7 +14,7 @@ SLICE = 0.002  # seconds
 _STRETCH = 8  # so each of the two timetables gets an eighth of the time
 _SHORT_BATCH = 0.025  # seconds of slices; until then a batch does not queue behind longer ones
 _BUSY_FOR = 0.05  # seconds after another's commit, in which its next one is expected
-_LONGEST_BOOKING = 0.25  # more than this was spent within SQLite or lxml, without the GIL
+_LONGEST_BOOKING = 0.25  # seconds; a longer slice ran in SQLite or lxml, without the GIL
 
 
 class Pace:
@@ -33,7 +33,7 @@ class Pace:
 
 
 class Share:
-    """One session's part. One thread uses it at a time."""
+    """Books one session's slices. One thread uses it at a time."""
 
     def __init__(self, pace: Pace) -> None:
         self._pace = pace

@@ -44,7 +44,7 @@ class Turns:
         has_committed, self._has_committed = self._has_committed, False
         if not self._is_unbroken or session.is_interrupted:
             await asyncio.sleep(0)
-        elif has_committed:  # this is messaging too, so it only waits for others of its kind
+        elif has_committed:  # counts as messaging, so it waits only for other committers
             async with self._service.committers_turn:
                 await asyncio.sleep(0)
         elif (rest := self.share.rest_after(time.thread_time() - self._began)) > _SHORTEST_REST:

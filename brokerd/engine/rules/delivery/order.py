@@ -67,7 +67,7 @@ def summarise(summary: Summary, intents: list[Intent]) -> None:
 
 
 def take_turn(engine: Engine, entry: Prepared) -> None:
-    """When a transaction is stored, and again at each start, in the order stored."""
+    """Reserve ids for a transaction that is stored. Each start calls this again, in that order."""
     summary = entry.summary
     if not entry.turn and (summary.order_keys or summary.pieces):
         entry.turn = engine.instance.next_number
@@ -93,7 +93,8 @@ def guard_targets(engine: Engine, entry: Prepared) -> None:
 def has_earlier_waiters(engine: Engine, entry: Prepared) -> bool:
     """Whether messages that waited for an earlier large commit have yet to reach its targets.
 
-    Its own would wait behind them, where a later one to another service of the queue could pass.
+    This commit is not applied until they have. Otherwise its messages would queue behind them,
+    and a later commit to another service of the same queue could overtake it.
     """
     return any(
         key.target_group == ""

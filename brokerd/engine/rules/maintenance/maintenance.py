@@ -36,8 +36,8 @@ def run_slice(engine: Engine) -> None:
     deliver_held(engine)
     if engine.remainders and not engine.is_writing_much:
         remainders.advance(engine)
-    if (storing := engine.waits.watchers.get(NEXT_SLICE)) and not engine.is_writing_much:
-        engine.waits.wake(next(iter(storing)))
+    if (paused := engine.waits.watchers.get(NEXT_SLICE)) and not engine.is_writing_much:
+        engine.waits.wake(next(iter(paused)))
     # A sweep advances only after its erased endpoints are cleared, so its end leaves no work.
     if caught_up and (sweep := sweeps.runnable(engine)):
         sweeps.advance(engine, sweep)

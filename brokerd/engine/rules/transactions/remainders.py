@@ -29,7 +29,7 @@ def release_in_slices(engine: Engine, tx: Transaction) -> Remainder:
 
 
 def await_remainder(engine: Engine, tx: Transaction, op: AwaitRemainder) -> list[str] | None:
-    """So that a caller finds its large commit applied. Returns that commit's warnings."""
+    """Wait until the last large commit or rollback of `tx` is done. Returns its warnings."""
     if (remainder := tx.remainder) is None:
         return None
     if not remainder.is_done:
@@ -39,6 +39,7 @@ def await_remainder(engine: Engine, tx: Transaction, op: AwaitRemainder) -> list
 
 
 def advance(engine: Engine) -> None:
+    """Do one slice of the oldest remainder. The branches are its stages, in order."""
     remainder = engine.remainders[0]
     entry, tx = remainder.committed, remainder.tx
     if entry is not None and entry.summary.pieces:
@@ -49,14 +50,14 @@ def advance(engine: Engine) -> None:
         engine.applying.remove(entry)
         forget(engine, entry)
         engine.waits.wake_all(Prepared)
-    elif tx.intents:  # even freeing them all would take long
+    elif tx.intents:  # freeing them all in one step would stall the loop
         intents.give_back(tx.intents[-_FREED_AT_ONCE:])
         del tx.intents[-_FREED_AT_ONCE:]
     elif failed := remainder.failed:
         some = dict(failed.popitem() for _ in range(min(len(failed), storing.PIECE)))
         failures.blame(engine, some, remainder.failure, alone=False)
     elif tx.locks:
-        groups.release(engine, tx.locks[:LARGE])  # oldest first, as they are received
+        groups.release(engine, tx.locks[:LARGE])  # oldest first, so readers keep the order
         del tx.locks[:LARGE]
     elif touched := tx.overlay.touched:
         for _ in range(min(len(touched), _FREED_AT_ONCE)):

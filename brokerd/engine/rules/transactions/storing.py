@@ -18,8 +18,8 @@ from brokerd.engine.state.waits import NEXT_SLICE
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 
-PIECE = 600  # intents
-_PIECE_SIZE = 2 * 1024 * 1024
+PIECE = 600  # the most intents in a piece
+_PIECE_SIZE = 2 * 1024 * 1024  # a piece ends once it has this many bytes
 
 
 def store(engine: Engine, tx: Transaction, op: ops.Prepare) -> Prepared:
@@ -139,14 +139,19 @@ def _add_piece(engine: Engine, tx: Transaction, summary: Summary) -> None:
     engine.catalog.add(piece)
     piece.stored_in = engine.changes.open.number
     engine.changes.open.payload_size += len(piece.content)
-    for earlier in reversed(summary.pieces):
-        if not earlier.content:
-            break
-        if earlier.stored_in <= engine.changes.folded:
-            earlier.content = b""
+    _free_written_content(engine, summary)
     summary.pieces.append(piece)
     summary.position += len(some)
     _summarise(summary, some)
+
+
+def _free_written_content(engine: Engine, summary: Summary) -> None:
+    """Only a start reads a piece's content, so memory need not keep what the store has."""
+    for piece in reversed(summary.pieces):
+        if not piece.content:
+            break
+        if piece.stored_in <= engine.changes.folded:
+            piece.content = b""
 
 
 def _summarise(summary: Summary, some: list[Intent]) -> None:
