@@ -28,16 +28,19 @@ class Acceptor:
         """`refusal` is sent to a connection that must be closed at once."""
         self._bound, self._adopt = bound, adopt
         self._max_handshakes, self._refusal = max_handshakes, refusal
-        self._handshakes: dict[asyncio.Task[None], None] = {}
+        self._handshakes: dict[asyncio.Task[None], socket.socket] = {}
         self._loop = asyncio.get_running_loop()
         bound.setblocking(False)
         self._task = self._loop.create_task(self._accept())
 
     async def stop(self) -> None:
-        tasks = [self._task, *self._handshakes]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        self._task.cancel()
+        # Handshakes end by their sockets. If one is cancelled just after `connection_made`, uvloop
+        # never calls `connection_lost`, and the daemon would wait for that call for ever.
+        for accepted in self._handshakes.values():
+            with suppress(OSError):
+                accepted.shutdown(socket.SHUT_RDWR)
+        await asyncio.gather(self._task, *self._handshakes, return_exceptions=True)
         self._bound.close()
 
     async def _accept(self) -> None:
@@ -66,5 +69,5 @@ class Acceptor:
             del self._handshakes[oldest := next(iter(self._handshakes))]
             oldest.cancel()
         task = self._loop.create_task(self._adopt(accepted, host))
-        self._handshakes[task] = None
+        self._handshakes[task] = accepted
         task.add_done_callback(lambda done: self._handshakes.pop(done, None))

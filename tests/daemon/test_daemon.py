@@ -1,5 +1,6 @@
 """Starting and stopping, the data directory, and settings."""
 
+import asyncio
 import os
 import resource
 import signal
@@ -8,14 +9,17 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+import uvloop
 
 from brokerd import settings
+from brokerd.daemon import running
 from brokerd.store import schema
 from brokerd_client import CommitUnknown, ConnectionLost, connect
-from support.helpers import begin, drain, eventually, take, texts
+from brokerd_client.address import parse
+from support.helpers import PATIENCE, begin, drain, eventually, take, texts
 from support.wire import Wire
 
 SERVE = [sys.executable, "-m", "brokerd", "serve"]
@@ -44,6 +48,28 @@ def test_serve_says_where_it_is_and_stops_cleanly(child):
         assert [(m.text, m.attempts) for m in take(broker, "shop")] == [("kept", 1)]
     assert url_file.read_text() == url
     assert {stat.S_IMODE(path.stat().st_mode) for path in child.data.iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_it_stops_at_whichever_step_of_accepting_a_connection(tmp_path, tls):
+    chosen = {"listen": "127.0.0.1:0", "link": "127.0.0.1:0", "http": "127.0.0.1:0", "tls": tls}
+    chosen = {name: settings.parse(name, value) for name, value in chosen.items()}
+
+    async def stop_after(rounds):
+        async with asyncio.timeout(PATIENCE):
+            async with running(settings.Settings(data=tmp_path, **chosen)) as daemon:
+                await asyncio.sleep(0.01)
+                ports = parse(daemon.url).port, daemon.link.port, daemon.http.port
+                callers = [socket.create_connection(("127.0.0.1", port)) for port in ports]
+                for _ in range(rounds):
+                    await asyncio.sleep(0)
+        return callers
+
+    for rounds in range(8):
+        for caller in uvloop.run(stop_after(rounds)):
+            with caller, suppress(ConnectionResetError):
+                caller.settimeout(PATIENCE)
+                assert caller.recv(1) == b""
 
 
 def test_stray_signals_are_logged_and_end_nothing(child):

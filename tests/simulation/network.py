@@ -196,6 +196,9 @@ class End(asyncio.Transport):
                 self._on_the_way.append(None)
                 self._schedule()
 
+    def shutdown(self, how):
+        self.close()
+
     def abort(self):
         if not self.is_closed:
             for _ in range(self._loop.chance.randint(0, len(self._on_the_way))):
