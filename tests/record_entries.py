@@ -15,6 +15,8 @@ from unittest import mock
 from uuid import UUID
 
 from brokerd.engine.rules.maintenance import sweeps
+from brokerd.engine.rules.transactions import storing
+from brokerd.engine.state import transaction
 from brokerd.testing import ThreadDaemon
 from brokerd_client import NOTIFICATION_CONTRACT, AlreadyCommitted, connect
 from record_formats import FOLDER
@@ -25,7 +27,8 @@ from support.wire import Wire
 
 MOMENT = 1_798_761_600_000  # the first of 2027
 HOUR = 3600
-COMMITTED, ROLLED_BACK, OTHERS = UUID(int=1), UUID(int=2), UUID(int=3)
+COMMITTED, ROLLED_BACK, OTHERS, IN_PIECES = (UUID(int=n) for n in range(1, 5))
+TRACE = {"traceparent": "the trace"}
 SWEPT = {
     "service": {"op": "drop_service", "name": "shop"},
     "database": {"op": "drop_database", "name": "database"},
@@ -120,10 +123,10 @@ def prepare_every_intent(daemon, broker):
             {"op": "post", "body": "later".encode("utf-16"), "encoding": "utf-16", "delay": HOUR}
             | route,
             {"op": "publish", "from_service": "shop", "topic": "news", "body": b"published"},
-            {"op": "end", "dialog": ended.bytes},
+            {"op": "end", "dialog": ended.bytes, "trace": TRACE},
             {"op": "end", "dialog": failed.bytes, "error": 7, "description": "refused"},
             {"op": "end", "dialog": cleaned.bytes, "cleanup": True},
-            {"op": "set_timer", "dialog": timed.bytes, "seconds": HOUR},
+            {"op": "set_timer", "dialog": timed.bytes, "seconds": HOUR, "trace": TRACE},
             {"op": "set_timer", "dialog": untimed.bytes, "seconds": None},
             {"op": "move", "dialog": timed.bytes, "group": "moved"},
             {"op": "set_state", "group": "moved", "service": "shop", "value": b"\xa3new"},
@@ -136,6 +139,9 @@ def prepare_every_intent(daemon, broker):
         answer = ask(wire, {"op": "receive", "queue": "inbox"})
         ask(wire, post, prepare | {"marker": ROLLED_BACK.bytes}, tx=answer["tx"])
         ask(wire, post, prepare | {"marker": OTHERS.bytes})
+        with mock.patch.object(transaction, "LARGE", 2), mock.patch.object(storing, "PIECE", 2):
+            posts = [post | {"body": b"piece %d" % n} for n in range(3)]
+            ask(wire, *posts, prepare | {"marker": IN_PIECES.bytes})
     broker.resolve(OTHERS, commit=False)
 
 
@@ -246,6 +252,8 @@ def observe(daemon):
         seen = {"opened": snapshot(daemon, broker)}
         broker.resolve(COMMITTED, commit=True)
         broker.resolve(ROLLED_BACK, commit=False)
+        for marker in column(broker, "prepared_transactions", "id"):  # format 1 has no pieces
+            broker.resolve(marker, commit=True)
         broker.drop_link("peer")
         broker.create_service("absent")
         seen["settled"] = snapshot(daemon, broker)

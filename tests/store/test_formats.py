@@ -71,7 +71,7 @@ def stored_entries(path):
 @each("entries-*.xz")
 def test_a_recording_holds_every_kind_of_entry_sweep_and_intent(path):
     entries = [(kind, msgpack.unpackb(fields[:-4])) for kind, fields in stored_entries(path)]
-    assert len({kind for kind, _ in entries}) == 20
+    assert len({kind for kind, _ in entries}) == {"1": 20, "2": 21}[path.name[8]]
     assert len({fields["action"] for kind, fields in entries if kind == "sweep"}) == 9
     contents = [msgpack.unpackb(e["content"]) for kind, e in entries if kind == "prepared"]
     assert {intent[0] for _, intents, _ in contents for intent in intents} == set(
