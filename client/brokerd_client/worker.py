@@ -1,5 +1,6 @@
 """Runs handlers on a queue's messages: on threads if all are plain functions, else in tasks."""
 
+import builtins
 import inspect
 import time
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 
 from brokerd_client._api.base import client_of
 from brokerd_client._core.arguments import Time, seconds
+from brokerd_client._values import converter, is_model
 from brokerd_client._worker import supervisor
 from brokerd_client._worker.handlers import AnyBroker, Handler
 from brokerd_protocol import errors
@@ -36,18 +38,28 @@ class Worker:
         if share_with is not None and (not callable(share_with) or hasattr(share_with, "cursor")):
             raise errors.InvalidArgument("'share_with' must be a function that makes a connection.")
         self.handlers: dict[str, Handler] = {}
+        self.classes: dict[str, type] = {}  # what the bodies of these message types are read as
         self.is_stopping = False
         self.active_at = self.failed_at = 0.0
 
-    def on(self, type: str) -> Callable[[H], H]:
-        """Decorates the handler of a message type, or of END, ERROR or TIMER."""
-        if not isinstance(type, str) or type in self.handlers:
-            raise errors.InvalidArgument('Write @worker.on("TYPE"), once for each type.')
+    def on(self, type: str | builtins.type) -> Callable[[H], H]:
+        """Decorates the handler of a type's name or class, or of END, ERROR or TIMER."""
+        cls = type if isinstance(type, builtins.type) and is_model(type) else None
+        name = type if cls is None else cls.__name__
+        if not isinstance(name, str) or name in self.handlers:
+            raise errors.InvalidArgument(
+                'Write @worker.on("TYPE"), once for each type. A dataclass or a pydantic model '
+                "may stand for its name."
+            )
+        if cls is not None:
+            converter(cls)  # a class that cannot be read fails here, and not at its first message
 
         def register(handler: H) -> H:
             if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
                 raise errors.InvalidArgument("A handler cannot yield: its body would never run.")
-            self.handlers[type] = handler
+            self.handlers[name] = handler
+            if cls is not None:
+                self.classes[name] = cls
             return handler
 
         return register

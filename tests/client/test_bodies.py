@@ -13,7 +13,7 @@ from pydantic import AliasPath, BaseModel, ConfigDict, Field, SecretStr, field_s
 from pydantic.alias_generators import to_camel
 
 from brokerd.testing import temporary_broker
-from brokerd_client import BodyMismatch, InvalidArgument
+from brokerd_client import BodyMismatch, InvalidArgument, Worker
 
 ID = UUID(int=7)
 NOON = datetime(2026, 1, 2, 12, 0, 0, 123456, UTC)
@@ -184,3 +184,18 @@ def test_without_pydantic_dicts_work_and_a_class_names_the_cure(carry, monkeypat
     assert carry({"id": ID}).value == {"id": str(ID)}
     with pytest.raises(InvalidArgument, match=r"pip install 'brokerd\[pydantic\]'"):
         carry(make_dataclass("New", [])())
+
+
+def test_a_handler_of_a_class_gets_an_instance_and_a_misfit_fails_alone(shop):
+    broker = shop
+    broker.create_service("billing")
+    worker, seen, placed = Worker("billing"), [], OrderPlaced(ID, NOON, [Line(LONG)])
+    worker.on(OrderPlaced)(lambda tx, message: seen.append(message.value))
+    with broker.transaction() as tx:
+        tx.post("shop", "billing", {"id": "seven"}, type="OrderPlaced")
+        tx.post("shop", "billing", placed)
+    worker.run(broker, until_idle=True)
+    assert seen == [placed]
+    for taken in (OrderPlaced, "OrderPlaced", dict):
+        with pytest.raises(InvalidArgument, match="once for each type"):
+            worker.on(taken)

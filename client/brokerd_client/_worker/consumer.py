@@ -118,7 +118,7 @@ class Consumer:
                 yield from self._share(tx, database)
             self.deadline = time.monotonic() + worker.timeout
             try:
-                yield from handle(public, runs, worker.handlers, self._call)
+                yield from handle(public, runs, worker.handlers, worker.classes, self._call)
             finally:
                 with self._deadline_lock:
                     self.deadline = math.inf

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from brokerd_client import tracing
 from brokerd_client._api.transaction import core_of
 from brokerd_client._transport.steps import Await, Steps, awaited
 from brokerd_client.awaiting import AsyncBroker, AsyncTransaction
 from brokerd_client.blocking import Broker, Transaction
-from brokerd_client.message import Message
+from brokerd_client.message import Message, set_value
 from brokerd_protocol import system
 from brokerd_protocol.framing import Frame
 
@@ -29,7 +30,11 @@ class Unhandled(Exception):
 
 
 def handle(
-    tx: AnyTransaction, runs: list[Frame], handlers: dict[str, Handler], call: Caller
+    tx: AnyTransaction,
+    runs: list[Frame],
+    handlers: dict[str, Handler],
+    classes: dict[str, type],
+    call: Caller,
 ) -> Steps[None]:
     core = core_of(tx)
     core.is_in_batch = len(runs) > 1 or len(runs[0]["bodies"]) > 1
@@ -47,8 +52,11 @@ def handle(
                 continue
             if handler is not None:
                 try:
-                    if inspect.isawaitable(result := call(handler, tx, message)):
-                        yield Await(result)
+                    with tracing.processing(message):
+                        if kind in classes:
+                            set_value(message, classes[kind])
+                        if inspect.isawaitable(result := call(handler, tx, message)):
+                            yield Await(result)
                 except asyncio.CancelledError as error:
                     if _is_being_cancelled():
                         raise

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -77,7 +78,8 @@ class TaskPool:
             return handler(tx, message)
         assert isinstance(tx, AsyncTransaction)
         loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._threads, handler, BlockingFacade(loop, tx), message)
+        call = partial(handler, BlockingFacade(loop, tx), message)
+        return loop.run_in_executor(self._threads, copy_context().run, call)  # in the same span
 
 
 def _call(handler: Handler, tx: AnyTransaction, message: Message) -> object:

@@ -6,7 +6,7 @@ from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.dialog_states import DO, END, OPEN
-from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Run
+from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Headers, Run
 from brokerd.engine.state.reasons import Cause
 from brokerd.engine.state.transmission import AWAITING_VALIDATION, Held
 from brokerd_protocol import system
@@ -40,13 +40,18 @@ def transmit(engine: Engine, sender: Endpoint, run: Run, turn: int = 0) -> None:
 
 
 def end(
-    engine: Engine, endpoint: Endpoint, error: ErrorInfo | None, reason: str, turn: int = 0
+    engine: Engine,
+    endpoint: Endpoint,
+    error: ErrorInfo | None,
+    reason: str,
+    turn: int = 0,
+    trace: Headers | None = None,
 ) -> None:
     """End this side. `reason` is for the dead letters that its unread messages become."""
     endpoints.advance(engine, endpoint, END)
     endpoint.reason, endpoint.error_code = reason, int(error.code) if error else 0
     if endpoint.state == DO:
-        last_word = endpoints.system_run(system.ERROR if error else system.END, error)
+        last_word = endpoints.system_run(system.ERROR if error else system.END, error, trace)
         transmit(engine, endpoint, last_word, turn)
     else:
         endpoints.reconcile(engine, endpoint)

@@ -91,10 +91,10 @@ def _meet_deadline(engine: Engine, endpoint: Endpoint) -> None:
 
 
 def _tick(engine: Engine, endpoint: Endpoint) -> None:
-    run = endpoints.system_run(system.TIMER)
+    run = endpoints.system_run(system.TIMER, trace=endpoint.timer_trace)
     run.sequence = system.TIMER_SEQUENCE
     endpoints.enqueue(engine, endpoint, run)
-    endpoint.timer_at, endpoint.active_at = 0, engine.now
+    endpoint.timer_at, endpoint.timer_trace, endpoint.active_at = 0, None, engine.now
     endpoint.ticks += (run.last,)
 
 

@@ -185,7 +185,7 @@ def _end(engine: Engine, intent: End) -> None:
     elif states.allows(endpoint.state, states.END):
         unread = f"The {endpoint.service} ended the dialog before receiving the message."
         reason = _rejected(endpoint, error) if error else unread
-        delivery.end(engine, endpoint, error, reason, intent.turn)
+        delivery.end(engine, endpoint, error, reason, intent.turn, intent.trace)
 
 
 def _rejected(endpoint: Endpoint, error: ErrorInfo) -> str:
