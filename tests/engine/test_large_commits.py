@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
 from uuid import UUID
 
 import pytest
@@ -43,9 +44,9 @@ def pause(monkeypatch):
     return monkeypatch
 
 
-def post_all(broker, **options):
+def post_all(broker, bodies=BODIES, **options):
     with broker.transaction() as tx:
-        for body in BODIES:
+        for body in bodies:
             tx.post("shop", "billing", body, **options)
 
 
@@ -91,6 +92,36 @@ def test_later_commits_go_on_and_do_not_overtake_it(daemon, broker, pause, resta
     eventually(lambda: depth(broker) == len(BODIES + later))
     received = texts(drain(broker))
     assert received[: len(BODIES)] == BODIES and sorted(received[len(BODIES) :]) == sorted(later)
+
+
+def test_it_is_not_overtaken_while_it_waits_behind_another(daemon, broker, pause):
+    engine, between = daemon.runtime.engine, ["between"] * (LARGE - 1)
+    first = in_thread(post_all, broker)
+    eventually(lambda: depth(broker))
+    for _ in range(5):
+        post_all(broker, between)
+    second = in_thread(post_all, broker)
+    eventually(lambda: len(engine.applying) == 2)
+    do(broker, "post", "shop", "neighbour", "last")
+    pause.undo()
+    first.result(60)
+    second.result(60)
+    expected = BODIES + between * 5 + BODIES + ["last"]
+    eventually(lambda: depth(broker) == len(expected))
+    assert texts(sorted(drain(broker), key=lambda message: message.id)) == expected
+
+
+def test_a_message_from_a_link_does_not_overtake_it(sites, pause):
+    sites.office.create_service("shop")
+    sending = in_thread(post_all, sites.office)
+    eventually(lambda: depth(sites.office))
+    do(sites.shop, "post", "shop", "billing", "linked")
+    reasons = partial(column, sites.shop, "transmission_queue", "transmission_status")
+    eventually(lambda: "follows a large commit" in reasons()[0])
+    pause.undo()
+    sending.result(60)
+    eventually(lambda: depth(sites.office) > len(BODIES))
+    assert texts(drain(sites.office)) == [*BODIES, "linked"]
 
 
 def test_nothing_is_left_of_one_that_was_cut_off_before_its_commit(daemon, broker, monkeypatch):

@@ -262,13 +262,6 @@ BUGS = {
         "overtook the commit",
         "slices",
     ),
-    "a sliced commit is passed while it waits behind another": Bug(
-        f"{RULES}.transactions.remainders:advance",
-        "not order.has_earlier_waiters(engine, entry)",
-        "True",
-        "overtook the commit",
-        "slices bursts",
-    ),
     "a sliced commit is passed through another service of its queue": Bug(
         f"{RULES}.transactions.storing:start_applying",
         "order.guard_targets(engine, entry)",

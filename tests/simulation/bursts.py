@@ -29,6 +29,8 @@ def small_slices(loop, history):
     history.large = large
     return {
         "brokerd.engine.state.transaction.LARGE": large,
+        "brokerd.engine.state.transaction._MANY_MESSAGES": pick([3, 50_000]),
+        "brokerd.engine.state.transaction._LARGE_SIZE": pick([2000, 16 * 1024 * 1024]),
         f"{remainders.__name__}.LARGE": large,
         f"{remainders.__name__}._RELEASED_AT_ONCE": pick([1, 64]),
         f"{remainders.__name__}.advance": taking_time(remainders.advance),

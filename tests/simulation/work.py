@@ -14,7 +14,7 @@ from simulation.history import Broken, Sent, number_of
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
     "destruction retries routes relinking rotation databases topics keys sharing streams "
-    "tsql poison slices bursts"
+    "tsql poison slices"
 ).split()
 SHARED_TABLE = bytes(16)
 POISON = "poison"  # in a body, it makes the delivery raise
@@ -123,7 +123,7 @@ class Program:
         optional = {"timers": self.timer, "moves": self.move, "savepoints": self.savepoint}
         verbs += [verb for name, verb in optional.items() if self.uses(name)]
         verbs += [self.post_in_order] * 6 * self.uses("streams")
-        verbs += [self.burst] * (100 if self.uses("bursts") else 4) * self.uses("slices")
+        verbs += ([self.burst] * 4 + [self.trickle]) * self.uses("slices")
         return verbs + [self.publish] * self.uses("topics")
 
     async def steps(self, tx, attempt):
@@ -178,6 +178,14 @@ class Program:
 
     async def burst(self, tx, attempt):
         await bursts.post(self.world, self.machine, tx, attempt, self.chance.choice([1, 3, 8]))
+
+    async def trickle(self, tx, attempt):
+        """Separate sends on one dialog: a commit that is large until the daemon joins them."""
+        if known := self.some_dialog():
+            for _ in range(self.chance.choice([5, 9, 17])):
+                options = {"delay": None, "type": "DEFAULT"}
+                await tx.send(known[0], self.body(attempt, options, known[1], dialog=known[0]))
+                await tx.flush()
 
     async def publish(self, tx, attempt):
         options, copies = self.envelope(), self.world.subscribers[self.machine]

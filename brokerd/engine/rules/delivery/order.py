@@ -6,7 +6,8 @@ not overtake it waits in an order queue, and later messages wait behind that one
 - For a sender, target service and target group: a shared commit waits for an undecided one
   prepared before it. So does a later message that waits in its outbox anyway, as nothing stored
   tells it from a shared one.
-- For a target service: every later commit waits for a large commit that is being applied.
+- For a target service: every later commit waits for a large commit that is being applied. So do
+  a link's messages, which their peer keeps meanwhile.
 """
 
 from brokerd.engine.core import Engine
@@ -51,8 +52,13 @@ def obstacle(engine: Engine, key: DestinationKey, place: int) -> Reason | None:
     if key.target_group:
         turns = engine.transmission.turns.get(key)
         return _BEHIND_PREPARED if turns and turns[0] < place else None
+    return barrier(engine, key.service, place)
+
+
+def barrier(engine: Engine, service: str, place: int) -> Reason | None:
+    """Whether a large commit to this service is being applied, ahead of a message with this id."""
     for entry in engine.applying:
-        if entry.barrier <= place and key.service in entry.summary.targets:
+        if entry.barrier <= place and service in entry.summary.targets:
             return _BEHIND_LARGE_COMMIT
     return None
 
@@ -113,6 +119,7 @@ def give_up_turn(engine: Engine, entry: Prepared) -> list[DestinationQueue]:
         if not turns:
             del transmission.turns[key]
     if entry.barrier:
+        engine.links.unblock_all()
         waiting = [
             q for key, q in transmission.destinations.items() if key.from_service is not None
         ]

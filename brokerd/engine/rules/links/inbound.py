@@ -9,7 +9,7 @@ from hashlib import blake2b
 from uuid import UUID
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.delivery import arrival, dead_letters, schemas
+from brokerd.engine.rules.delivery import arrival, dead_letters, order, schemas
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.state.catalog import Database, Service
@@ -150,6 +150,8 @@ def _arrive(
     if parcel.returned is not None:
         _take_back(engine, peer, parcel, run, start)
         return rest
+    if reason := order.barrier(engine, parcel.to_service, engine.instance.next_number):
+        raise Held(*reason)
     to = _find(engine, peer, parcel)
     if engine.poison.marks and (
         poison := arrival.poisoned(engine, parcel.conversation, parcel.to_service, run)
