@@ -16,7 +16,7 @@ from typing import Any, Protocol, Self, TypeVar
 import aiosqlite
 
 from brokerd.sqlite import connections, faults
-from brokerd.tables import collations
+from brokerd.tables import collations, expansion
 from brokerd.tables.files import SMALL_LOG, TableFile
 from brokerd.tables.pace import SLICE
 
@@ -27,11 +27,15 @@ Failure, Duplicate = sqlite3.Error, sqlite3.IntegrityError
 
 MAX_RESULT = 256 * 1024 * 1024
 MAX_HELD = 1_000_000  # rows that a statement takes from APPLY, nodes() or EXEC
+MAX_SQL = 16 * 1024 * 1024  # characters of a query, once SQLite has expanded it
 
 _TIME_ON_LOOP = 0.004
 _SLICE, _SLICE_SIZE = 256, 1024 * 1024  # rows and bytes
 _MAX_ATTACHED = 10
 _LONG_SQL = 64 * 1024  # characters; nothing interrupts SQLite while it compiles them
+_UNCACHED_SQL = 256 * 1024  # characters
+_CACHED_STATEMENTS = 128  # sqlite3's default
+_PER_CHARACTER = 24  # bytes that SQLite takes to compile a query
 _LONG_TEXT = 2048  # characters in a comparison
 _COMPARISONS_PER_CHECK = 64
 _LARGE_VALUE = 32 * 1024  # no row has enough smaller ones to pass MAX_RESULT
@@ -48,6 +52,10 @@ class Stopped(Exception):
 
 
 class ResultTooLarge(Exception):
+    pass
+
+
+class QueryTooLarge(Exception):
     pass
 
 
@@ -310,15 +318,20 @@ class TableConnection:
         forget: Callable[[], None] = lambda: None,
     ) -> list[Any]:
         """`forget` drops what the functions kept, if the query has to be run again."""
+        if len(sql) >= _LONG_SQL or expansion.size(sql) >= _LONG_SQL:
+            if not self.depth:
+                return await self.run(lambda: self._long_query(sql, functions, context))
+            if self.is_on_loop:
+                raise NeedsThread
+            return self._long_query(sql, functions, context)
         if self.depth:
             return self._query(sql, functions, context)
         began = time.perf_counter()
-        if len(sql) < _LONG_SQL:
-            try:
-                self._deadline, self._room = began + _TIME_ON_LOOP, MAX_RESULT
-                return self._query(sql, functions, context)
-            except NeedsThread:
-                forget()
+        try:
+            self._deadline, self._room = began + _TIME_ON_LOOP, MAX_RESULT
+            return self._query(sql, functions, context)
+        except NeedsThread:
+            forget()
         spent = min(time.perf_counter() - began, _TIME_ON_LOOP)
         return await self.run(lambda: self._query(sql, functions, context), spent)
 
@@ -371,6 +384,18 @@ class TableConnection:
         if (seconds := self.borrower.rest_after(spent)) > 0:
             self._woken.wait(seconds)
         self._slice_ends, self._slice_began = time.perf_counter() + SLICE, time.thread_time()
+
+    def _long_query(self, sql: str, functions: Functions, context: Any) -> list[Any]:
+        if (size := expansion.size(sql)) > MAX_SQL:
+            raise QueryTooLarge
+        self.borrower.keep(size * _PER_CHARACTER)
+        try:
+            return self._query(sql, functions, context)
+        finally:
+            if size >= _UNCACHED_SQL:  # sqlite3 has no other way to drop a compiled statement
+                for number in range(_CACHED_STATEMENTS):
+                    self.execute(f"SELECT {number}")
+            self.borrower.keep(-size * _PER_CHARACTER)
 
     def _query(self, sql: str, functions: Functions, context: Any) -> list[Any]:
         outer = self._functions, self._context, self._large

@@ -21,6 +21,7 @@ from brokerd.sql.compile.expr import (
     convert,
     leaf,
     placed,
+    sharing,
 )
 from brokerd.sql.compile.scope import Scope
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid, unsupported
@@ -83,6 +84,10 @@ class Binder:
                 return queries.scalar(self, node.query)
             case tree.Comparison():
                 return self._compare(node.symbol, self.bind(node.left), self.bind(node.right))
+            case tree.Logic("AND", [tree.Comparison() as low, tree.Comparison() as high]) if (
+                low.left is high.left
+            ):
+                return self._between(low, high)
             case tree.Logic():
                 return self._logic(node.word, [self.bind(part) for part in node.operands])
             case tree.Not():
@@ -137,10 +142,22 @@ class Binder:
         tests = [self.bind(test) for test, _ in node.branches]
         results = [self.bind(result) for _, result in node.branches]
         results.append(self.bind(node.otherwise) if node.otherwise else constant(None, NULL))
-        if node.subject is not None:
-            subject = self.bind(node.subject)
-            tests = [self._compare("=", subject, test) for test in tests]
-        return self._choose(tests, results)
+        if node.subject is None:
+            return self._choose(tests, results)
+        return self._switch(self.bind(node.subject), tests, results)
+
+    def _switch(self, subject: Expr, values: list[Expr], results: list[Expr]) -> Expr:
+        def build(shared: Expr) -> Expr:
+            return self._choose([self._compare("=", shared, value) for value in values], results)
+
+        return sharing(subject, len(values), build)
+
+    def _between(self, *bounds: tree.Comparison) -> Expr:
+        def build(shared: Expr) -> Expr:
+            tests = [self._compare(one.symbol, shared, self.bind(one.right)) for one in bounds]
+            return self._logic("AND", tests)
+
+        return sharing(self.bind(bounds[0].left), 2, build)
 
     def _choose(self, tests: list[Expr], results: list[Expr]) -> Expr:
         """A CASE. The last of `results` is its ELSE."""
@@ -187,10 +204,12 @@ class Binder:
         first, *others = arguments
         nothing = constant(None, NULL)
         if name == "NULLIF":
-            return self._choose([self._compare("=", first, others[0])], [nothing, first])
+            return sharing(
+                first, 2, lambda a: self._choose([self._compare("=", a, others[0])], [nothing, a])
+            )
         if name == "CHOOSE":
             places = [constant(place + 1, types.INT) for place in range(len(others))]
-            return self._choose([self._compare("=", first, p) for p in places], [*others, nothing])
+            return self._switch(first, places, [*others, nothing])
         keeps_type = name == "ISNULL" and first.type is not NULL
         kind = first.type if keeps_type else common_type(arguments)
         parts = [convert(argument, kind) for argument in arguments]
@@ -302,7 +321,9 @@ class Binder:
             members = f"SELECT {self.unit.sql(comparable(member))} FROM ({rows.render(self.unit)})"
             return leaf(f"({self.unit.collated(value, kind)} IN ({members}))", BIT)
         kind, (value, *among) = self._alike([value, *map(self.bind, node.among)])
-        either = self._logic("OR", [self._compare("=", value, one) for one in among])
+        either = sharing(
+            value, 1, lambda a: self._logic("OR", [self._compare("=", a, one) for one in among])
+        )
 
         def native() -> str:
             members = ", ".join(self.unit.sql(comparable(one)) for one in among)

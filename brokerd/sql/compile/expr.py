@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from brokerd.sql.syntax import tree
@@ -13,7 +13,7 @@ from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import Type
 from brokerd.tables import collations
-from brokerd.tables.connection import Row, weigh
+from brokerd.tables.connection import MAX_SQL, QueryTooLarge, Row, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.session.frame import Frame
@@ -35,6 +35,9 @@ class Traits(NamedTuple):
 PLAIN = Traits()
 
 _UNCOUNTED = 64  # characters in an argument
+_MOST_WRITTEN = 4 * MAX_SQL  # characters; a subquery counts again in each query around it
+_MOST_COPIES = 256  # of one operand in an expression's SQL
+_MOST_LEAVES = 126  # SQLite passes a function 127 arguments
 
 
 @dataclass(slots=True)
@@ -47,6 +50,7 @@ class Expr:
     flags: int = 0
     native: Callable[[], str] | None = None  # its SQL, where SQLite should see into it
     traits: Traits = PLAIN
+    copies: int = 0  # the most times that its SQL has any one operand; 0 if it has no operands
 
 
 class Relation(NamedTuple):
@@ -55,6 +59,7 @@ class Relation(NamedTuple):
     sql: str
     columns: Sequence[tuple[str, Type]]
     traits: Sequence[Traits] = ()
+    sizes: Sequence[int] = ()  # of the SQL that SQLite may put in each column's place
 
 
 class Environment(Protocol):
@@ -81,7 +86,18 @@ class Unit:
     preparations: list[Callable[[Frame], Awaitable[None]]] = field(default_factory=list)
     #: For each table or queue that it reads, a function whose result changes when that does.
     versions: dict[str, Run] = field(default_factory=dict)
+    #: The views that it reads, by the ids of their databases and their own.
+    views: dict[tuple[int, int], Relation] = field(default_factory=dict)
     aliases: int = 0
+    written: int = 0  # characters of SQL
+
+    def count(self, sql: str) -> str:
+        """Refuses a statement whose SQL multiplies, before that takes much time or memory."""
+        self.environment.count_node()
+        self.written += len(sql)
+        if self.written > _MOST_WRITTEN or len(sql) > MAX_SQL:
+            raise QueryTooLarge
+        return sql
 
     def alias(self) -> str:
         self.aliases += 1
@@ -94,7 +110,10 @@ class Unit:
     def sql(self, expr: Expr) -> str:
         """The expression's SQL. Each part that SQLite need not optimise is one call to Python."""
         if expr.native is not None:
-            return expr.native()
+            written = self.written
+            sql = expr.native()
+            self.written = written  # its operands are part of it
+            return self.count(sql)
         run, leaves = expr.run, expr.leaves
 
         def with_inputs(frame: Frame, *values: Any) -> Any:
@@ -102,7 +121,7 @@ class Unit:
             return run(frame)
 
         how = "impure" if expr.flags & (VOLATILE | HEAVY) else "pure"
-        return self.call(how, with_inputs if leaves else run, leaves)
+        return self.count(self.call(how, with_inputs if leaves else run, leaves))
 
     def collated(self, expr: Expr, kind: Type | None = None, ordering: bool = False) -> str:
         """The expression's SQL, with the collation that compares it as `kind`."""
@@ -156,10 +175,43 @@ def combine(
     kind: Type, run: Run, parts: Sequence[Expr], native: Callable[[], str] | None = None
 ) -> Expr:
     leaves = tuple(dict.fromkeys(sql for part in parts for sql in part.leaves))
-    flags = 0
+    flags, copies = 0, 1
     for part in parts:
         flags |= part.flags
-    return Expr(kind, run, leaves, flags, native if leaves else None)
+        if native is not None and part.copies > copies:
+            copies = part.copies
+    return Expr(kind, run, leaves, flags, native if leaves else None, copies=copies)
+
+
+def sharing(operand: Expr, copies: int, build: Callable[[Expr], Expr]) -> Expr:
+    """An expression that uses an operand several times, and has `copies` of it in its SQL.
+
+    Nesting these must not multiply the work. So Python works the operand out once, and an operand
+    whose SQL is full of copies already becomes one call to Python.
+    """
+    if not operand.copies:
+        result = build(operand)
+        return replace(result, copies=max(result.copies, copies))
+    is_repetitive = min(operand.copies, copies) > 1 and operand.copies * copies > _MOST_COPIES
+    if is_repetitive and len(operand.leaves) <= _MOST_LEAVES:
+        operand = replace(operand, native=None, copies=1)
+    key, work_out = object(), operand.run
+
+    def recall(frame: Frame) -> Any:
+        """SQLite may call for the operand by itself, outside `run`."""
+        return frame.operands[key] if key in frame.operands else work_out(frame)
+
+    result = build(replace(operand, run=recall))
+    inner = result.run
+
+    def run(frame: Frame) -> Any:
+        frame.operands[key] = work_out(frame)
+        try:
+            return inner(frame)
+        finally:
+            del frame.operands[key]
+
+    return replace(result, run=run, copies=max(result.copies, operand.copies * copies))
 
 
 def placed(job: Job, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -209,7 +261,7 @@ def convert(expr: Expr, kind: Type, explicit: bool = False, style: int | None = 
             kind, lambda f: None if (v := inner(f)) is None else f.narrow(function(v)), [expr]
         )
     if function is casts.same or widens:
-        return Expr(kind, expr.run, expr.leaves, expr.flags, expr.native)
+        return Expr(kind, expr.run, expr.leaves, expr.flags, expr.native, copies=expr.copies)
     return combine(kind, lambda f: None if (v := inner(f)) is None else function(v), [expr])
 
 

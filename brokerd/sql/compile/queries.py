@@ -27,7 +27,8 @@ from brokerd.sql.syntax import tree
 from brokerd.sql.values import for_json, for_xml, types
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import Type
-from brokerd.tables.connection import MAX_RESULT
+from brokerd.tables import expansion
+from brokerd.tables.connection import MAX_RESULT, MAX_SQL, QueryTooLarge
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _DOCUMENT_COLUMN = "F52E2B61-18A1-11d1-B105-00805F49916B"
 _MOST_COLUMNS = 65_535
 _PARTS_AT_ONCE = 400  # SQLite allows 500 in one compound
+_MOST_COPIED = 8192  # characters that SQLite may copy into a subquery's column from those below
 
 
 @dataclass
@@ -51,6 +53,9 @@ class Rows:
     first_table: str | None = None
     is_sealed: bool = False  # it has ORDER BY or LIMIT, so cannot be part of a compound
     order: list[tuple[str, bool]] = field(default_factory=list)  # each term, and if it descends
+    #: Set by `render`: each column's size once expanded, and the most that is copied into any.
+    sizes: list[int] = field(default_factory=list)
+    copied: int = 0
 
     @property
     def types(self) -> list[Type]:
@@ -65,9 +70,26 @@ class Rows:
     ) -> str:
         write = unit.collated if self.distinct or compared else unit.sql
         exprs = self.exprs if exprs is None else exprs
-        columns = [f"{write(e)} AS c{n}" for n, e in enumerate(measured(exprs))]
+        texts = [write(expr) for expr in measured(exprs)]
+        self.sizes = [expansion.size(text) for text in texts]
+        self.copied = max(map(expansion.copied, texts), default=0)
+        columns = [f"{text} AS c{n}" for n, text in enumerate(texts)]
         sql = f"SELECT {'DISTINCT ' * self.distinct}{', '.join(columns) or 'NULL'}{self.tail}"
         return _restore(sql, [e.type for e in exprs]) if self.distinct and not compared else sql
+
+    def as_source(self, unit: Unit) -> str:
+        """The SQL for another query to read from.
+
+        Columns that each read several of the query below would double at every level. So past a
+        size this adds an OFFSET, across which SQLite copies nothing.
+        """
+        sql = self.render(unit)
+        if self.copied > _MOST_COPIED:
+            sql = f"SELECT * FROM ({sql})" if self.is_sealed else sql
+            sql, self.sizes = f"{sql} LIMIT -1 OFFSET 0", []
+        if expansion.size(sql) > MAX_SQL:
+            raise QueryTooLarge
+        return sql
 
 
 def measured(exprs: Sequence[Expr]) -> Sequence[Expr]:
@@ -88,7 +110,11 @@ def _restore(sql: str, kinds: Sequence[Type]) -> str:
 
 
 def over(sql: str, like: Rows, kinds: Sequence[Type] | None = None) -> Rows:
-    exprs = [leaf(f"c{n}", kind) for n, kind in enumerate(kinds or like.types)]
+    """`like` has been rendered."""
+    exprs = [
+        leaf(expansion.marked(f"c{n}", like.sizes[n]), kind)
+        for n, kind in enumerate(kinds or like.types)
+    ]
     for expr, traits in zip(exprs, like.traits, strict=False):
         expr.traits = traits
     return Rows(like.names, exprs, f" FROM ({sql})", False, False, like.tables, like.first_table)
@@ -213,6 +239,7 @@ def _combine(unit: Unit, operator: str, parts: list[Rows]) -> Rows:
     while len(texts) > _PARTS_AT_ONCE:
         texts[:_PARTS_AT_ONCE] = [f"SELECT * FROM ({glue.join(texts[:_PARTS_AT_ONCE])})"]
     sql = glue.join(texts)
+    parts[0].sizes = [max(sizes) for sizes in zip(*(part.sizes for part in parts), strict=True)]
     rows = over(sql if operator == "UNION ALL" else _restore(sql, kinds), parts[0], kinds)
     for place, expr in enumerate(rows.exprs):
         expr.traits = Traits(all(part.traits[place].is_required for part in parts))
@@ -327,8 +354,10 @@ def _common_table(binder: Binder, table: tree.CommonTable) -> str:
     if not steps:
         rows = bind(binder, table.query)
         described = sources.named(rows, table.columns, table.name)
-        binder.common_tables[name] = Relation(alias, described, rows.traits)
-        return f"{alias} AS ({rows.render(unit)})"
+        sql = rows.as_source(unit)
+        reference = expansion.marked(alias, expansion.size(sql))
+        binder.common_tables[name] = Relation(reference, described, rows.traits, rows.sizes)
+        return f"{alias} AS ({sql})"
     assert isinstance(body, tree.Combined)
     anchors = [part for part in parts if not any(part is step for step in steps)]
     if body.operator != "UNION ALL" or not anchors:
@@ -352,12 +381,17 @@ def _common_table(binder: Binder, table: tree.CommonTable) -> str:
         level = leaf(unit.call("pure", deeper, [f"{alias}_level"]), types.INT)
         texts.append(more.render(unit, [*map(convert, more.exprs, rows.types), level]))
     columns = ", ".join(f"c{n}" for n in range(len(rows.exprs)))
-    return f"{alias}({columns}, {alias}_level) AS ({' UNION ALL '.join(texts)})"
+    sql = " UNION ALL ".join(texts)
+    if (size := expansion.size(sql)) > MAX_SQL:
+        raise QueryTooLarge
+    reference = expansion.marked(alias, size)
+    binder.common_tables[name] = binder.common_tables[name]._replace(sql=reference)
+    return f"{alias}({columns}, {alias}_level) AS ({sql})"
 
 
 def view(binder: Binder, query: tree.Query, columns: list[str] | None, name: str) -> Relation:
     inner = replace(binder, common_tables={})
     clause = with_common_tables(inner)
     rows = bind(inner, query)
-    sql = f"({clause}{rows.render(inner.unit)})"
-    return Relation(sql, sources.named(rows, columns, name), rows.traits)
+    sql = f"({clause}{rows.as_source(inner.unit)})"
+    return Relation(sql, sources.named(rows, columns, name), rows.traits, rows.sizes)

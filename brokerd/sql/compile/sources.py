@@ -16,6 +16,7 @@ from brokerd.sql.values import json_paths, types
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import NVARCHAR, Type
+from brokerd.tables import expansion
 from brokerd.tables.connection import MAX_HELD, Row, weigh
 
 if TYPE_CHECKING:
@@ -85,11 +86,12 @@ def _source(
     if isinstance(source, tree.Table):
         relation = binder.common_tables.get(str(source.name).lower())
         relation = relation or unit.environment.relation(unit, source, equal)
-        sql, name, columns = relation.sql, name or source.name.name, _columns(alias, relation)
+        sql, columns = unit.count(relation.sql), _columns(alias, relation)
+        name = name or source.name.name
     elif isinstance(source, tree.Derived):
         rows = (binder if lateral else binder.within(scope.parent or Scope())).query(source.query)
-        sql, described = f"({rows.render(unit)})", named(rows, source.columns, name)
-        columns = _columns(alias, Relation(sql, described, rows.traits))
+        sql, described = f"({rows.as_source(unit)})", named(rows, source.columns, name)
+        columns = _columns(alias, Relation(sql, described, rows.traits, rows.sizes))
         if lateral:
             cells = [f"c{n}" for n in range(len(columns))]
             handles = unit.call("gather", _hold_rows, cells)
@@ -117,10 +119,11 @@ def _source(
 
 
 def _columns(alias: str, relation: Relation) -> list[tuple[str, Expr]]:
-    return [
-        (name, leaf(f"{alias}.c{n}", kind, relation.traits[n] if relation.traits else PLAIN))
-        for n, (name, kind) in enumerate(relation.columns)
-    ]
+    columns = []
+    for n, (name, kind) in enumerate(relation.columns):
+        sql = expansion.marked(f"{alias}.c{n}", relation.sizes[n] if relation.sizes else 0)
+        columns.append((name, leaf(sql, kind, relation.traits[n] if relation.traits else PLAIN)))
+    return columns
 
 
 def _held(alias: str, index: int, kind: Type, is_json: bool = False) -> Expr:

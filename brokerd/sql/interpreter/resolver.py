@@ -28,6 +28,7 @@ from brokerd.tables.connection import NeedsThread
 
 _SHORT_VALUE = 256  # characters; a variable of this size is counted with its program
 _NODES_PER_CHECK = 500
+_COPIES_OF_SQL = 6  # that exist at once while a query is put together
 
 
 class Value:
@@ -83,8 +84,14 @@ class Resolver:
         if self._may_leave_loop and not self._nodes % _NODES_PER_CHECK:
             self.session.work.check()
 
+    def _count_copy(self, sql: str) -> None:
+        self.session.memory.keep(_COPIES_OF_SQL * len(sql))
+        if self._may_leave_loop:
+            self.session.work.check()
+
     def finish(self) -> None:
         """The plan is made. It refers to this, and must not keep the frame's values in memory."""
+        self._may_leave_loop = False
         del self.frame, self.session
 
     def binder(self, scope: Scope | None = None, prefix: tree.Prefix | None = None) -> Binder:
@@ -202,12 +209,16 @@ class Resolver:
             return _relation(sql, stored.layout)
         if any(stored is outer for _, outer in self._viewing):
             raise invalid(4429, f"The view '{stored}' refers to itself.")
+        if (known := unit.views.get((database.id, stored.id))) is not None:
+            self._count_copy(known.sql)
+            return known
         (read,) = stored.module.program.body.statements
         assert isinstance(read, st.Read)
         self._viewing.append((database, stored))
         binder = replace(self.binder(prefix=read.prefix), unit=unit)
         relation = queries.view(binder, read.query, stored.module.columns, stored.name)
         self._viewing.pop()
+        unit.views[database.id, stored.id] = relation
         return relation
 
 

@@ -12,6 +12,7 @@ EXPECTED = (
     BrokerError,
     connection.Failure,
     connection.ResultTooLarge,
+    connection.QueryTooLarge,
     TablesError,
     RecursionError,
     MemoryError,
@@ -27,6 +28,12 @@ def as_sql_error(failure: BaseException) -> SqlError:
         return errors.from_broker(known)
     if isinstance(failure, connection.ResultTooLarge):
         return errors.too_large("What the query holds in memory", connection.MAX_RESULT)
+    if isinstance(failure, connection.QueryTooLarge):
+        cause = (
+            "The statement is too large once each view, common table and repeated expression is "
+            "written out wherever it is used. Put a part's rows in a temporary table first."
+        )
+        return errors.invalid(errors.TOO_LARGE, cause)
     if said := version.explain(failure):
         return errors.invalid(errors.UNSUPPORTED, said)
     if isinstance(failure, RecursionError) or refusals.is_too_complex(failure):

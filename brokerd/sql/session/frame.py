@@ -60,6 +60,7 @@ class Frame:
         self.identity: int | None = None
         self.tries = 0
         self.inputs: dict[str, Any] = {}
+        self.operands: dict[object, Any] = {}  # values that an expression is using several times
         self.row: Sequence[Any] = ()
         self.held: list[Any] = []
 
@@ -89,7 +90,10 @@ class Frame:
         """Keep rows or nodes until the query ends, and return their places in `held` as JSON."""
         start = len(self.held)
         if start + len(things) > MAX_HELD:
-            said = f"A query takes at most {MAX_HELD:,} rows from APPLY and nodes()."
+            said = (
+                f"A query takes at most {MAX_HELD:,} rows in all from STRING_SPLIT, OPENJSON, "
+                "nodes() and APPLY. Work on a part of the input in each statement."
+            )
             raise SqlError(TOO_LARGE, said, Ends.BATCH)
         self.session.memory.keep(size + _HANDLE * len(things))
         self.held += things
