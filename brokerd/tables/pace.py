@@ -37,7 +37,7 @@ class Share:
 
     def __init__(self, pace: Pace) -> None:
         self._pace = pace
-        self._used = self._busy_until = 0.0
+        self._used = self._busy_until = self._elsewhere = 0.0
         self._seen = pace.last_commit()
 
     def begin_batch(self) -> None:
@@ -46,11 +46,17 @@ class Share:
     def ignore_own_commit(self) -> None:
         self._seen = self._pace.last_commit()
 
+    def note_work_elsewhere(self, spent: float) -> None:
+        """A child process's CPU time. It joins the next slice, but only while others commit."""
+        self._elsewhere += spent
+
     def rest_after(self, spent: float) -> float:
         """Book a slice that took `spent` seconds of CPU. Returns how long to rest."""
-        now, spent = time.monotonic(), min(spent, _LONGEST_BOOKING)
+        now, elsewhere, self._elsewhere = time.monotonic(), self._elsewhere, 0.0
         if (last := self._pace.last_commit()) != self._seen:
             self._seen, self._busy_until = last, now + _BUSY_FOR
+        is_busy = now < self._busy_until
+        spent = min(spent + elsewhere * is_busy, _LONGEST_BOOKING)
         self._used += spent
-        stretch = _STRETCH if now < self._busy_until else 1
+        stretch = _STRETCH if is_busy else 1
         return self._pace.book(now, spent, stretch, self._used < _SHORT_BATCH)

@@ -10,6 +10,7 @@ import select
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from io import BufferedIOBase
@@ -38,14 +39,23 @@ class Children:
         self._room = threading.Semaphore(CHILDREN)
         self._idle: list[_Child] = []
 
-    def call(self, job: Job, values: Sequence[Any], check: Callable[[], None]) -> Any:
-        """`check` is called during the waits, and ends the call by raising."""
+    def call(
+        self,
+        job: Job,
+        values: Sequence[Any],
+        check: Callable[[], None],
+        charge: Callable[[float], None] = lambda spent: None,
+    ) -> Any:
+        """`check` is called during the waits, and ends the call by raising.
+
+        `charge` is told the child's CPU time.
+        """
         while not self._room.acquire(timeout=_CHECK_INTERVAL):
             check()
         try:
             child, is_kept = self._take(), False
             try:
-                result, error, is_kept = _ask(child, job, values, check)
+                result, error, is_kept, spent = _ask(child, job, values, check)
             finally:
                 if is_kept:
                     self._idle.append(child)
@@ -53,6 +63,7 @@ class Children:
                     _end(child)
         finally:
             self._room.release()
+        charge(spent)
         if error is not None:
             raise error
         return result
@@ -68,8 +79,8 @@ class Children:
             return child
         command = [sys.executable, "-P", "-m", __name__, str(self._memory)]
         pipe = subprocess.PIPE
-        try:
-            return subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+        try:  # not in a new session, to which Linux would give a full share whatever its niceness
+            return subprocess.Popen(command, stdin=pipe, stdout=pipe, process_group=0)
         except OSError as error:
             raise DaemonBusy(
                 f"No process can start for the work on a large value ({error}). Try again."
@@ -126,13 +137,15 @@ def _write(pipe: IO[bytes], message: object) -> None:
 
 def _answer(requests: BufferedIOBase) -> None:
     result = error = None
+    began = time.process_time()
     make, arguments, values = pickle.load(requests)
     try:
         result = make(*arguments)(*values)
     except (SqlError, RecursionError, MemoryError) as failure:
         error = failure.with_traceback(None)
     del values
-    _write(sys.stdout.buffer, (_in_pieces(result), error, _peak_memory() < _KEPT_BELOW))
+    is_kept, spent = _peak_memory() < _KEPT_BELOW, time.process_time() - began
+    _write(sys.stdout.buffer, (_in_pieces(result), error, is_kept, spent))
 
 
 def _peak_memory() -> int:
@@ -154,7 +167,7 @@ def _exit_with_daemon() -> None:
 
 
 def _serve(memory: int) -> None:
-    os.nice(5)
+    os.nice(19)
     threading.Thread(target=_exit_with_daemon, daemon=True).start()
     with suppress(ValueError):  # the daemon's own limit is lower
         resource.setrlimit(resource.RLIMIT_AS, (memory, memory))

@@ -79,7 +79,8 @@ class Work:
             self.require_thread()
         if effort <= jobs.ON_THREAD:
             return function(*values)
-        result: T = self._session.service.children.call(job, values, self.check)
+        charge = self._session.turns.share.note_work_elsewhere
+        result: T = self._session.service.children.call(job, values, self.check, charge)
         return result
 
     def compare(self, collation: str, left: str, right: str) -> int:
