@@ -12,6 +12,7 @@ from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.rules.transactions import remainders, storing
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import LARGE
+from brokerd.sql.session.transaction import SqlTransaction
 from brokerd_client import connect
 from support.helpers import begin, column, dead, do, drain, eventually, in_thread, texts
 from support.sql_scripts import script
@@ -293,3 +294,26 @@ def test_the_drop_of_a_contract_fails_all_dialogs_of_a_large_commit(daemon, brok
     dropping.result(60)
     eventually(lambda: not engine.catalog.sweeps)
     assert depth(broker) == len(BODIES)
+
+
+def test_t_sql_receives_again_what_an_error_has_just_rolled_back(broker, monkeypatch):
+    post_all(broker)
+    advance, await_remainder, waits = remainders.advance, SqlTransaction.await_remainder, []
+
+    def noted(tran):
+        waits.append(tran._tx.remainder)
+        return await_remainder(tran)
+
+    monkeypatch.setattr(SqlTransaction, "await_remainder", noted)
+    monkeypatch.setattr(remainders, "advance", lambda engine: any(waits) and advance(engine))
+    text = f"""DECLARE @body VARBINARY(MAX), @n INT = 0
+        BEGIN TRANSACTION
+        WHILE @n < {len(BODIES)} BEGIN
+            RECEIVE TOP (1) @body = message_body FROM billing; SET @n += 1
+        END
+        SET @n = CAST('x' AS INT)"""
+    try:
+        outcome = script(broker, text, "RECEIVE TOP (1) message_body FROM billing")
+    finally:
+        monkeypatch.undo()
+    assert outcome == ([(b"0",)], [245])

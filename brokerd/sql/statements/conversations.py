@@ -152,6 +152,7 @@ def compile_receive(names: Resolver, statement: st.Receive) -> Step:
     async def receive(frame: Frame) -> None:
         session = frame.session
         await session.tran.pause_after_shortage()
+        await session.tran.await_remainder()  # an error's rollback may still hold the groups
         database, queue = _queue(frame, statement.queue)
         op = ops.Receive(queue=queue.name, top=await top(frame) if top else _ALL)
         op.timeout = await _seconds(frame, timeout)
@@ -182,6 +183,7 @@ def compile_get_group(names: Resolver, statement: st.GetGroup) -> Step:
     timeout, variable = names.optional(statement.timeout, INT), statement.variable
 
     async def get(frame: Frame) -> None:
+        await frame.session.tran.await_remainder()  # an error's rollback may still hold the groups
         database, queue = _queue(frame, statement.queue)
         op = ops.NextGroup(queue=queue.name, timeout=await _seconds(frame, timeout))
         group = await frame.session.perform(op, database)
