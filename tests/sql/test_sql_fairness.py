@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from brokerd.sql.errors import TOO_LARGE
-from brokerd.sql.session import children, programs, transaction
+from brokerd.sql.session import children, programs, transaction, work
 from brokerd.sql.values import jobs
 from brokerd.sql.views import inventory
 from brokerd.tables import connection, pace
-from brokerd_client import DaemonBusy, connect
+from brokerd_client import BrokerError, DaemonBusy, connect
 from brokerd_client.internal import script_page
-from support.helpers import PATIENCE
+from support.helpers import PATIENCE, begin, do
 from support.sql_scripts import script, tsql
 
 little_memory = pytest.mark.settings(max_sql_memory="16MiB")
@@ -265,3 +265,49 @@ def test_a_query_lists_the_objects_once_however_many_it_looks_up(broker, monkeyp
     text = "SELECT COUNT(*) n FROM sys.tables WHERE OBJECT_NAME(OBJECT_ID(name)) = name"
     assert tsql(broker, f"{text} CREATE TABLE later (a INT) {text}") == [(21,)]
     assert len(listings) == 2
+
+
+def test_a_child_gives_way_to_the_daemon(call_child):
+    assert call_child(os.nice, 0) == 19
+    assert call_child(os.getsid, 0) == os.getsid(0)  # niceness counts only within a session
+
+
+def test_a_childs_time_is_booked_while_others_commit(broker, monkeypatch):
+    charges = spy(monkeypatch, pace.Share, "note_work_elsewhere")
+    tsql(broker, f"SELECT LEN(REPLACE({MEGABYTE}, 'x', 'yy')) n")
+    assert charges
+    commits, bookings = [], []
+    timetable = pace.Pace(lambda: len(commits))
+    timetable.book = lambda now, spent, stretch, is_short: bookings.append((spent, stretch))
+    share = pace.Share(timetable)
+    for _ in range(2):
+        share.note_work_elsewhere(0.125)
+        share.rest_after(0)
+        commits.append("another's")
+    assert bookings == [(0, 1), (0.125, 8)]
+
+
+def test_the_rules_of_a_wide_table_may_be_compiled_off_the_loop(broker, monkeypatch):
+    checks = spy(monkeypatch, work.Work, "check")
+    columns = ", ".join(f"c{n} INT CHECK (c{n} > 0)" for n in range(400))
+    tsql(broker, f"CREATE TABLE w ({columns})")
+    assert checks
+
+
+def test_the_limit_on_held_rows_names_string_split(broker, monkeypatch):
+    monkeypatch.setattr("brokerd.sql.session.frame.MAX_HELD", 50)
+    with pytest.raises(BrokerError, match=r"STRING_SPLIT.*a part of the input"):
+        tsql(broker, f"SELECT COUNT(*) n FROM {numbers(100)}")
+
+
+def test_a_view_that_is_too_large_names_a_cure_that_works(broker, monkeypatch):
+    for service in ("shop", "billing"):
+        broker.create_service(service)
+    for _ in range(2):
+        begin(broker, "x" * 6000)
+        do(broker, "end", handle := broker.peek("billing")[0].dialog)
+    monkeypatch.setattr("brokerd.sql.views.broker.MAX_RESULT", 10_000)
+    count = "SELECT COUNT(*) n FROM sys.dead_letters"
+    with pytest.raises(BrokerError, match=r"WHERE conversation_handle.*brokerd view dead_letters"):
+        tsql(broker, count)
+    assert tsql(broker, f"{count} WHERE conversation_handle = @h", h=handle) == [(1,)]

@@ -36,7 +36,8 @@ def columns_of(layout: st.Layout, rule: st.Constraint) -> list[st.ColumnDefiniti
 def settled(binder: Binder, table: str, layout: st.Layout) -> st.Layout:
     """Checks the layout, and returns it with its constraints named and computed columns typed."""
     columns, rules = list(layout.columns), []
-    if len({column.name.lower() for column in columns}) < len(columns):
+    names = {column.name.lower() for column in columns}
+    if len(names) < len(columns):
         raise invalid(2705, f"Column names in table '{table}' must be unique.")
     if not 0 < len(columns) <= _MOST_COLUMNS:
         raise invalid(1702, f"A table has from 1 to {_MOST_COLUMNS} columns.")
@@ -55,9 +56,11 @@ def settled(binder: Binder, table: str, layout: st.Layout) -> st.Layout:
                 raise unsupported("a computed column that depends on more than its row")
             columns[place] = column._replace(type=formula.type)
     for number, rule in enumerate(layout.constraints):
-        for place in positions(layout, rule.columns):
+        is_index = rule.kind in (*st.KEYS, st.INDEX)
+        is_known = all(name.lower() in names for name in rule.columns)
+        for place in positions(layout, rule.columns) if is_index or not is_known else ():
             kind = columns[place].type
-            if rule.kind in (*st.KEYS, st.INDEX) and (kind.size == types.MAX or kind == types.XML):
+            if is_index and (kind.size == types.MAX or kind == types.XML):
                 raise SqlError(1919, f"The type of '{columns[place].name}' is invalid for a key.")
             if rule.kind == st.PRIMARY_KEY:
                 columns[place] = columns[place]._replace(nullable=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from brokerd.sql.compile.expr import Expr, cell
 from brokerd.sql.errors import invalid
@@ -19,6 +20,14 @@ class Range:
     columns: list[tuple[str, Expr]]
     alias: str = ""  # its name in the generated SQL
     source: object = None  # its node in the syntax tree
+
+    @cached_property
+    def places(self) -> dict[str, list[int]]:
+        """The columns that each name can mean."""
+        places: dict[str, list[int]] = {}
+        for place, (name, _) in enumerate(self.columns):
+            places.setdefault(name.lower(), []).append(place)
+        return places
 
     @property
     def title(self) -> str:
@@ -41,7 +50,7 @@ class Scope:
         scope: Scope | None = self
         while scope is not None:
             ranges = list(scope._ranges(parts[:-1]))
-            found = [(r, expr) for r in ranges for n, expr in r.columns if n.lower() == name]
+            found = [(r, r.columns[n][1]) for r in ranges for n in r.places.get(name, ())]
             if len(found) > 1:
                 raise invalid(209, f"Ambiguous column name '{parts[-1]}'.")
             if found:

@@ -137,7 +137,8 @@ async def create_table(frame: Frame, name: Name, layout: st.Layout) -> None:
     stored = _with_parents(catalog, new_object(frame, database, "TABLE", name, layout=layout))
     session.tran.define(database, stored.id, stored)
     table = FileTable(database, stored)
-    target.TargetTable(Resolver(frame), table)  # to refuse a bad default or check
+    # Compiling its rules refuses a bad default or check.
+    await session.work.run(lambda: target.TargetTable(Resolver(frame, may_leave_loop=True), table))
     table.create(session.connection)
     await table.index(session)
     _restart_identity(frame, stored)

@@ -8,7 +8,7 @@ from uuid import UUID
 from brokerd.admin import views as broker_views
 from brokerd.engine.state.catalog import Database
 from brokerd.sql.catalog import COLLECTION
-from brokerd.sql.errors import too_large
+from brokerd.sql.errors import TOO_LARGE, Ends, SqlError
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.values import bodies, casts, dates
 from brokerd.sql.values.types import DATETIME, GUID, INT, Type
@@ -68,6 +68,13 @@ def _as_value(value: Any, kind: Type) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
+def _too_large(view: str) -> SqlError:
+    said = f"The view sys.{view} is over the limit of {MAX_RESULT >> 20} MiB. Read it "
+    if "conversation_handle" in broker_views.VIEWS[view].columns:
+        said += "for one dialog, with WHERE conversation_handle = @a_uniqueidentifier, or "
+    return SqlError(TOO_LARGE, f"{said}in pages, with `brokerd view {view}`.", Ends.BATCH)
+
+
 async def _pages(
     session: SqlSession, database: Database, view: str, where: dict[str, Any]
 ) -> list[dict[str, Any]]:
@@ -77,7 +84,7 @@ async def _pages(
         rows += [dict(zip(page["columns"], row, strict=True)) for row in page["rows"]]
         before = size
         if (size := size + sum(map(weigh, page["rows"]))) > MAX_RESULT:
-            raise too_large(f"The view sys.{view}", MAX_RESULT)
+            raise _too_large(view)
         session.memory.keep(_AS_DICTS * (size - before))
         await session.turns.give_way()
         if (after := page["after"]) is None:
