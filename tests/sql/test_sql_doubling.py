@@ -84,7 +84,7 @@ def test_a_view_is_compiled_once_in_a_statement(broker, monkeypatch):
 
 @pytest.mark.parametrize("more", ["", " UNION ALL SELECT 0, 0 WHERE 1 = 0"])
 def test_columns_that_double_are_not_copied_into_one_another(broker, monkeypatch, more):
-    calls = counting(monkeypatch, connection.TableConnection, "_call")
+    calls = counting(monkeypatch, connection.TableConnection, "_guard")
     assert tsql(broker, chain("SELECT a + b a, a - b b FROM {0}" + more, 16, "a")) == [(256,)]
     assert len(calls) < 5000
 
