@@ -18,9 +18,14 @@ _LONGEST_BOOKING = 0.25  # seconds; a longer slice ran in SQLite or lxml, withou
 
 
 class Pace:
-    def __init__(self, last_commit: Callable[[], int]) -> None:
-        """`last_commit` gives a number that changes when anything is committed."""
-        self.last_commit = last_commit
+    def __init__(
+        self, last_commit: Callable[[], int], is_syncing: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`last_commit` gives a number that changes when anything is committed.
+
+        `is_syncing` says whether a commit is waiting for the disk.
+        """
+        self.last_commit, self.is_syncing = last_commit, is_syncing
         self._lock = threading.Lock()
         self._free_at = {True: 0.0, False: 0.0}  # by whether the timetable is for short batches
 
@@ -39,12 +44,13 @@ class Share:
         self._pace = pace
         self._used = self._busy_until = self._elsewhere = 0.0
         self._seen = pace.last_commit()
+        self._is_anothers = False  # the last commit that it saw
 
     def begin_batch(self) -> None:
         self._used = 0.0
 
     def ignore_own_commit(self) -> None:
-        self._seen = self._pace.last_commit()
+        self._seen, self._is_anothers = self._pace.last_commit(), False
 
     def note_work_elsewhere(self, spent: float) -> None:
         """A child process's CPU time. It joins the next slice, but only while others commit."""
@@ -54,7 +60,9 @@ class Share:
         """Book a slice that took `spent` seconds of CPU. Returns how long to rest."""
         now, elsewhere, self._elsewhere = time.monotonic(), self._elsewhere, 0.0
         if (last := self._pace.last_commit()) != self._seen:
-            self._seen, self._busy_until = last, now + _BUSY_FOR
+            self._seen, self._busy_until, self._is_anothers = last, now + _BUSY_FOR, True
+        elif self._is_anothers and self._pace.is_syncing():  # a slow sync is not an idle daemon
+            self._busy_until = now + _BUSY_FOR
         is_busy = now < self._busy_until
         spent = min(spent + elsewhere * is_busy, _LONGEST_BOOKING)
         self._used += spent

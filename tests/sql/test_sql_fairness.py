@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -311,3 +312,17 @@ def test_a_view_that_is_too_large_names_a_cure_that_works(broker, monkeypatch):
     with pytest.raises(BrokerError, match=r"WHERE conversation_handle.*brokerd view dead_letters"):
         tsql(broker, count)
     assert tsql(broker, f"{count} WHERE conversation_handle = @h", h=handle) == [(1,)]
+
+
+def test_a_session_stays_slowed_while_anothers_commit_waits_for_the_disk(monkeypatch):
+    monkeypatch.setattr(pace, "_BUSY_FOR", 10)
+    clock = iter([100, 200, 300])
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    commits, unsynced, bookings = [], [1], spy(monkeypatch, pace.Pace, "book")
+    share = pace.Share(pace.Pace(lambda: len(commits), lambda: bool(unsynced)))
+    commits.append("another's")
+    share.rest_after(0.002)
+    share.rest_after(0.002)
+    unsynced.clear()
+    share.rest_after(0.002)
+    assert [stretch for _, _, _, stretch, _ in bookings] == [8, 8, 1]

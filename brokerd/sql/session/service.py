@@ -50,7 +50,10 @@ class SqlService:
         self.files, self.parse, self.make_plan = files, parse, make_plan
         self.memory, self.children = MemoryLimit(max_memory), Children(max_memory)
         self.commits = 0  # by sessions, since those of tables alone leave the engine as it is
-        self.pace = Pace(lambda: self.runtime.engine.changes.newest + self.commits)
+        self.pace = Pace(
+            lambda: self.runtime.engine.changes.newest + self.commits,
+            lambda: self.runtime.engine.changes.newest > self.runtime.engine.changes.durable,
+        )
         self.committers_turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_sequential = 0
