@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.fairness.bystander import Bystander
-from bench.fairness.wire import Wire, op
+from bench.fairness.wire import COMMIT, Wire, op
 from brokerd_protocol.framing import Frame
 
 STALL = 0.25  # seconds of the daemon's CPU
-STALL_OF_LARGEST = 1.0  # for a transaction near `max_transaction`
+STALL_OF_LARGEST = 1.0  # for a transaction near `max_transaction`, or a body near `max_body`
 PEAK = 1000  # MB
 
 
@@ -77,6 +77,14 @@ def script(*batches: str) -> Step:
 
 def asking(kind: str, /, **fields: object) -> Step:
     return lambda rig: rig.wire.ask(op(kind, **fields))
+
+
+def sweeping(operation: Frame) -> Step:
+    def act(rig: Rig) -> None:
+        rig.wire.call(operation, COMMIT, op("await_sweep"))
+        rig.wire.commit()
+
+    return act
 
 
 def in_turn(*steps: Step) -> Step:

@@ -1,5 +1,6 @@
 """Counts the memory that clients make the daemon hold. docs/settings.md has the sum."""
 
+from brokerd.engine.state.entities import VALUE_WEIGHT
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol.framing import SlicedDecoder
 
@@ -8,7 +9,6 @@ SMALLEST_BUDGET = 32 * 1024 * 1024
 #: What a connection may hold however full a budget is, so that no client locks the others out.
 ALLOWANCE = 256 * 1024
 
-_VALUE_WEIGHT = 96  # of one decoded value, besides its content
 _TRANSACTION_WEIGHT = 2048
 _LOCK_WEIGHT = 512
 _INTENT_WEIGHT = 96
@@ -49,18 +49,4 @@ def has_too_many_locks(tx: Transaction, max_transaction: int) -> bool:
 
 
 def weigh_frame(decoder: SlicedDecoder) -> int:
-    return decoder.size + decoder.values * _VALUE_WEIGHT
-
-
-def weigh_values(values: list[object]) -> int:
-    """What decoded values take beyond their bytes. They may nest too deep for recursion."""
-    count = 0
-    while values:
-        count += len(values)
-        level, values = values, []
-        for value in level:
-            if type(value) is dict:
-                values += value.values()
-            elif type(value) is list:
-                values += value
-    return count * _VALUE_WEIGHT
+    return decoder.size + decoder.values * VALUE_WEIGHT

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from brokerd.engine.internal import Abort, AwaitRemainder
 from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entities import weigh_values
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.waits import Wait
 from brokerd.runtime import answers, budgets, messages
@@ -158,7 +159,7 @@ class Runner(Caller):
             self._ops[:index] = [None] * index
             is_plain = type(op) is ops.Receive and self._request_weight <= _SHORT_REQUEST
             if not is_plain and self._request_weight <= SLICE:
-                self._request_weight += budgets.weigh_values(self._ops[index:])
+                self._request_weight += weigh_values(self._ops[index:])
         refusal = self._count_memory()
         is_paused = self.line is self._session.paused
         if op is _AWAIT_REMAINDER or (is_paused and self._request_weight <= _LIGHT_REQUEST):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from brokerd.engine import events
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 _VALIDATION_BUDGET = 256 * 1024
 _MAINTENANCE_YIELDS_AT = 1024 * 1024  # maintenance waits while this many bytes are unwritten
+_LARGE_STEP = 8 * 1024 * 1024  # bytes of messages that it loads or removes
+_MAINTENANCE_REST = 0.02  # seconds without maintenance, once a large step is on disk
 _WAKES_PER_TURN = 500  # then the loop serves its sockets before it wakes more
 _LONGEST_SLEEP_MS = 1000  # the wall clock may jump
 
@@ -57,7 +60,7 @@ class Runtime:
         engine.poison.marks = self._poison_file.read()
         self._tasks: set[asyncio.Task[None]] = set()
         self._idle: asyncio.Future[None] | None = None  # what the writer sleeps on
-        self.is_stopping = False
+        self.is_stopping = self._is_resting = False
         self._alarm: asyncio.Handle | None = None
         self._alarm_at = self._folded_at = 0
         self.disk = Disk(self)
@@ -79,7 +82,7 @@ class Runtime:
         engine = self.engine
         waits = engine.waits
         engine.now = self.now()
-        engine.validation_budget = _VALIDATION_BUDGET
+        engine.validation_budget, engine.boxes.step_size = _VALIDATION_BUDGET, 0
         try:
             action(*arguments)
             if waits.woken or waits.ready_queues:
@@ -87,6 +90,9 @@ class Runtime:
         except Exception as error:
             self.fail(error)
             return
+        if engine.boxes.step_size > _LARGE_STEP and not self._is_resting:
+            self._is_resting = True  # so that the commits which waited get a sync to themselves
+            self.gate.after(partial(self.loop.call_later, _MAINTENANCE_REST, self._end_rest))
         while engine.transmission.unstarted_checks and not self.is_stopping:
             self._checks.start(engine.transmission.unstarted_checks.pop(0))
         if self._idle is not None and (engine.changes.open or engine.has_work):
@@ -234,6 +240,8 @@ class Runtime:
             log.warning("%s", engine.notices.pop(0))
         now = self.now()
         self.disk.check_if_due(now)
+        if self._is_resting:
+            return
         at = min(events.next_due(engine), now + _LONGEST_SLEEP_MS)
         if self._alarm is None or at < self._alarm_at:
             if self._alarm is not None:
@@ -245,13 +253,17 @@ class Runtime:
         self._alarm = None
         engine = self.engine
         # With too much unwritten, the writer sets the alarm again after the next batch.
-        if engine.changes.open.size < _MAINTENANCE_YIELDS_AT:
+        if engine.changes.open.size < _MAINTENANCE_YIELDS_AT and not self._is_resting:
             events.run_slice(engine)
             if abs(engine.now - self._folded_at) >= _LONGEST_SLEEP_MS:
                 self._folded_at = engine.now
                 engine.changes.fold_soon()
             engine.trim()
             self._follow_up()
+
+    def _end_rest(self) -> None:
+        self._is_resting = False
+        self._follow_up()
 
     def _finish_check(self, check: Check, verdicts: list[Verdict]) -> None:
         events.finish_check(self.engine, check, verdicts)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.changes import Record, RecordKey
-from brokerd.engine.state.entities import INBOX, DeadLetter, Group, Run, rank
+from brokerd.engine.state.entities import INBOX, DeadLetter, Group, Run, rank, weigh_headers
 from brokerd.engine.state.records import DEAD_LETTERS
 from brokerd.engine.state.rows import Member
 from brokerd.store import codec
@@ -159,7 +159,7 @@ class RowReader:
         with closing(self.db.execute(query, (after,))) as rows:
             for (value,) in rows:
                 page.append(codec.read_record(DEAD_LETTERS, value))
-                room -= len(value)
+                room -= len(value) + weigh_headers(page[-1].headers, 0)
                 if room < 0 or len(page) == limit:
                     return page, True
         return page, False

@@ -87,7 +87,7 @@ def are_headers(headers: dict[Any, Any], depth: int = MAX_HEADER_DEPTH) -> bool:
 HEADERS = _exactly(
     dict,
     f"a map of at most {MAX_MAP} strings to text, bytes, numbers, booleans, or lists and maps of "
-    f"those up to {MAX_HEADER_DEPTH} deep",
+    f"those up to {MAX_HEADER_DEPTH} deep, with at most {MAX_ARRAY} items in a list",
     "are_headers({0})",
 )
 TRACE = _exactly(

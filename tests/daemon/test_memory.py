@@ -11,7 +11,7 @@ import brokerd_client as client
 from brokerd.runtime import budgets, checks, validator
 from brokerd.server.connection import Connection
 from brokerd_protocol import framing
-from support.helpers import await_readers, column, do, eventually, take
+from support.helpers import await_readers, begin, column, do, eventually, take
 from support.wire import Wire
 
 MEGABYTE = 2**20
@@ -203,3 +203,48 @@ def test_values_in_arrays_that_never_end_are_bounded():
     with pytest.raises(client.ProtocolError):
         for _ in range(3 * MEGABYTE // framing.SLICE):
             decoder.advance()
+
+
+def test_headers_count_as_what_they_take_once_decoded(broker):
+    """These take 60 KB packed, and over 4 MB as lists."""
+    headers = {str(key): [[]] * 1000 for key in range(60)}
+    do(broker, "post", "shop", "billing", b"", headers=headers)
+    assert take(broker, "billing")[0].headers == headers
+    with pytest.raises(client.TransactionTooLarge), broker.transaction() as tx:
+        for _ in range(4):
+            tx.post("shop", "billing", b"", headers=headers)
+
+
+@pytest.fixture
+def batches(daemon, monkeypatch):
+    """The bytes of bodies and headers in each batch of dead letters."""
+    sizes, write = [], daemon.runtime.store.write
+
+    def note(batch):
+        letters = [record[1] for record in batch.records.get("dead_letters", {}).values()]
+        sizes.append(sum(len(one.body) + len(str(one.headers)) for one in letters))
+        return write(batch)
+
+    monkeypatch.setattr(daemon.runtime.store, "write", note)
+    return sizes
+
+
+def end_all(broker, letters):
+    with broker.transaction() as tx:
+        for row in broker.view("conversation_endpoints", service="billing"):
+            tx.end(row["conversation_handle"])
+    eventually(lambda: broker.status()["dead_letters"] == letters)
+
+
+def test_ending_many_dialogs_buries_their_large_bodies_a_few_at_a_time(broker, batches):
+    for _ in range(20):
+        begin(broker, bytes(2 * MEGABYTE))
+    end_all(broker, 20)
+    assert 0 < max(batches) < 12 * MEGABYTE
+
+
+def test_headers_that_many_bodies_share_are_buried_a_few_at_a_time(broker, dial, batches):
+    send = {"op": "send", "dialogs": [begin(broker).bytes], "bodies": [b""] * 1500}
+    assert dial().ask(send | {"headers": {"a": "x" * 60_000}}, COMMIT)["t"] == "reply"
+    end_all(broker, 1500)
+    assert 0 < max(batches) < 30 * MEGABYTE

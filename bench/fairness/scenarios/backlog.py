@@ -1,10 +1,9 @@
 """Looking at, backing up and clearing a daemon that holds many dialogs and messages."""
 
-from bench.fairness.model import Case, Rig, Scenario, Step, asking, post, repeated, script
+from bench.fairness.model import Case, Rig, Scenario, Step, asking, post, repeated, script, sweeping
 from bench.fairness.scenarios import views
 from bench.fairness.scenarios.messaging import begin, send, take_all
-from bench.fairness.wire import COMMIT, op
-from brokerd_protocol.framing import Frame
+from bench.fairness.wire import op
 
 
 def _build(rig: Rig) -> None:
@@ -39,14 +38,6 @@ def _list_letters(rig: Rig) -> None:
 
 def _on_letters(kind: str, first: int) -> Step:
     return lambda rig: rig.wire.commit(op(kind, id=one) for one in rig.kept["letters"][first::2])
-
-
-def sweeping(operation: Frame) -> Step:
-    def act(rig: Rig) -> None:
-        rig.wire.call(operation, COMMIT, op("await_sweep"))
-        rig.wire.commit()
-
-    return act
 
 
 def _release(rig: Rig) -> None:

@@ -10,6 +10,7 @@ from bench.fairness.model import (
     in_turn,
     post,
     repeated,
+    sweeping,
 )
 from bench.fairness.wire import Refused, op
 from brokerd_protocol.framing import Frame
@@ -60,6 +61,19 @@ def _bury(rig: Rig) -> None:
 
 def _post_one(rig: Rig) -> None:
     rig.wire.commit([post(body=bytes(rig.size))])
+
+
+def _send_unread(rig: Rig) -> None:
+    rig.wire.commit([begin(0)])
+    for _ in range(4):
+        rig.wire.commit([send(0, body=bytes(rig.size))])
+
+
+def _post_nested(rig: Rig) -> None:
+    headers: dict[str, list[object]] = {str(key): [[]] * 1000 for key in range(60)}
+    for _ in range(rig.size):  # a frame has room for only a few
+        rig.wire.call(post(headers=headers))
+    rig.wire.commit()
 
 
 def _post_json(rig: Rig) -> None:
@@ -126,16 +140,33 @@ _MESSAGES = [
 ]
 
 _BODIES = [
-    Case("op:post of a large body", _post_one),
+    Case("op:post of a large body", _post_one, stall=STALL_OF_LARGEST),
     Case("op:peek at a large body", asking("peek", queue="server"), only_reads=True),
-    Case("op:receive of a large body", drain),
-    Case("op:post of a body to validate", in_turn(_post_json, drain)),
+    Case("op:receive of a large body", drain, stall=STALL_OF_LARGEST),
+    Case(
+        "op:post of a body to validate",
+        in_turn(_post_json, drain),
+        stall=STALL_OF_LARGEST,
+        peak=1500,
+    ),
     Case(
         "op:commit of large bodies",
         lambda rig: rig.wire.commit(post(body=bytes(rig.size)) for _ in range(4)),
         stall=STALL_OF_LARGEST,
     ),
     Case("op:receive of large bodies", drain, stall=STALL_OF_LARGEST),
+    Case(
+        "op:drop_service with large bodies",
+        sweeping(op("drop_service", name="server")),
+        prepare=_send_unread,
+        stall=STALL_OF_LARGEST,
+    ),
+]
+
+_HEADERS = [
+    Case("op:post with nested headers", _post_nested, stall=STALL_OF_LARGEST),
+    Case("op:peek at nested headers", asking("peek", queue="server"), only_reads=True),
+    Case("op:receive of nested headers", drain, stall=STALL_OF_LARGEST),
 ]
 
 SCENARIOS = [
@@ -143,5 +174,7 @@ SCENARIOS = [
     Scenario("dialogs", 2000, "dialogs", _DIALOGS),
     Scenario("savepoints", 500, "steps", _SAVEPOINTS),
     Scenario("messages", 10_000, "messages", _MESSAGES),
-    Scenario("bodies", 6_000_000, "bytes", _BODIES),
+    # With the default cache, only the larger size would be read back from the disk.
+    Scenario("bodies", 6_000_000, "bytes", _BODIES, flags=["--cache-bytes", "1MiB"]),
+    Scenario("headers", 4, "posts", _HEADERS),
 ]

@@ -1,5 +1,6 @@
 """The `sys.` views and peeks: what is committed, filtered and in pages."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
@@ -23,6 +24,7 @@ _MAX_PEEK = 100_000
 MAX_RESULT = 640 * 1024 * 1024
 _PAGE_SIZE = 16 * 1024 * 1024  # a page of one row may be larger
 _VALUE_SIZE = 16
+_VALUES_PER_TURN = 20_000
 
 
 async def answer(runtime: Runtime, tx: Transaction, op: ops.Peek | ops.View) -> object:
@@ -105,12 +107,14 @@ def _equal(value: object, wanted: object) -> bool:
 
 async def _weigh(rows: Iterable[object]) -> int:
     """Rows may share one large value, so a result that is small in memory can be huge as bytes."""
-    size = 0
+    size = seen = 0
     async for row in in_slices(rows):
         values = [row]
         while values:
             value = values.pop()
-            size += _VALUE_SIZE
+            size, seen = size + _VALUE_SIZE, seen + 1
+            if not seen % _VALUES_PER_TURN:
+                await asyncio.sleep(0)
             if type(value) is str or type(value) is bytes:
                 size += len(value)
             elif type(value) is list:

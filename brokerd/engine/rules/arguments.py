@@ -1,12 +1,15 @@
 """Checks of names, bodies and sizes against the limits."""
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state.entities import RUN_SIZE, Headers, Run, weigh
+from brokerd.engine.state.entities import RUN_SIZE, Headers, Run, weigh, weigh_headers
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, values
 from brokerd_protocol.fields import are_headers
 
 _MAX_REMOTE_NAME = 256
+
+#: Each dead letter copies its run's headers. One run's copies stay below this times RUN_SIZE.
+_HEADER_COPIES = 64
 
 
 def check_label(field: str, text: str, limit: int) -> None:
@@ -46,6 +49,7 @@ def make_runs(
         raise errors.InvalidArgument(
             f"'headers' nest more than {engine.limits.max_nesting} deep, the limit (max_nesting)."
         )
+    header_size = weigh_headers(headers, header_size)
     size = weigh(bodies, header_size)
     if size > engine.limits.max_body and (largest := max(map(len, bodies))) > (
         engine.limits.max_body
@@ -60,7 +64,7 @@ def make_runs(
             parts.append([])
             room = RUN_SIZE
         parts[-1].append(body)
-        room -= len(body)
+        room -= len(body) + header_size // _HEADER_COPIES
     return [Run(type_name, encoding, headers, part, weigh(part, header_size)) for part in parts]
 
 

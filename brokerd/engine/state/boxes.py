@@ -9,6 +9,7 @@ from brokerd.engine.state.rows import Rows
 from brokerd.engine.state.window import COMPLETE, Window
 
 _TRIMMED_AT_ONCE = 20_000  # runs; the next batch trims more
+_STEP_SIZE = 8 * 1024 * 1024
 
 
 class Boxes:
@@ -20,6 +21,12 @@ class Boxes:
         self._instance = instance
         self._cached: dict[int, Run] = {}  # oldest first
         self.cached_size = 0
+        self.step_size = 0  # bytes of the runs that this step has loaded or removed
+
+    @property
+    def is_step_full(self) -> bool:
+        """Whether work that can be put off should be, as this step has moved many bytes."""
+        return self.step_size > _STEP_SIZE
 
     def next_run(self, box: Box, from_id: int = 0) -> Run | None:
         """The run that holds the message `from_id`, or else the first one after it."""
@@ -53,6 +60,7 @@ class Boxes:
             box.head = through + 1
             return
         box.remove(run.last)
+        self.step_size += run.size
         self._forget(run)
         batch = self._changes.open
         if batch.added_runs.pop(run.last, None) is None:
@@ -134,6 +142,7 @@ class Boxes:
         assert isinstance(box, Box)
         runs, more = self._rows.runs(box.owner, box.kind, box.horizon)
         for run in runs:
+            self.step_size += run.size
             if run.last not in self._cached and not self._changes.has_removed_run(run.last):
                 self._admit(box, run)
         return runs[-1].last + 1 if more else COMPLETE

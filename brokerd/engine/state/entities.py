@@ -33,6 +33,8 @@ DEFAULT_PRIORITY = 5
 RUN_SIZE = 64 * 1024
 _MESSAGE_OVERHEAD = 48
 _RUN_OVERHEAD = 320
+VALUE_WEIGHT = 96  # of one decoded value, besides its content
+_FEW_VALUES = 16  # so many in headers count as part of the run's overhead
 
 
 def rank(priority: int, message_id: int) -> int:
@@ -45,6 +47,28 @@ def weigh(bodies: list[bytes], header_size: int) -> int:
     count = len(bodies)
     content = len(bodies[0]) if count == 1 else sum(map(len, bodies))
     return content + _MESSAGE_OVERHEAD * count + _RUN_OVERHEAD + header_size
+
+
+def weigh_values(values: list[object]) -> int:
+    """What decoded values take beyond their bytes. They may nest too deep for recursion."""
+    count = 0
+    while values:
+        count += len(values)
+        level, values = values, []
+        for value in level:
+            if type(value) is dict:
+                values += value.values()
+            elif type(value) is list:
+                values += value
+    return count * VALUE_WEIGHT
+
+
+def weigh_headers(headers: Headers | None, packed_size: int) -> int:
+    """One packed byte can be a list of its own, so headers may take far more than their bytes."""
+    if not headers:
+        return 0
+    decoded = weigh_values(list(headers.values())) - _FEW_VALUES * VALUE_WEIGHT
+    return packed_size + max(0, decoded)
 
 
 def weigh_trace(trace: Headers | None) -> int:

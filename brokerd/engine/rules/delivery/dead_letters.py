@@ -6,7 +6,7 @@ from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.entities import DeadLetter, Endpoint, Failures, Run
+from brokerd.engine.state.entities import DeadLetter, Endpoint, Failures, Run, weigh
 
 
 class Envelope(TypedDict):
@@ -106,6 +106,7 @@ def keep(
     if database.dropped:
         return
     expires_at = engine.now + milliseconds(engine.limits.dead_letter_time)
+    header_size = run.size - weigh(run.bodies, 0) if run.headers else 0
     for index in range(start, len(run.bodies)):
         letter_id = run.first + index if run.last else engine.new_number()
         attempts = failures.rollbacks(letter_id) if failures else 0
@@ -123,7 +124,7 @@ def keep(
             last_failure=failures.reason if failures and attempts else None,
             **envelope,
         )
-        engine.dead_letters.put(letter_id, letter, expires_at, len(letter.body))
+        engine.dead_letters.put(letter_id, letter, expires_at, len(letter.body) + header_size)
     database.dead_letters += len(run.bodies) - start
     engine.catalog.changed(database)
 

@@ -309,7 +309,7 @@ def _clearing_budget(engine: Engine) -> int:
     """One commit may end many dialogs. What it leaves in their boxes, maintenance clears."""
     batch = engine.changes.open
     is_full = len(batch.removed_runs) + len(batch.records.get(DEAD_LETTERS, ())) > _CLEARED_AT_ONCE
-    return 0 if is_full else _CLEARING_SLICE
+    return 0 if is_full or engine.boxes.is_step_full else _CLEARING_SLICE
 
 
 def _clear(engine: Engine, endpoint: Endpoint, box: Box) -> bool:

@@ -14,7 +14,15 @@ from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.state.catalog import Database, Service
 from brokerd.engine.state.dialog_states import DO, OPEN
-from brokerd.engine.state.entities import POST, RETURNED, RUN_SIZE, Endpoint, Run, weigh
+from brokerd.engine.state.entities import (
+    POST,
+    RETURNED,
+    RUN_SIZE,
+    Endpoint,
+    Run,
+    weigh,
+    weigh_headers,
+)
 from brokerd.engine.state.peers import Channel, Inflow, Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transmission import Held
@@ -134,7 +142,8 @@ def _read(parcel: Parcel) -> Run:
             system.read_error_body(bodies[0])
         except ValueError:
             raise ProtocolError("a parcel holds an unreadable Error") from None
-    size = weigh(bodies, len(values.pack(parcel.headers)) if parcel.headers else 0)
+    packed_size = len(values.pack(parcel.headers)) if parcel.headers else 0
+    size = weigh(bodies, weigh_headers(parcel.headers, packed_size))
     return Run(kind, parcel.encoding, parcel.headers, bodies, size, parcel.sequence)
 
 

@@ -7,7 +7,7 @@ from brokerd.engine.rules.delivery import dead_letters, delivery
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.maintenance import sweeps
 from brokerd.engine.rules.transactions import remainders
-from brokerd.engine.state.entities import POST, REQUEST, Endpoint
+from brokerd.engine.state.entities import POST, REQUEST, Endpoint, weigh_headers
 from brokerd.engine.state.waits import NEXT_SLICE
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
@@ -50,6 +50,8 @@ def deliver_held(engine: Engine) -> None:
     destinations = list(islice(runnable, _SLICE))
     size_limit = engine.changes.open.size + _SLICE_SIZE
     for destination in destinations:
+        if engine.boxes.is_step_full:
+            return
         if destination in runnable:
             runnable[destination] = runnable.pop(destination)  # to the back, so that all get a turn
             for _ in range(_SLICE // len(destinations)):
@@ -64,7 +66,7 @@ def _meet_deadlines(engine: Engine) -> bool:
         endpoint = engine.cache.first_due()
         if endpoint is None or endpoint.due_at > engine.now:
             return True
-        if engine.changes.open.size > size_limit:
+        if engine.changes.open.size > size_limit or engine.boxes.is_step_full:
             break
         _meet_deadline(engine, endpoint)
         if endpoint.alive and 0 < endpoint.due_at <= engine.now and _is_being_read(endpoint):
@@ -131,7 +133,7 @@ def _expire_records(engine: Engine) -> None:
     now, size = engine.now, 0
     for _, letter in engine.dead_letters.expired(now, _SLICE):
         dead_letters.remove(engine, letter)
-        size += len(letter.body) + 1
+        size += len(letter.body) + weigh_headers(letter.headers, 0) + 1
         if size > _SLICE_SIZE:
             break
     for table in (engine.commit_keys, engine.clients, engine.settled):
