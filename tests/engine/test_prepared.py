@@ -180,3 +180,11 @@ def test_a_restored_transaction_is_at_no_clients_place(
     restored.restart()
     with connect(restored.url) as again:
         assert column(again, "prepared_transactions", "place") == ["restored:here"]
+
+
+def test_a_post_that_is_rolled_back_after_a_restart_leaves_nothing_cached(daemon, broker):
+    """Evicting it later would take a member from its group's count."""
+    marker = prepare(daemon, 1, post("never", group="named"))
+    daemon.restart()
+    broker.resolve(marker, commit=False)
+    assert not daemon.runtime.engine.cache.endpoints

@@ -6,7 +6,6 @@ from brokerd.engine.rules.arguments import check_label, check_transaction_size
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
 from brokerd.engine.rules.transactions import clients, intents, remainders, storing
-from brokerd.engine.state.entities import POST
 from brokerd.engine.state.transaction import ClaimKey, Open, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
@@ -41,9 +40,8 @@ def rollback(engine: Engine, tx: Transaction, op: ops.Rollback) -> None:
 
 def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
     engine.waits.stop(tx)
-    for endpoint in tx.overlay.opened:
-        if endpoint.kind != POST:  # its handle is free at once, for a client that tries again
-            engine.cache.endpoints.pop(endpoint.handle, None)
+    for endpoint in tx.overlay.opened:  # its handle is free at once, for a client that tries again
+        engine.cache.endpoints.pop(endpoint.handle, None)
     if tx.summary is not None:
         storing.discard_pieces(engine, tx.summary)
     cursors = {} if op.failure is None else tx.overlay.cursors
