@@ -12,6 +12,7 @@ from brokerd_protocol.framing import Frame
 STALL = 0.25  # seconds of the daemon's CPU
 STALL_OF_LARGEST = 1.0  # for a transaction near `max_transaction`, or a body near `max_body`
 PEAK = 1000  # MB
+GROWTH = 25
 
 
 class Rig:
@@ -43,6 +44,7 @@ class Case:
     only_reads: bool = False  # so later cases can run without it
     stall: float = STALL
     peak: float = PEAK
+    growth: float = GROWTH
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from bench.fairness.model import Case, Scenario
 
 FACTOR = 10
 #: Linear work gives 10, or somewhat more once it outgrows the caches. Quadratic work gives 100.
-_GROWTH = 25
 _LEAST_CPU = 0.03  # seconds; the system counts in hundredths, so less is mostly noise
 _SHARE = 0.5
 _WORST = 10
@@ -42,8 +41,8 @@ class Result(NamedTuple):
             yield f"it stalls another client for over {self.case.stall * 1000:.0f} ms"
         if self.peak > self.case.peak:
             yield f"it takes over {self.case.peak:.0f} MB"
-        if self.growth > _GROWTH:
-            yield f"{FACTOR} times the size costs over {_GROWTH} times the work"
+        if self.growth > self.case.growth:
+            yield f"{FACTOR} times the size costs over {self.case.growth:g} times the work"
         if any(one.share is not None and one.share < _SHARE for one in (self.usual, self.large)):
             yield f"messaging keeps under {_SHARE:.0%} of its rate"
 

@@ -256,7 +256,7 @@ BUGS = {
         "slices aimed kill",
     ),
     "a later commit passes a sliced one": Bug(
-        f"{RULES}.delivery.order:obstacle",
+        f"{RULES}.delivery.order:barrier",
         "entry.barrier <= place",
         "False",
         "overtook the commit",
