@@ -75,8 +75,9 @@ def _run(case: Case, rig: Rig, pid: int) -> Figures:
 
 
 def _fold(rig: Rig) -> None:
-    """A peek has the daemon write all changes to its tables, so each case pays for its own."""
+    """Sweeps end, and a peek has all changes written to the tables: each case pays for its own."""
     if "folding" not in rig.kept:
         rig.kept["folding"] = rig.connect()
         rig.kept["folding"].commit([op("create_queue", name="empty")])
+    rig.kept["folding"].ask(op("await_sweep"))
     rig.kept["folding"].ask(op("peek", queue="empty"))

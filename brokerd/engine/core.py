@@ -17,6 +17,7 @@ from brokerd.engine.state.prepared import Prepared, Remainder
 from brokerd.engine.state.ready import ReadyIndex
 from brokerd.engine.state.records import RecordTable
 from brokerd.engine.state.rows import Rows
+from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.transmission import Transmission
 from brokerd.engine.state.users import User
 from brokerd.engine.state.verdicts import Verdicts
@@ -43,6 +44,7 @@ class Engine:
         self.validation_budget = 0  # bytes that this step may still parse
         self.expire_records_at = now
         self.transactions_seen = 0
+        self.numbered: dict[int, Transaction] = {}  # those that a view has shown
         self.programs: set[str] = set()  # the programs that a queue may name as its reader
         self.monitors: dict[Queue, Monitor] = {}
         self.definitions_changed = False  # since the runtime last ran its hooks for that
@@ -118,6 +120,11 @@ class Engine:
     def is_writing_much(self) -> bool:
         """Large transactions pause meanwhile, so that no commit waits for two large writes."""
         return self.changes.sealed_size > _LARGE_WRITE
+
+    def reset(self, tx: Transaction) -> None:
+        """Empty a transaction that has ended, or has handed over what it held."""
+        self.numbered.pop(tx.number, None)
+        tx.reset()
 
     def unblock_all(self) -> None:
         """After a change of definitions: have everything that is held tried again."""

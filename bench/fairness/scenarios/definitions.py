@@ -4,8 +4,19 @@ Messaging grows with the definitions here, so a cost for each definition shows a
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from bench.fairness.model import Case, Rig, Scenario, asking, in_turn, post, repeated, script
+from bench.fairness.model import (
+    Case,
+    Rig,
+    Scenario,
+    asking,
+    in_turn,
+    post,
+    repeated,
+    script,
+    sweeping,
+)
 from bench.fairness.scenarios import functions, views
 from bench.fairness.scenarios.messaging import take_all
 from bench.fairness.wire import Wire, op
@@ -35,6 +46,11 @@ def _each(kind: str, prefix: str, one_in: int = 1, /, **fields: object) -> Case:
         return op(kind, **own, **({"name": f"{prefix}{n}"} if prefix else {}))
 
     return Case(f"op:{kind}", repeated(make, one_in))
+
+
+def _swept(case: Case) -> Case:
+    """Each of its operations reads every dialog, and both are ten times as many."""
+    return replace(case, growth=100)
 
 
 def _define_tables(rig: Rig) -> None:
@@ -124,23 +140,27 @@ _USING = [
     *views.cases(views.OF_DEFINITIONS),
     *functions.of_definitions(),
     Case("sql:EXEC among many modules", script("EXEC p0 1"), only_reads=True),
+    # One change tries every held name again, and one sweep reads every dialog. So these run once,
+    # and the purge leaves neither to the many changes that follow.
+    Case("op:alter_queue with missing names", asking("alter_queue", name="server", max_attempts=3)),
+    Case("op:purge of held posts", sweeping(op("purge", older_than=0))),
 ]
 
 _CHANGING = [
     _each("alter_database", "database", _SOME, honor_priority=False),
     _each("alter_message_type", "type", validation="json"),
     _each("alter_queue", "queue", max_attempts=3),
-    _each("alter_service", "service", idle_limit=3600),
+    _swept(_each("alter_service", "service", idle_limit=3600)),
     _each("alter_priority", "priority", level=3),
     _each("alter_route", "route", lifetime=3600),
     _each("alter_user", "user", _FEW, password="another password"),
     _each("alter_link", "link", _SOME, allow=["server"]),
     Case("op:rotate_key", asking("rotate_key")),
-    _each("reset_link", "link", _SOME),
+    _swept(_each("reset_link", "link", _SOME)),
 ]
 
 _DROPPING = [
-    _each("drop_link", "link", _SOME),
+    _swept(_each("drop_link", "link", _SOME)),
     _each("revoke", "", permission="receive", to="user0", queue="queue{n}"),
     _each("drop_user", "user", _FEW),
     _each("drop_event_notification", "event"),
@@ -148,9 +168,9 @@ _DROPPING = [
     _each("drop_topic", "topic"),
     _each("drop_route", "route"),
     _each("drop_priority", "priority"),
-    _each("drop_service", "service"),
+    _swept(_each("drop_service", "service")),
     _each("drop_queue", "queue"),
-    _each("drop_contract", "contract"),
+    _swept(_each("drop_contract", "contract")),
     _each("drop_message_type", "type"),
     _each("drop_database", "database", _SOME),
 ]

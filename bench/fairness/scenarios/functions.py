@@ -19,6 +19,7 @@ def _long(name: str, piece: str) -> str:
 
 
 _TEXT = _long("@s", "Some téxt,")
+_LIST = _long("@s", "Some more téxt,")  # within the million rows that a query may split off
 _JSON = _long("@s", '{"a":"téxt","b":[1,2]},') + "SET @s = N'{\"all\":[' + @s + N'1],\"z\":1}';"
 _MARKUP = _long("@s", '<a b="1">some téxt</a>') + "SET @s = N'<r>' + @s + N'<z>1</z></r>';"
 _XML = _MARKUP + "DECLARE @x XML = @s;"
@@ -110,7 +111,7 @@ _DOCUMENTS = [
     reading("sql:CAST to xml", _XML),
     *_on_value("method", _METHODS, _XML),
     reading("method:nodes", f"{_XML} SELECT COUNT(*) FROM @x.nodes('/r/a') AS n(a)"),
-    reading("sql:STRING_SPLIT", f"{_TEXT} SELECT COUNT(*) FROM STRING_SPLIT(@s, ',')"),
+    reading("sql:STRING_SPLIT", f"{_LIST} SELECT COUNT(*) FROM STRING_SPLIT(@s, ',')"),
     reading("sql:FOR_JSON of a long value", f"{_TEXT} SELECT @s AS s FOR JSON PATH"),
     reading("sql:FOR_XML of a long value", f"{_TEXT} SELECT @s AS s FOR XML PATH"),
 ]

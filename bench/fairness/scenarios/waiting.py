@@ -2,7 +2,17 @@
 
 from contextlib import suppress
 
-from bench.fairness.model import Case, Rig, Scenario, Step, asking, handle, post, repeated
+from bench.fairness.model import (
+    STALL_OF_LARGEST,
+    Case,
+    Rig,
+    Scenario,
+    Step,
+    asking,
+    handle,
+    post,
+    repeated,
+)
 from bench.fairness.scenarios import views
 from bench.fairness.wire import COMMIT, Wire, op
 from brokerd_protocol.framing import Frame
@@ -132,7 +142,12 @@ _UNREAD = [
     Case("client:unread receives", _stop_reading, peak=_PEAK),
     Case("client:unread peeks", _unread(op("peek", queue="server", top=1)), peak=_PEAK),
     Case("client:unread results", _unread(op("tsql", text=_LARGE_ROW)), peak=_PEAK),
-    Case("client:bodies behind a lock", _queue_bodies_behind_a_lock, peak=_PEAK),
+    Case(
+        "client:bodies behind a lock",
+        _queue_bodies_behind_a_lock,
+        peak=_PEAK,
+        stall=STALL_OF_LARGEST,
+    ),
 ]
 
 SCENARIOS = [

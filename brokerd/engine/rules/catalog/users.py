@@ -96,16 +96,17 @@ def number_of(engine: Engine, tx: Transaction) -> int:
     if not tx.number:
         engine.transactions_seen += 1
         tx.number = engine.transactions_seen
+        engine.numbered[tx.number] = tx
     return tx.number
 
 
 def kill(engine: Engine, tx: Transaction, op: ops.Kill) -> None:
-    found = [other for other in open_transactions(engine) if other.number == op.id]
-    if not found or found[0] is tx:
+    found = engine.numbered.get(op.id)
+    if found is None or found is tx or not (found.locks or found.watched):
         raise errors.UnknownObject(f"There is no open transaction {op.id}. It may have ended.")
-    if found[0].owner is None:
+    if found.owner is None:
         raise errors.InvalidArgument(f"Transaction {op.id} is prepared. Use `brokerd resolve`.")
-    found[0].owner.kill(errors.TransactionKilled("An operator rolled the transaction back."))
+    found.owner.kill(errors.TransactionKilled("An operator rolled the transaction back."))
 
 
 def _is_for_link(engine: Engine, op: ops.Granting) -> bool:

@@ -64,7 +64,7 @@ def advance(engine: Engine) -> None:
             tx.overlay.opened.discard(touched.popitem()[0])
     else:
         engine.pending -= tx.pending
-        tx.reset()
+        engine.reset(tx)
         engine.remainders.popleft().is_done = True
         engine.waits.wake_all(remainder)
 

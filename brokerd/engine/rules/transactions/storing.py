@@ -18,7 +18,7 @@ from brokerd.engine.state.waits import NEXT_SLICE
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 
-PIECE = 600  # the most intents in a piece
+PIECE = 400  # the most intents in a piece
 _PIECE_SIZE = 2 * 1024 * 1024  # a piece ends once it has this many bytes
 
 
@@ -67,7 +67,7 @@ def detach(engine: Engine, tx: Transaction) -> Transaction:
     held.intents, held.overlay, held.locks = tx.intents, tx.overlay, tx.locks
     held.pending, held.locked_at = tx.pending, tx.locked_at
     engine.locks.holders.update(dict.fromkeys(held.locks, held))
-    tx.reset()
+    engine.reset(tx)
     return held
 
 

@@ -107,7 +107,7 @@ def lock_tables(engine: Engine, tx: Transaction, op: LockTables) -> None:
 def finish(engine: Engine, tx: Transaction) -> None:
     groups.release(engine, tx.locks)
     engine.pending -= tx.pending
-    tx.reset()
+    engine.reset(tx)
 
 
 def _pop_savepoint(tx: Transaction) -> int:
