@@ -9,12 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from brokerd.sql.errors import TOO_LARGE
-from brokerd.sql.session import children, programs, transaction, work
+from brokerd.sql.session import children, programs, transaction, turns, work
 from brokerd.sql.values import jobs
 from brokerd.sql.views import inventory
 from brokerd.tables import connection, pace
 from brokerd_client import BrokerError, DaemonBusy, connect
-from brokerd_client.internal import script_page
 from support.helpers import PATIENCE, begin, do
 from support.sql_scripts import script, tsql
 
@@ -83,6 +82,20 @@ def test_long_work_books_its_slices(broker, monkeypatch, text):
     bookings = spy(monkeypatch, pace.Pace, "book")
     tsql(broker, text)
     assert len(bookings) > 2
+
+
+def test_a_session_that_keeps_committing_counts_as_messaging(broker, monkeypatch):
+    broker.create_service("shop")
+    monkeypatch.setattr(turns, "SLICE", 0)  # so that every statement ends a slice
+    monkeypatch.setattr(turns.Turns, "_note_break", lambda self: None)
+    begin = "BEGIN DIALOG @d FROM SERVICE shop TO SERVICE 'shop';"
+    bookings, counts = [], []
+    monkeypatch.setattr(pace.Pace, "book", lambda *slice: bookings.append(slice) or 0)
+    for statements in 3, 40:
+        body = begin + "SET @d = NULL;" * statements
+        assert script(broker, "DECLARE @d UNIQUEIDENTIFIER " + times(20, body)) == ([], [])
+        counts.append(len(bookings))
+    assert counts[0] < 20 and counts[1] > 400
 
 
 def test_a_sort_that_is_abandoned_on_the_loop_still_gives_the_right_order(broker, monkeypatch):

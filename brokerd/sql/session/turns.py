@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from brokerd.sql.session.session import SqlSession
 
 _SHORTEST_REST = 0.001  # seconds; uvloop's timers have no finer steps
+#: So many count as messaging, as a reader that handles a batch of messages needs several.
+_SLICES_AFTER_COMMIT = 12
 
 
 class Turns:
@@ -20,7 +22,7 @@ class Turns:
         self.share = Share(session.service.pace)
         self._began = 0.0  # in the loop's CPU time
         self._is_unbroken = False  # the session has not waited for anything in this slice
-        self._has_committed = False
+        self._slices_of_messaging = 0
 
     def begin(self) -> None:
         """Call this when the rest of the daemon has just had the event loop."""
@@ -32,7 +34,7 @@ class Turns:
             session.runtime.loop.call_soon(self._note_break)
 
     def note_commit(self) -> None:
-        self._has_committed = True
+        self._slices_of_messaging = _SLICES_AFTER_COMMIT
         self._service.commits += 1
         self.share.ignore_own_commit()
 
@@ -41,10 +43,10 @@ class Turns:
         session = self._session
         if time.perf_counter() <= session.yield_at or session.in_function:
             return
-        has_committed, self._has_committed = self._has_committed, False
         if not self._is_unbroken or session.is_interrupted:
             await asyncio.sleep(0)
-        elif has_committed:  # counts as messaging, so it waits only for other committers
+        elif self._slices_of_messaging:  # it waits only for other committers
+            self._slices_of_messaging -= 1
             async with self._service.committers_turn:
                 await asyncio.sleep(0)
         elif (rest := self.share.rest_after(time.thread_time() - self._began)) > _SHORTEST_REST:
