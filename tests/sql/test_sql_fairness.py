@@ -14,6 +14,7 @@ from brokerd.sql.values import jobs
 from brokerd.sql.views import inventory
 from brokerd.tables import connection, pace
 from brokerd_client import BrokerError, DaemonBusy, connect
+from brokerd_client.internal import script_page
 from support.helpers import PATIENCE, begin, do
 from support.sql_scripts import script, tsql
 
