@@ -19,6 +19,7 @@ from typing import NamedTuple
 from brokerd import systemd
 from brokerd.activation.activator import Activator
 from brokerd.activation.programs import Programs
+from brokerd.activation.relays import Relays
 from brokerd.admin import status, views
 from brokerd.admin.backups import Backups
 from brokerd.admin.diagnosis import diagnose
@@ -138,6 +139,10 @@ async def running(
         programs = Programs(settings.programs, logins, make_url)
         activator = Activator(runtime, [ProcedureLauncher(sql), programs])
         stack.push_async_callback(activator.stop)
+        relays = Relays(runtime, logins, admin.secret, make_url)
+        relays.start(settings.outboxes)
+        stack.push_async_callback(relays.stop)
+        stack.callback(sessions.stop_blaming)
 
         # The operations that do I/O. engine/operations.py has the rest, and who may ask for each.
         executor.serve(ops.Tsql, partial(tsql.join, sql))

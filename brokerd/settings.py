@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -40,6 +40,16 @@ class Program(NamedTuple):
     environment: tuple[tuple[str, str], ...] = ()
     idle_time: float = 30
     start_time: float = 60
+
+
+class Outbox(NamedTuple):
+    """An outbox table whose relay the daemon runs."""
+
+    user: str
+    postgres: str | None = None
+    sqlite: Path | None = None
+    database: str = "master"
+    poll: float = 0.02
 
 
 def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
@@ -231,6 +241,7 @@ class Settings:
     )
     #: Only a file can define these, so no client can make the daemon run a command of its choice.
     programs: dict[str, Program] = dataclasses.field(default_factory=dict)
+    outboxes: dict[str, Outbox] = dataclasses.field(default_factory=dict)
 
 
 FIELDS: dict[str, Setting] = {
@@ -239,8 +250,8 @@ FIELDS: dict[str, Setting] = {
 
 
 def parse(name: str, value: object) -> Any:
-    if name == "programs":
-        return _read_programs(value, Path.cwd(), lambda key: "programs")
+    if name in _SECTIONS:
+        return _SECTIONS[name](value, Path.cwd(), lambda key: name)
     read, bounds = FIELDS[name].parse, FIELDS[name].bounds
     parsed = read(value)
     if bounds is not None and not read(bounds[0]) <= parsed <= read(bounds[1]):
@@ -273,17 +284,17 @@ def read_file(path: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in document.items():
         name, place = key.lower().replace("-", "_"), locate(key)
-        if name == "programs":
-            values[name] = _read_programs(value, path.parent, locate)
+        if name in _SECTIONS:
+            values[name] = _SECTIONS[name](value, path.parent, locate)
             continue
         if (
             name not in FIELDS
             and isinstance(value, dict)
-            and not get_close_matches(name, ["programs"])
+            and not get_close_matches(name, _SECTIONS)
         ):
             raise SettingError(f"{place}: settings go at the top level. Remove [{key}].")
         if name not in FIELDS:
-            near = get_close_matches(name, [*FIELDS, "programs"], n=1, cutoff=0)[0]
+            near = get_close_matches(name, [*FIELDS, *_SECTIONS], n=1, cutoff=0)[0]
             raise SettingError(f"{place}: there is no setting {key!r}. Did you mean {near!r}?")
         if name in values:
             raise SettingError(f"{place}: {name!r} is set twice. Remove one.")
@@ -297,8 +308,6 @@ def read_file(path: Path) -> dict[str, Any]:
 
 
 def _read_programs(tables: object, home: Path, locate: Callable[[str], str]) -> dict[str, Program]:
-    if not isinstance(tables, dict) or not all(isinstance(one, dict) for one in tables.values()):
-        raise SettingError(f"{locate('programs')}: give each program a table, [programs.NAME].")
     readers: dict[str, Callable[[Any], Any]] = {
         "command": _command,
         "directory": lambda value: home.absolute() / directory(value),
@@ -307,23 +316,73 @@ def _read_programs(tables: object, home: Path, locate: Callable[[str], str]) -> 
         "start_time": seconds,
     }
     programs = {}
+    for name, chosen in _read_section("programs", "a program", tables, readers, locate):
+        if "command" not in chosen:
+            raise SettingError(f"{locate(name)}: the program {name!r} needs a 'command'.")
+        chosen.setdefault("directory", home.absolute())
+        programs[name] = Program(**chosen)
+    return programs
+
+
+def _read_outboxes(tables: object, home: Path, locate: Callable[[str], str]) -> dict[str, Outbox]:
+    readers: dict[str, Callable[[Any], Any]] = {
+        "postgres": _text,
+        "sqlite": lambda value: home.absolute() / file(value),
+        "user": _text,
+        "database": _text,
+        "poll": _poll,
+    }
+    outboxes = {}
+    for name, chosen in _read_section("outboxes", "an outbox", tables, readers, locate):
+        if "user" not in chosen or ("postgres" in chosen) == ("sqlite" in chosen):
+            raise SettingError(
+                f"{locate(name)}: the outbox {name!r} needs a broker 'user', and either "
+                "'postgres' or 'sqlite'."
+            )
+        outboxes[name] = Outbox(**chosen)
+    return outboxes
+
+
+_SECTIONS: dict[str, Callable[[object, Path, Callable[[str], str]], object]] = {
+    "programs": _read_programs,
+    "outboxes": _read_outboxes,
+}
+
+
+def _read_section(
+    section: str,
+    noun: str,
+    tables: object,
+    readers: Mapping[str, Callable[[Any], Any]],
+    locate: Callable[[str], str],
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    if not isinstance(tables, dict) or not all(isinstance(one, dict) for one in tables.values()):
+        each = noun.partition(" ")[2]
+        raise SettingError(f"{locate(section)}: give each {each} a table, [{section}.NAME].")
     for name, table in tables.items():
-        chosen: dict[str, Any] = {"directory": home.absolute()}
+        chosen = {}
         for key, value in table.items():
             field = key.lower().replace("-", "_")
             if field not in readers:
                 near = get_close_matches(field, readers, n=1, cutoff=0)[0]
-                raise SettingError(
-                    f"{locate(key)}: a program has no {key!r}. Did you mean {near!r}?"
-                )
+                raise SettingError(f"{locate(key)}: {noun} has no {key!r}. Did you mean {near!r}?")
             try:
                 chosen[field] = readers[field](value)
             except SettingError as error:
                 raise SettingError(f"{locate(key)}: {key}: {error}.") from None
-        if "command" not in chosen:
-            raise SettingError(f"{locate(name)}: the program {name!r} needs a 'command'.")
-        programs[name] = Program(**chosen)
-    return programs
+        yield name, chosen
+
+
+def _text(value: object) -> str:
+    if not (value and _is_plain(value)):
+        raise SettingError("it must be text in quotes, and not empty")
+    return str(value)
+
+
+def _poll(value: object) -> float:
+    if not 0 < (poll := seconds(value)) <= 5:
+        raise SettingError("it must be above 0, and at most 5 s")
+    return poll
 
 
 def _command(value: object) -> tuple[str, ...]:

@@ -90,6 +90,8 @@ def define(broker):
     broker.create_service("watcher", contracts=[NOTIFICATION_CONTRACT])
     broker.create_service("inbox")
     broker.create_priority("high", 9, contract="deal", local_service="billing")
+    broker.alter_queue("inbox", poison="park", retry_delay=10, retry_max_delay=60)
+    broker.create_schedule("hourly", "@hourly", "shop", "inbox", "tick", timezone="Asia/Kolkata")
     broker.create_topic("news")
     broker.subscribe("news", "billing")
     broker.create_event_notification("tell", "billing", "watcher", event="QUEUE_ACTIVATION")
@@ -122,6 +124,9 @@ def prepare_every_intent(daemon, broker):
             {"op": "send", "dialogs": [opened], "bodies": [b"a", b"b"], "headers": {"n": [1]}},
             {"op": "post", "body": "later".encode("utf-16"), "encoding": "utf-16", "delay": HOUR}
             | route,
+            {"op": "post", "body": b"labelled", "label": "l", "at": MOMENT / 1000 + HOUR} | route,
+            {"op": "register_outbox", "name": "identity"},
+            {"op": "set_receipt", "name": "identity", "value": b"receipt"},
             {"op": "publish", "from_service": "shop", "topic": "news", "body": b"published"},
             {"op": "end", "dialog": ended.bytes, "trace": TRACE},
             {"op": "end", "dialog": failed.bytes, "error": 7, "description": "refused"},
@@ -155,6 +160,9 @@ def leave_traffic(daemon, broker):
         tx.post("shop", "absent", "held")
         tx.post("shop", "billing", "delayed", delay=HOUR)
     eventually(lambda: broker.peek("watcher"))
+    begin(broker, "unread", source="billing", target="shop")
+    (unread,) = [message for message in broker.peek("kept") if message.body == b"unread"]
+    do(broker, "end", unread.dialog)  # its dead letter names its group
     take(broker, top=1)
     fail(broker, top=1)
     begin(broker, "not json", contract="deal", type="doc")

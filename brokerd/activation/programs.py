@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from brokerd.engine.state.monitors import ActivatedReader
@@ -35,24 +35,13 @@ class Programs:
     async def run(self, reader: ActivatedReader) -> str | None:
         program = self._programs[reader.program]
         with self._logins.token_for(reader.user) as token:
-            environment = {k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")}
-            environment.pop("NOTIFY_SOCKET", None)
-            environment |= dict(program.environment) | {
+            environment = dict(program.environment) | {
                 "BROKERD_URL": self._make_url(reader.user.name, token, reader.queue.database.name),
                 "BROKERD_QUEUE": reader.queue.name,
                 "BROKERD_IDLE_EXIT": f"{program.idle_time:g}",
-                "PYTHONUNBUFFERED": "1",
             }
             try:
-                child = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-I", "-S", _GUARD, *program.command),
-                    cwd=program.directory,
-                    env=environment,
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=asyncio.subprocess.STDOUT,
-                    start_new_session=True,
-                )
+                child = await start_guarded(program.command, program.directory, environment)
             except OSError as error:
                 return f"could not start in {program.directory}: {error.strerror}"
             except UnicodeError:
@@ -61,12 +50,29 @@ class Programs:
             return await _watch(child, reader, program, token)
 
 
+async def start_guarded(
+    command: Sequence[str], directory: Path | None, environment: Mapping[str, str]
+) -> asyncio.subprocess.Process:
+    """Closing the child's input stops it, and so does the daemon's death."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")}
+    inherited.pop("NOTIFY_SOCKET", None)
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", _GUARD, *command),
+        cwd=directory,
+        env={**inherited, **environment, "PYTHONUNBUFFERED": "1"},
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        start_new_session=True,
+    )
+
+
 async def _watch(
     child: asyncio.subprocess.Process, reader: ActivatedReader, program: Program, token: str
 ) -> str | None:
     assert child.stdin is not None and child.stdout is not None
     loop = asyncio.get_running_loop()
-    relaying = loop.create_task(_relay(child.stdout, f"{reader.program}[{child.pid}]", token))
+    relaying = loop.create_task(log_output(child.stdout, f"{reader.program}[{child.pid}]", token))
     exited, deadline = loop.create_task(child.wait()), loop.time() + program.start_time
     try:
         while not (exited.done() or reader.user.has_received):
@@ -87,7 +93,7 @@ async def _watch(
     return f"{how}, saying: {relaying.result()}" if has_words else how
 
 
-async def _relay(output: asyncio.StreamReader, name: str, token: str) -> str:
+async def log_output(output: asyncio.StreamReader, name: str, token: str) -> str:
     """Logs each line, and returns the last."""
     last, rest = "", b""
     while True:

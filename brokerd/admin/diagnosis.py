@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 from uuid import UUID
 
+from brokerd.admin import outboxes
 from brokerd.admin.slices import in_slices
 from brokerd.admin.status import HALF_CLOSED_PILE
 from brokerd.admin.views.base import moment
@@ -13,7 +14,7 @@ from brokerd.engine import permissions, queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import MASTER, Database, DestinationQueue, Queue, Service
 from brokerd.engine.state.dialog_states import HALF_CLOSED, SO
-from brokerd.engine.state.entities import DIALOG, Endpoint, Group
+from brokerd.engine.state.entities import DIALOG, PARKED, Endpoint, Group
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.spelling import nearest
@@ -102,6 +103,8 @@ class _Diagnosis:
             if database.dead_letters:
                 cause = f"The {database} has {counted(database.dead_letters, 'dead letter')}."
                 found.append(Finding("dead letters", cause, _cli(database, "view", "dead_letters")))
+        for cause, cure in (*outboxes.problems(self._runtime), *outboxes.refusals(self._runtime)):
+            found.append(Finding("outbox", cause, cure))
         return [*found, *self._activity()]
 
     def _activity(self) -> Iterator[Finding]:
@@ -272,6 +275,7 @@ class _Diagnosis:
         for endpoint, _, _, first in failing[: None if only else _MOST]:
             if endpoint.failures is not None and (only is None or only.handle == endpoint.handle):
                 times = counted(endpoint.failures.rollbacks(first), "time")
+                times += ", and is parked" if endpoint.failures.retry_at == PARKED else ""
                 cause = f"Message {first} in {queue} has failed {times}. See view failing_messages."
                 cure = f"{_cli(home, 'retry', first)}, or {_cli(home, 'discard', first)}"
                 yield Finding("failing message", cause, cure)

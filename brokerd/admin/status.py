@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from brokerd import descriptors
-from brokerd.admin import figures
+from brokerd.admin import figures, outboxes
 from brokerd.admin.slices import in_slices
 from brokerd.admin.views import links
 from brokerd.engine import queries
@@ -49,6 +49,7 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
     ]
     warnings += [monitor.last_failure for monitor in engine.monitors.values() if monitor.failures]
     warnings += runtime.disk.warnings() + descriptors.warnings()
+    warnings += map(" ".join, outboxes.refusals(runtime))
     orphans = sum(queries.is_orphan(engine, entry) for entry in engine.prepared.values())
     if orphans:
         warnings.append(f"{counted(orphans, 'transaction')} in doubt. See `brokerd resolve`.")
@@ -92,6 +93,7 @@ def find_problems(runtime: Runtime) -> list[str]:
     ]
     if any(engine.now - p.prepared_at > queries.OLD_AFTER_MS for p in engine.prepared.values()):
         problems.append("A transaction has been in doubt for over a minute. Run `brokerd resolve`.")
+    problems += map(" ".join, outboxes.problems(runtime))
     if engine.disk_is_low:
         problems.append("Free disk space is below disk_reserve, so sends are refused. Free some.")
     if engine.instance.transmitting >= engine.limits.max_transmission:

@@ -26,7 +26,11 @@ RATIO_WORKLOADS = (
     "soak",
 )
 WORKLOADS: tuple[str, ...] = (*SPEED_WORKLOADS, *LINK_WORKLOADS, *SCALE_WORKLOADS, *RATIO_WORKLOADS)
-WORKLOADS += ("shared-commit", *TSQL_WORKLOADS)  # a shared commit needs PostgreSQL and psycopg
+WORKLOADS += (
+    "outbox",
+    "shared-commit",
+    *TSQL_WORKLOADS,
+)  # the first two need PostgreSQL and psycopg
 GROUPS = {"scale": SCALE_WORKLOADS, "ratios": RATIO_WORKLOADS, "tsql": TSQL_WORKLOADS}
 
 BODY_SIZE = 256

@@ -9,7 +9,17 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from brokerd.bench import CheckFailed, blocking, floor, scale, slow_sync, soak, speed, workers
+from brokerd.bench import (
+    CheckFailed,
+    blocking,
+    floor,
+    orders,
+    scale,
+    slow_sync,
+    soak,
+    speed,
+    workers,
+)
 from brokerd.bench.pump import begin, on_dialogs, pump
 from brokerd.bench.speed import Figures
 from brokerd.bench.traffic import Consumers, Tally, body, check_empty, together
@@ -163,6 +173,7 @@ WORKLOADS: dict[str, Callable[[Trial], Coroutine[Any, Any, Result]]] = {
     "large-bodies": large_bodies,
     "two-daemons": two_daemons,
     "worker": workers.worker,
-    "shared-commit": workers.shared_commit,
+    "shared-commit": orders.shared_commit,
+    "outbox": orders.through_outbox,
     "soak": soak.measure,
 }

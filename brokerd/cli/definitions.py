@@ -105,7 +105,7 @@ message_type = _noun(
     ["name", "validation_name:validation"],
 )
 _schema = click.option(
-    "--schema", type=click.File("rb"), callback=_read_schema, help="The XSD file, for valid_xml."
+    "--schema", type=click.File("rb"), callback=_read_schema, help="The XSD or JSON Schema file."
 )
 _validations = _choice(*VALIDATIONS)
 _verb(
@@ -130,19 +130,19 @@ contract = _noun(
     "service_contracts",
     ["name", "message_types"],
 )
+
+
+def _usages(name: str) -> Decorator:
+    kind = Parsed("usage", _usage)
+    return click.argument(
+        name, metavar="TYPE=SENDER...", nargs=-1, required=True, type=kind, callback=_read_usages
+    )
+
+
 _verb(
-    contract,
-    "create",
-    "Create a contract. SENDER is initiator, target or any.",
-    click.argument(
-        "types",
-        metavar="TYPE=SENDER...",
-        nargs=-1,
-        required=True,
-        type=Parsed("usage", _usage),
-        callback=_read_usages,
-    ),
+    contract, "create", "Create a contract. SENDER is initiator, target or any.", _usages("types")
 )
+_verb(contract, "alter", "Add types to a contract. Its open dialogs go on.", _usages("add_types"))
 _verb(contract, "drop", "Drop a contract that no service lists, failing its dialogs.")
 
 queue = _noun(
@@ -162,7 +162,9 @@ _queue_options = (
     _switch("--enable/--disable", "enabled", "While it is disabled, its messages are held."),
     _switch("--retention/--no-retention", "retention", "Keep messages until their dialog ends."),
     click.option("--poison", type=_choice(*POISON_POLICIES), help="What repeated rollbacks do."),
-    click.option("--max-attempts", type=int, help="For dead_letter: failures before giving up."),
+    click.option("--max-attempts", type=int, help="For dead_letter and park: failures allowed."),
+    click.option("--retry-delay", type=TIME, help="The pause after a first failure; 0 unsets it."),
+    click.option("--retry-max-delay", type=TIME, help="The longest pause; 0 unsets it."),
     click.option("--max-messages", type=int, help="Its size limit; 0 is none."),
     click.option("--activation", metavar="PROGRAM", help="Start this as its reader; '' for none."),
     click.option("--max-readers", type=int, help="The most readers to start at once."),
@@ -220,6 +222,38 @@ _verb(
     *_criteria,
 )
 _verb(priority, "drop", "Drop a priority.")
+
+schedule = _noun(
+    "schedule",
+    "Schedules: a post at each time that a cron expression names.",
+    "schedules",
+    ["name", "cron", "timezone", "to_service_name:to", "message_type_name:type", "next_time"],
+)
+_schedule_options = (
+    click.option("--body", help="The message's text."),
+    click.option("--type", help="The message type."),
+    click.option("--contract"),
+    click.option("--timezone", help="An IANA name, such as Europe/Berlin. A new one has UTC."),
+)
+_verb(
+    schedule,
+    "create",
+    "Post from FROM to TO at each time of CRON, such as '30 2 * * MON-FRI'.",
+    click.argument("cron"),
+    click.argument("from_service", metavar="FROM"),
+    click.argument("to_service", metavar="TO"),
+    *_schedule_options,
+)
+_verb(
+    schedule,
+    "alter",
+    "Change a schedule.",
+    click.option("--cron"),
+    click.option("--from", "from_service"),
+    click.option("--to", "to_service"),
+    *_schedule_options,
+)
+_verb(schedule, "drop", "Drop a schedule.")
 
 topic = _noun("topic", "Topics: one message to many services.", "topics", ["name", "subscribers"])
 _verb(topic, "create", "Create a topic.")
@@ -286,3 +320,4 @@ _verb(route, "alter", "Change a route.", click.option("--address"), *_route_opti
 _verb(route, "drop", "Drop a route. Dialogs that have begun keep their daemon.")
 
 COMMANDS = [database, message_type, contract, queue, service, priority, topic, notification, route]
+COMMANDS += [schedule]

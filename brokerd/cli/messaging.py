@@ -2,12 +2,13 @@
 
 import json
 import sys
+from datetime import datetime
 from typing import Any, BinaryIO
 from uuid import UUID
 
 import click
 
-from brokerd.cli.common import GROUP, PAIR, TIME, WAIT, broker, given, json_option, options
+from brokerd.cli.common import GROUP, PAIR, TIME, WAIT, Parsed, broker, given, json_option, options
 from brokerd.cli.output import say, show_json, show_messages
 from brokerd_client import Message, Transaction
 
@@ -28,6 +29,12 @@ _opening = options(
     click.option("--delay", type=TIME, help="Deliver no sooner than this."),
 )
 _OPENING_OPTIONS = ("contract", "target_group", "broker_instance", "group", "lifetime")
+
+
+def _moment(text: str) -> datetime:
+    if (moment := datetime.fromisoformat(text)).tzinfo is None:
+        raise ValueError(f"{text!r} needs a zone, such as Z or +01:00")
+    return moment
 
 
 def _message(body: str | None, values: dict[str, Any]) -> dict[str, Any]:
@@ -77,11 +84,24 @@ def send(
 @click.argument("body", required=False)
 @_content
 @_opening
+@click.option("--at", type=Parsed("time", _moment), help="Deliver then: 2031-01-31T18:00Z.")
+@click.option("--label", help="Name it for `cancel`, replacing a waiting post of that name.")
 def post(from_service: str, to_service: str, body: str | None, **values: Any) -> None:
     """Send one message, one way, with no dialog to end."""
     message = _message(body, values)
     with broker().transaction() as tx:
         tx.post(from_service, to_service, **message)
+
+
+@click.command()
+@click.argument("from_service", metavar="FROM")
+@click.argument("label")
+def cancel(from_service: str, label: str) -> None:
+    """Withdraw a post that was given --label, before its time."""
+    with broker().transaction() as tx:
+        if not tx.cancel(from_service, label):
+            raise click.ClickException(f"No post of {from_service!r} waits with that label.")
+    say(f"The post {label!r} is withdrawn.")
 
 
 @click.command()
@@ -230,4 +250,4 @@ def set_state(group: UUID | str, service: str | None, value: str) -> None:
         tx.set_state(group, parsed, service=service)
 
 
-COMMANDS = [send, post, publish, request, receive, end, timer, move, next_group, state]
+COMMANDS = [send, post, cancel, publish, request, receive, end, timer, move, next_group, state]

@@ -13,7 +13,7 @@ _USUAL_COLUMNS = {
     "conversation_endpoints": "conversation_handle,service,far_service,is_initiator,state,unread",
     "transmission_queue": "from_service_name,to_service_name,message_body,transmission_status",
     "dead_letters": "id,from_service_name,to_service_name,message_body,reason",
-    "failing_messages": "id,queue,attempts,retry_time,message_body,last_failure",
+    "failing_messages": "id,queue,attempts,retry_time,is_parked,message_body,last_failure",
 }
 
 

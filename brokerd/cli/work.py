@@ -1,8 +1,6 @@
 """`brokerd work`, and the remedies for stuck transactions: `kill` and `resolve`."""
 
 import importlib
-import logging
-import os
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -11,10 +9,9 @@ from uuid import UUID
 
 import click
 
+from brokerd.cli import workers
 from brokerd.cli.common import Target, broker, json_option
 from brokerd.cli.output import say, show_rows
-from brokerd_client import Worker
-from brokerd_client.internal import run_until_signal
 
 _WHY_SOME_REMAIN = (
     "This database did not decide these. One that is no orphan belongs to a client that is still "
@@ -24,25 +21,33 @@ _WHY_SOME_REMAIN = (
 
 
 @click.command()
-@click.argument("name", metavar="MODULE:WORKER")
+@click.argument("names", metavar="MODULE:WORKER...", nargs=-1, required=True)
 @click.option("--until-idle", is_flag=True, help="Stop when nothing is ready.")
+@click.option("--concurrency", type=click.IntRange(1), help="Set each worker's, in each process.")
+@click.option(
+    "--processes", type=click.IntRange(1), help="Run this many, and replace one that dies."
+)
+@click.option("--reload", is_flag=True, help="Restart when a .py file here changes.")
 @click.pass_obj
-def work(target: Target, name: str, until_idle: bool) -> None:
-    """Run a Worker until SIGTERM. The current directory is on the import path."""
-    module, _, attribute = name.partition(":")
-    if not module or not attribute:
-        raise click.UsageError(f"{name!r} is not MODULE:WORKER, such as shop.billing:worker.")
-    sys.path.insert(0, os.getcwd())
-    try:
-        worker = getattr(importlib.import_module(module), attribute, None)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise  # the user's own import failed, and its traceback says where
-        raise click.ClickException(f"There is no module {module!r} in {os.getcwd()}.") from None
-    if not isinstance(worker, Worker):
-        raise click.ClickException(f"The module {module!r} has no Worker called {attribute!r}.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
-    run_until_signal(worker, target.url, target.database, until_idle)
+def work(
+    target: Target,
+    names: tuple[str, ...],
+    until_idle: bool,
+    concurrency: int | None,
+    processes: int | None,
+    reload: bool,
+) -> None:
+    """Run Workers until SIGTERM. The current directory is on the import path."""
+    for name in names:
+        if not all(name.partition(":")):
+            raise click.UsageError(f"{name!r} is not MODULE:WORKER, such as shop.billing:worker.")
+    if reload and until_idle:
+        raise click.UsageError("Pass only one of --reload and --until-idle.")
+    job = workers.Job(names, target.url, target.database, until_idle, concurrency)
+    if processes is None and not reload:
+        workers.run(job, workers.load(job))
+    elif status := workers.supervise(job, processes or 1, reload):
+        sys.exit(status)
 
 
 @click.command()

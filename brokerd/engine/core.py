@@ -14,6 +14,7 @@ from brokerd.engine.state.monitors import Monitor
 from brokerd.engine.state.peers import Links, Peer
 from brokerd.engine.state.poison import Poison
 from brokerd.engine.state.prepared import Prepared, Remainder
+from brokerd.engine.state.processes import Processes
 from brokerd.engine.state.ready import ReadyIndex
 from brokerd.engine.state.records import RecordTable
 from brokerd.engine.state.rows import Rows
@@ -43,10 +44,12 @@ class Engine:
         self.disk_free = 0
         self.validation_budget = 0  # bytes that this step may still parse
         self.expire_records_at = now
+        self.schedules_rest_until = 0
         self.transactions_seen = 0
         self.numbered: dict[int, Transaction] = {}  # those that a view has shown
         self.programs: set[str] = set()  # the programs that a queue may name as its reader
         self.monitors: dict[Queue, Monitor] = {}
+        self.relay_failures: dict[str, str] = {}  # by the configured outbox whose relay is down
         self.definitions_changed = False  # since the runtime last ran its hooks for that
         self.notices: list[str] = []  # for the log
         self.full_queues: dict[
@@ -66,6 +69,7 @@ class Engine:
         self.transmission = Transmission(self.catalog)
         self.verdicts = Verdicts()
         self.poison = Poison()
+        self.processes = Processes()
         self.links = Links(self.catalog, changes)
         self.users = self.catalog.names_of(User)
         self.prepared: dict[bytes, Prepared] = {}  # the undecided ones, by marker
@@ -76,6 +80,8 @@ class Engine:
         self.commit_keys = RecordTable[str, int](records.COMMIT_KEYS, changes, rows)
         self.dead_letters = RecordTable[int, DeadLetter](records.DEAD_LETTERS, changes, rows)
         self.group_states = RecordTable[bytes, bytes](records.GROUP_STATES, changes, rows)
+        #: By an unnamed group's id: how many dead letters keep its state.
+        self.group_letters = RecordTable[bytes, int](records.GROUP_LETTERS, changes, rows)
 
         self.history.epochs = (*self.history.epochs[-_EPOCHS_KEPT:], (epoch, changes.durable))
         self.catalog.changed(self.history)
@@ -123,7 +129,10 @@ class Engine:
 
     def reset(self, tx: Transaction) -> None:
         """Empty a transaction that has ended, or has handed over what it held."""
-        self.numbered.pop(tx.number, None)
+        if tx.number:
+            del self.numbered[tx.number]
+        if tx.process:
+            self.processes.remove(tx)
         tx.reset()
 
     def unblock_all(self) -> None:

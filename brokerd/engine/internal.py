@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from brokerd.engine.state.catalog import Named, Queue
 from brokerd.engine.state.transaction import Client
-from brokerd_protocol.operations import Operation
+from brokerd_protocol.operations import Operation, Rollback
 
 
 @dataclass
@@ -12,6 +12,8 @@ class Abort(Operation):
     """Roll back. With a `failure`, the received messages are charged an attempt."""
 
     failure: str | None
+    named: Rollback | None = None  # a client's rollback, if it names the message that failed
+    is_lost: bool = False  # whether the cause is that the connection ended
 
 
 @dataclass

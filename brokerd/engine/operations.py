@@ -7,7 +7,15 @@ from brokerd.engine import internal
 from brokerd.engine.core import Engine
 from brokerd.engine.permissions import denied
 from brokerd.engine.rules import access
-from brokerd.engine.rules.catalog import contracts, databases, routes, services, users
+from brokerd.engine.rules.catalog import (
+    contracts,
+    databases,
+    outboxes,
+    routes,
+    schedules,
+    services,
+    users,
+)
 from brokerd.engine.rules.delivery import schemas
 from brokerd.engine.rules.dialogs import dialogs, groups, receiving
 from brokerd.engine.rules.links import peers
@@ -51,7 +59,7 @@ def _unreadable(engine: Engine, tx: Transaction, op: ops.Unreadable) -> None:
 
 
 _FATAL = True
-_admin, _anyone, _define, _change = access.admin, access.anyone, access.define, access.change
+_admin, _anyone, _create, _change = access.admin, access.anyone, access.create, access.change
 
 # fmt: off
 OPERATIONS = dict([
@@ -59,6 +67,7 @@ OPERATIONS = dict([
 
     _row(ops.BeginDialog, dialogs.begin_dialog, access.open_dialog),
     _row(ops.Post, dialogs.post, access.open_dialog),
+    _row(ops.Withdraw, dialogs.withdraw, access.withdraw),
     _row(ops.Publish, dialogs.publish, access.publish),
     _row(ops.Send, dialogs.send, access.send),
     _row(ops.End, dialogs.end, access.use_dialog),
@@ -82,33 +91,45 @@ OPERATIONS = dict([
     _row(ops.InDoubt, prepared.in_doubt, _anyone),
     _row(ops.Resolve, prepared.resolve, _admin, _FATAL),
 
-    _row(ops.CreateDatabase, databases.create_database, _admin, _FATAL),
+    _row(ops.CreateDatabase, databases.create_database, access.create_database, _FATAL),
     _row(ops.AlterDatabase, databases.alter_database, _admin, _FATAL),
     _row(ops.DropDatabase, databases.drop_database, _admin, _FATAL),
-    _row(ops.CreateMessageType, contracts.create_message_type, _define, _FATAL),
+    _row(ops.CreateMessageType, contracts.create_message_type,
+         _create(catalog.MessageType), _FATAL),
     _row(ops.AlterMessageType, contracts.alter_message_type, _change(catalog.MessageType), _FATAL),
     _row(ops.DropMessageType, contracts.drop_message_type, _change(catalog.MessageType), _FATAL),
-    _row(ops.CreateContract, contracts.create_contract, _define, _FATAL),
+    _row(ops.CreateContract, contracts.create_contract, _create(catalog.Contract), _FATAL),
+    _row(ops.AlterContract, contracts.alter_contract, _change(catalog.Contract), _FATAL),
     _row(ops.DropContract, contracts.drop_contract, _change(catalog.Contract), _FATAL),
-    _row(ops.CreatePriority, contracts.create_priority, _define, _FATAL),
+    _row(ops.CreatePriority, contracts.create_priority, _create(catalog.Priority), _FATAL),
     _row(ops.AlterPriority, contracts.alter_priority, _change(catalog.Priority), _FATAL),
     _row(ops.DropPriority, contracts.drop_priority, _change(catalog.Priority), _FATAL),
-    _row(ops.CreateQueue, services.create_queue, _define, _FATAL),
+    _row(ops.CreateQueue, services.create_queue, _create(catalog.Queue), _FATAL),
     _row(ops.AlterQueue, services.alter_queue, _change(catalog.Queue), _FATAL),
     _row(ops.DropQueue, services.drop_queue, _change(catalog.Queue), _FATAL),
     _row(ops.CreateService, services.create_service, access.create_service, _FATAL),
     _row(ops.AlterService, services.alter_service, access.alter_service, _FATAL),
     _row(ops.DropService, services.drop_service, _change(catalog.Service), _FATAL),
-    _row(ops.CreateTopic, services.create_topic, _define, _FATAL),
+    _row(ops.CreateTopic, services.create_topic, _create(catalog.Topic), _FATAL),
     _row(ops.DropTopic, services.drop_topic, _change(catalog.Topic), _FATAL),
     _row(ops.Subscribe, services.subscribe, access.subscribe, _FATAL),
     _row(ops.Unsubscribe, services.unsubscribe, access.subscribe, _FATAL),
-    _row(ops.CreateEventNotification, services.create_event_notification, _define, _FATAL),
+    _row(ops.CreateEventNotification, services.create_event_notification,
+         _create(catalog.EventNotification), _FATAL),
     _row(ops.DropEventNotification, services.drop_event_notification,
          _change(catalog.EventNotification), _FATAL),
-    _row(ops.CreateRoute, routes.create_route, _define, _FATAL),
+    _row(ops.CreateRoute, routes.create_route, _create(catalog.Route), _FATAL),
     _row(ops.AlterRoute, routes.alter_route, _change(catalog.Route), _FATAL),
     _row(ops.DropRoute, routes.drop_route, _change(catalog.Route), _FATAL),
+    _row(ops.CreateSchedule, schedules.create_schedule, access.schedule, _FATAL),
+    _row(ops.AlterSchedule, schedules.alter_schedule, access.schedule, _FATAL),
+    _row(ops.DropSchedule, schedules.drop_schedule, _change(catalog.Schedule), _FATAL),
+
+    _row(ops.RegisterOutbox, outboxes.register_outbox, access.use_outbox, _FATAL),
+    _row(ops.DropOutbox, outboxes.drop_outbox, access.use_outbox, _FATAL),
+    _row(ops.GetReceipt, outboxes.get_receipt, access.use_outbox),
+    _row(ops.SetReceipt, outboxes.set_receipt, access.use_outbox),
+    _row(ops.ReportOutbox, outboxes.report_outbox, access.use_outbox, _FATAL),
 
     _row(ops.InviteLink, _handler, _admin),
     _row(ops.JoinLink, _handler, _admin),
@@ -147,7 +168,8 @@ OPERATIONS = dict([
     _row(internal.NoteTableCommits, databases.note_table_commits, None),
     _row(internal.LockTables, transactions.lock_tables, None),
     _row(internal.CheckSchema,
-         lambda engine, tx, op: schemas.require_usable(engine, tx, op.schema), _define),
+         lambda engine, tx, op: schemas.require_usable(engine, tx, "valid_xml", op.schema),
+         access.define),
     _row(internal.RevokeAll, users.revoke_all, _admin, _FATAL),
     _row(internal.SetOwner, users.set_owner, None, _FATAL),
     _row(internal.ActivateProcedure, services.activate_procedure, None, _FATAL),

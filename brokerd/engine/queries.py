@@ -13,6 +13,7 @@ from brokerd.engine.rules.delivery.routing import (
     resolve,
 )
 from brokerd.engine.rules.dialogs.dialogs import find_endpoint, new_endpoint
+from brokerd.engine.rules.dialogs.groups import is_own, label_of
 from brokerd.engine.rules.links.outbound import explain_channel, why_down
 from brokerd.engine.rules.links.peers import awaiting_key, check_pairing, own_identity
 from brokerd.engine.rules.maintenance.activation import monitor_state
@@ -20,10 +21,31 @@ from brokerd.engine.rules.transactions.clients import is_client_of
 from brokerd.engine.rules.transactions.prepared import OLD_AFTER_MS, is_orphan
 
 __all__ = [
-    "AUTO_CREATED_LOCAL", "IN_LINE", "OLD_AFTER_MS", "awaiting_key", "check_new_name",
-    "check_pairing", "dialled_addresses", "expired_route", "explain_channel",
-    "explain_destination", "far_side",
-    "find_endpoint", "host_and_port", "is_client_of", "is_orphan", "matching_routes",
-    "milliseconds", "monitor_state", "new_endpoint", "number_of", "open_transactions",
-    "own_identity", "refuse_if_notifying", "resolve", "why_down",
+    "AUTO_CREATED_LOCAL",
+    "IN_LINE",
+    "OLD_AFTER_MS",
+    "awaiting_key",
+    "check_new_name",
+    "check_pairing",
+    "dialled_addresses",
+    "expired_route",
+    "explain_channel",
+    "explain_destination",
+    "far_side",
+    "find_endpoint",
+    "host_and_port",
+    "is_client_of",
+    "is_orphan",
+    "is_own",
+    "label_of",
+    "matching_routes",
+    "milliseconds",
+    "monitor_state",
+    "new_endpoint",
+    "number_of",
+    "open_transactions",
+    "own_identity",
+    "refuse_if_notifying",
+    "resolve",
+    "why_down",
 ]  # fmt: skip

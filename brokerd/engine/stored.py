@@ -53,7 +53,8 @@ ENTRY_FORMATS = (
     EntryFormat("contract", catalog.Contract, f"{_NAMED} types"),
     EntryFormat("queue", catalog.Queue,
                 f"{_NAMED} enabled retention poison max_attempts max_messages rollbacks "
-                "activation activation_user max_readers activation_enabled"),
+                "activation activation_user max_readers activation_enabled retry_delay "
+                "retry_max_delay"),
     EntryFormat("service", catalog.Service,
                 f"{_NAMED} queue_id contracts idle_limit dropped messages dialogs half_closed"),
     EntryFormat("priority", catalog.Priority,
@@ -62,6 +63,10 @@ ENTRY_FORMATS = (
     EntryFormat("event_notification", catalog.EventNotification,
                 f"{_NAMED} queue_id service event broker_instance created_at dialog"),
     EntryFormat("route", catalog.Route, f"{_NAMED} address service broker_instance expires_at"),
+    EntryFormat("schedule", catalog.Schedule,
+                f"{_NAMED} cron timezone from_service to_service contract type body encoding "
+                "next_at last_at"),
+    EntryFormat("outbox", catalog.OutboxTable, f"{_NAMED} place"),
     EntryFormat("identity", peers.Identity, "keys secrets"),
     EntryFormat("invitation", peers.Invitation, f"{_NAMED} key expires_at home_id allow joined_by"),
     EntryFormat("peer", peers.Peer,
@@ -118,7 +123,7 @@ def _write_intent(intent: Intent, places: dict[Endpoint, int]) -> tuple[object, 
         case intents.Open():
             return "Open", place
         case intents.Send():
-            return "Send", place, _write_run(intent.run), intent.delay_ms
+            return "Send", place, _write_run(intent.run), intent.delay_ms, intent.at
         case intents.Take():
             return "Take", place, False, intent.first, intent.last  # its run is stored already
         case intents.Bury():
@@ -139,8 +144,8 @@ def _read_intent(engine: Engine, endpoints: list[Endpoint], written: Unpacked) -
             return intents.SetState(_read_group(engine, group), value)
         case "Open", place:
             return intents.Open(endpoints[place])
-        case "Send", place, run, delay_ms:
-            return intents.Send(endpoints[place], Run(*run), delay_ms)
+        case "Send", place, run, delay_ms, *at:  # format 1 has no `at`
+            return intents.Send(endpoints[place], Run(*run), delay_ms, *at)
         case "Take", place, _, first, last:
             taken = engine.boxes.next_run(endpoints[place].inbox, first)
             assert taken is not None

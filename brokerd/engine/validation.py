@@ -3,13 +3,17 @@
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import lru_cache
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from lxml import etree
 
 from brokerd_protocol.errors import InvalidArgument
 from brokerd_protocol.text import decode
+
+if TYPE_CHECKING:
+    from brokerd.engine.json_schema import JsonSchema
 
 Element = etree._Element  # lxml has no public name for the class
 
@@ -21,6 +25,7 @@ _DECLARATION = re.compile(
 )
 _XSD = "{http://www.w3.org/2001/XMLSchema}"
 _MAX_DETAIL = 500
+_MOST_DIGITS = 4000
 _WRAPPER = "brokerd-body"
 
 
@@ -29,7 +34,7 @@ def verdicts(
 ) -> Iterator[str | None]:
     """What is wrong with each body, up to the first fault; or, with none, with the schema."""
     if schema is not None and not bodies:
-        yield find_schema_fault(schema)
+        yield find_schema_fault(validation, schema)
     for body in bodies:
         yield (fault := find_fault(validation, schema, body, encoding))
         if fault is not None:
@@ -48,23 +53,50 @@ def find_fault(
             # Numbers are not converted, so no length of theirs is a fault.
             json.loads(text, parse_int=len, parse_float=len, parse_constant=_refuse_constant)
             return None
+        if validation == "valid_json":
+            assert schema is not None
+            fault = _json_schema(schema).find_fault(_load_json(text))
+            return fault and _describe(ValueError(fault))
         fragment = parse_fragment(text)
         return None if schema is None else _schema_fault(_compile(schema), fragment)
     except Exception as error:
         return _describe(error)
 
 
-def find_schema_fault(text: str) -> str | None:
+def find_schema_fault(validation: str, text: str) -> str | None:
     try:
-        _compile(text)
+        _json_schema(text) if validation == "valid_json" else _compile(text)
     except Exception as error:
         return _describe(error)
     return None
 
 
-def compile_schema(text: str) -> None:
-    if fault := find_schema_fault(text):
-        raise InvalidArgument(f"'schema' is not a usable XML schema: {fault}")
+def compile_schema(validation: str, text: str) -> None:
+    if fault := find_schema_fault(validation, text):
+        raise unusable_schema(validation, fault)
+
+
+def unusable_schema(validation: str, fault: str) -> InvalidArgument:
+    language = "JSON Schema" if validation == "valid_json" else "XML schema"
+    return InvalidArgument(f"'schema' is not a usable {language}: {fault}")
+
+
+@lru_cache(maxsize=256)
+def _json_schema(text: str) -> "JsonSchema":
+    from brokerd.engine.json_schema import JsonSchema  # loading jsonschema would slow every start
+
+    return JsonSchema(_load_json(text.removeprefix("\ufeff")))
+
+
+def _load_json(text: str) -> object:
+    return json.loads(text, parse_float=_read_number, parse_constant=_refuse_constant)
+
+
+def _read_number(text: str) -> int | Decimal:
+    """Exact, so that 0.07 is a multiple of 0.01. JSON Schema counts 1.0 as an integer."""
+    number = Decimal(text)
+    is_whole = number.adjusted() < _MOST_DIGITS and number == number.to_integral_value()
+    return int(number) if is_whole else number
 
 
 def _describe(error: Exception) -> str:

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from brokerd.admin import figures
+from brokerd.admin import figures, outboxes
 from brokerd.admin.slices import in_slices
 from brokerd.admin.status import find_problems
 from brokerd.admin.views import links
@@ -29,6 +29,7 @@ class Family(NamedTuple):
 
 
 #: Each name has `brokerd_` before it.
+_OUTBOX = ("database", "outbox")
 FAMILIES = {
     "info": Family(("version",), "Always 1."),
     "healthy": Family((), "1 if /healthz answers ok, else 0."),
@@ -59,6 +60,10 @@ FAMILIES = {
     "queue_failing_groups": Family(_QUEUE, "Groups with a message that was rolled back."),
     "service_dialogs": Family(_SERVICE, "The service's dialog endpoints."),
     "service_half_closed_dialogs": Family(_SERVICE, "Those that only the far side has ended."),
+    "outbox_pending_rows": Family(_OUTBOX, "Rows that wait for the outbox's relay."),
+    "outbox_refused_rows": Family(_OUTBOX, "Rows that the daemon has refused."),
+    "outbox_oldest_age_seconds": Family(_OUTBOX, "The age of the oldest pending row, or 0."),
+    "outbox_silence_seconds": Family(_OUTBOX, "The time since a relay last reported."),
     "link_up": Family(("link",), "1 if the link is connected."),
     "link_backlog_messages": Family(("link",), "Messages that the link has yet to deliver."),
     "link_certificate_expiry_timestamp_seconds": Family(
@@ -114,6 +119,13 @@ async def read(runtime: Runtime) -> Readings:
     async for queue, row in in_slices(zip(queues, rows, strict=True)):
         for name, figure in _QUEUE_FIGURES.items():
             found[name][queue.database.name, queue.name] = row[figure] or 0
+    async for outbox in in_slices(engine.catalog.outboxes):
+        key = outbox.database.name, outbox.name
+        found["outbox_silence_seconds"][key] = outboxes.silence(runtime, outbox)
+        if outbox.report is not None:
+            found["outbox_pending_rows"][key] = outbox.report.pending
+            found["outbox_refused_rows"][key] = outbox.report.refused
+            found["outbox_oldest_age_seconds"][key] = outbox.report.oldest_age
     for peer in engine.links.peers.values():
         found["link_up"][peer.name,] = peer.is_up
         found["link_backlog_messages"][peer.name,] = links.backlog(peer)

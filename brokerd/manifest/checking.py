@@ -4,7 +4,15 @@ from collections.abc import Collection
 from copy import deepcopy
 
 from brokerd.engine.state.spelling import did_you_mean
-from brokerd.manifest.kinds import KINDS, LOCAL_ROUTE, USUAL_LOCAL_ROUTE, Definitions, Values, title
+from brokerd.manifest.kinds import (
+    KINDS,
+    LOCAL_ROUTE,
+    USUAL_LOCAL_ROUTE,
+    Definitions,
+    Values,
+    only_gains,
+    title,
+)
 from brokerd.manifest.reading import Mistake, Place
 from brokerd_protocol.system import NOTIFICATION_CONTRACT
 
@@ -37,10 +45,10 @@ def check(
                 if spec.refers_to is not None and values[key] is not None:
                     _check_names((*place, key), values[key], spec.refers_to, after, current)
     for name, values in wanted.objects["contracts"].items():
-        if not drop and current.objects["contracts"].get(name, values) != values:
+        if not drop and not only_gains(current.objects["contracts"].get(name, values), values):
             raise Mistake(
                 (*scope, "contracts", name, "types"),
-                f"contract {name!r} exists with other types, and cannot be altered. Give the new "
+                f"contract {name!r} exists with other types, and can only gain more. Give the new "
                 "one another name, or pass --drop to replace it, which fails its open dialogs",
             )
     for name, values in wanted.objects["topics"].items():

@@ -11,7 +11,7 @@ from brokerd import settings
 from brokerd.engine.queries import AUTO_CREATED_LOCAL, host_and_port
 from brokerd.engine.state.catalog import LINK, LOCAL, TCP
 from brokerd.engine.state.spelling import did_you_mean
-from brokerd_client import Broker, BrokerError
+from brokerd_client import Broker, BrokerError, UnknownObject
 from brokerd_protocol import operations as ops
 from brokerd_protocol.fields import MAX_SECONDS
 from brokerd_protocol.system import DEFAULT, QUEUE_ACTIVATION, QUEUE_DISABLED
@@ -113,6 +113,29 @@ def _time(value: object) -> float | None:
     return (int(seconds) if seconds.is_integer() else seconds) or None
 
 
+def _time_key(column: str) -> Key:
+    return Key(_time, lambda row: _time(f"{row.get(column) or 0:f}"))
+
+
+def _any_text(value: object) -> str | None:
+    return None if value == "" else text(value)
+
+
+def _hex(value: object) -> str:
+    try:
+        return bytes.fromhex(text(value)).hex()
+    except ValueError:
+        raise ValueError('it must be bytes in hexadecimal, such as "00ff"') from None
+
+
+def _text_body(row: Values) -> str | None:
+    return (row["encoding"] and row["message_body"].decode(row["encoding"])) or None
+
+
+def _binary_body(row: Values) -> str | None:
+    return None if row["encoding"] else (row["message_body"] or b"").hex() or None
+
+
 def _criterion(value: object) -> str | None:
     return None if value == "ANY" else text(value)
 
@@ -191,6 +214,8 @@ KINDS: dict[str, Kind] = {
             "retention": Key(switch, "is_retention_enabled", False),
             "poison": Key(_one_of(*ops.POISON_POLICIES), "poison", "backoff"),
             "max_attempts": Key(_whole(1), "max_attempts", 5),
+            "retry_delay": _time_key("retry_delay"),
+            "retry_max_delay": _time_key("retry_max_delay"),
             "max_messages": Key(_limit, "max_messages"),
             "activation": _of_activation(text, "activation_procedure", None),
             "max_readers": _of_activation(_whole(0), "max_readers", 1),
@@ -203,7 +228,7 @@ KINDS: dict[str, Kind] = {
         {
             "queue": Key(text, "queue", None, "queues"),  # left out, it is the service's name
             "contracts": Key(_names, lambda row: sorted(row["contracts"]), [DEFAULT], "contracts"),
-            "idle_limit": Key(_time, lambda row: _time(f"{row['idle_limit'] or 0:f}")),
+            "idle_limit": _time_key("idle_limit"),
         },
     ),
     "priorities": Kind(
@@ -234,6 +259,20 @@ KINDS: dict[str, Kind] = {
             "expires": Key(_moment, lambda row: row["lifetime"] and _moment(row["lifetime"])),
         },
     ),
+    "schedules": Kind(
+        "schedule",
+        "schedules",
+        {
+            "cron": Key(text, "cron", REQUIRED),
+            "timezone": Key(text, "timezone", "UTC"),
+            "from_service": Key(text, "from_service_name", REQUIRED, "services"),
+            "to_service": Key(text, "to_service_name", REQUIRED),
+            "contract": Key(text, "service_contract_name", DEFAULT, "contracts"),
+            "type": Key(text, "message_type_name", DEFAULT),
+            "body": Key(_any_text, _text_body),
+            "body_hex": Key(_hex, _binary_body),
+        },
+    ),
     "event_notifications": Kind(
         "event_notification",
         "event_notifications",
@@ -245,6 +284,11 @@ KINDS: dict[str, Kind] = {
         },
     ),
 }
+
+
+def only_gains(old: Values, new: Values) -> bool:
+    """Whether the new contract allows all that the old one does, so that it can be altered."""
+    return all(new["types"].get(name) in (sender, "any") for name, sender in old["types"].items())
 
 
 def title(kind: str, name: str) -> str:
@@ -259,7 +303,7 @@ def fetch(broker: Broker, database: Values) -> Definitions:
             key: itemgetter(spec.column) if isinstance(spec.column, str) else spec.column
             for key, spec in kind.keys.items()
         }
-        for row in sorted(broker.view(kind.view), key=itemgetter("name")):
+        for row in sorted(_rows(broker, kind.view), key=itemgetter("name")):
             if row.get("is_system"):
                 found.built_in[name].add(row["name"])
             else:
@@ -270,6 +314,13 @@ def fetch(broker: Broker, database: Values) -> Definitions:
         "local_route": LOCAL_ROUTE in found.objects["routes"],
     }
     return found
+
+
+def _rows(broker: Broker, view: str) -> list[Values]:
+    try:
+        return broker.view(view)
+    except UnknownObject:  # an older daemon has no such kind of object
+        return []
 
 
 def of_new_database(built_in: dict[str, set[str]]) -> Definitions:

@@ -7,7 +7,15 @@ from operator import methodcaller
 from typing import Any, NamedTuple
 
 from brokerd.manifest.checking import criteria
-from brokerd.manifest.kinds import ACTIVATION_KEYS, KINDS, LOCAL_ROUTE, Definitions, Values, title
+from brokerd.manifest.kinds import (
+    ACTIVATION_KEYS,
+    KINDS,
+    LOCAL_ROUTE,
+    Definitions,
+    Values,
+    only_gains,
+    title,
+)
 from brokerd.manifest.writing import literal
 from brokerd_client import Broker
 
@@ -16,6 +24,7 @@ CREATE, ALTER, DROP, KEEP = "create", "alter", "drop", "keep"
 # The daemon takes a lifetime and not a time, and its clock is not ours.
 _CLOCK_SLACK = timedelta(minutes=1)
 _AT_ONCE = 0.001
+_DELAYS = ("retry_delay", "retry_max_delay")
 _COSTS = {
     "services": "its dialogs fail, and unread messages become dead letters",
     "contracts": "its dialogs fail",
@@ -63,7 +72,12 @@ def _clear_the_way(
         if drop and name not in wanted["event_notifications"]:
             del have["event_notifications"][name]
             yield _drop("event_notifications", name)
-    replaced = [n for n, old in have["contracts"].items() if wanted["contracts"].get(n, old) != old]
+    contracts = have["contracts"].items()
+    replaced = [n for n, old in contracts if not only_gains(old, wanted["contracts"].get(n, old))]
+    for name, old in list(have["schedules"].items()):
+        if old["contract"] in replaced:
+            del have["schedules"][name]
+            yield _drop("schedules", name)
     claimed = {criteria(values): name for name, values in wanted["priorities"].items()}
     for name, old in list(have["priorities"].items()):
         is_unwanted = drop and name not in wanted["priorities"]
@@ -92,6 +106,9 @@ def _call(verb: str, kind: str, name: str, values: Values) -> Callable[[Broker],
         arguments = dict(values)
         if (expires := arguments.pop("expires", None)) is not None:
             arguments["lifetime"] = max((expires - datetime.now(UTC)).total_seconds(), _AT_ONCE)
+        if kind == "schedules" and arguments.keys() & {"body", "body_hex"}:
+            binary = bytes.fromhex(arguments.pop("body_hex", None) or "")
+            arguments["body"] = arguments.get("body") or binary
         getattr(broker, f"{verb}_{KINDS[kind].noun}")(name, **arguments)
 
     return call
@@ -107,6 +124,14 @@ def _alter(kind: str, name: str, old: Values, new: Values, keys: list[str]) -> C
     changed = new if kind in ("message_types", "queues") else {key: new[key] for key in keys}
     if kind == "queues" and not (old["activation"] or new["activation"]):  # keep any procedure
         changed = {key: value for key, value in new.items() if key not in ACTIVATION_KEYS}
+    if kind == "queues":  # an older daemon does not know the delays
+        changed = {
+            key: value for key, value in changed.items() if key in keys or key not in _DELAYS
+        }
+    elif kind == "contracts":
+        changed = {"add_types": new["types"]}
+    elif kind == "schedules":
+        changed = new
     calls = [_call(ALTER, kind, name, changed)]
     # A notification cannot be altered, nor a route's key unset. Neither holds messages.
     if kind == "event_notifications" or (kind == "routes" and None in changed.values()):

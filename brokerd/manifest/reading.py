@@ -1,5 +1,6 @@
 """Reads a file of definitions, and says on which line a mistake is."""
 
+import time
 import tomllib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from brokerd import settings
-from brokerd.engine import validation
+from brokerd.engine import cron, validation
 from brokerd.manifest.kinds import (
     ACTIVATION_KEYS,
     KINDS,
@@ -21,6 +22,7 @@ from brokerd.manifest.kinds import (
     title,
 )
 from brokerd_client import BrokerError
+from brokerd_protocol.operations import SCHEMA_VALIDATIONS
 
 #: The keys that lead from the top of the file to a table or a value.
 Place = tuple[str, ...]
@@ -141,14 +143,28 @@ def _object(place: Place, given: object) -> Values:
         raise Mistake((*place, "broker_instance"), "a broker_instance needs a service. Add one")
     elif kind == "message_types":
         _check_schema((*place, "schema"), values)
+    elif kind == "schedules":
+        _check_schedule(place, values)
     return values
 
 
+def _check_schedule(place: Place, values: Values) -> None:
+    if values["body"] and values["body_hex"]:
+        raise Mistake((*place, "body_hex"), "a schedule has body or body_hex. Remove one")
+    key = "timezone"
+    try:
+        cron.find_zone(values[key])
+        key = "cron"
+        cron.Cron(values["cron"], values["timezone"]).first_after(int(time.time()))
+    except BrokerError as error:
+        raise Mistake((*place, key), str(error)) from None
+
+
 def _check_schema(place: Place, values: Values) -> None:
-    if (values["validation"] == "valid_xml") != (values["schema"] is not None):
-        raise Mistake(place, 'a schema goes with validation = "valid_xml", and only with it')
+    if (values["validation"] in SCHEMA_VALIDATIONS) != (values["schema"] is not None):
+        raise Mistake(place, 'a schema goes with validation = "valid_xml" or "valid_json" only')
     if values["schema"] is not None:
         try:
-            validation.compile_schema(values["schema"])
+            validation.compile_schema(values["validation"], values["schema"])
         except BrokerError as error:
             raise Mistake(place, str(error)) from None

@@ -43,10 +43,12 @@ def describe(
         described["status"] = "sent" if run.is_sent_copy else "received"
         if run.is_sent_copy:
             described["from"], described["to"] = described["to"], described["from"]
-    elif failures is not None and (rollbacks := failures.rollbacks(first)):
-        reach = min(reach for reach, _ in failures.marks if reach >= first)
+    elif failures is not None:
+        reaches = [failures.behind - 1, *(reach for reach, _ in failures.marks)]
+        reach = min((reach for reach in reaches if reach >= first), default=last)
         if reach < last:
             head = describe(endpoint, group, run, first, reach)
             return head + describe(endpoint, group, run, reach + 1, last)
-        described["attempts"], described["last_failure"] = rollbacks + 1, failures.reason
+        if rollbacks := failures.rollbacks(first):
+            described["attempts"], described["last_failure"] = rollbacks + 1, failures.reason
     return [described]

@@ -264,10 +264,10 @@ class Runner(Caller):
         self._session.runtime.engine.waits.stop(self.tx)
         self._finish(ends=False)
 
-    def abort(self, failure: str | None) -> None:
+    def abort(self, failure: str | None, is_lost: bool = False) -> None:
         self._session.work_left -= 2 + len(self.tx.intents) + len(self.tx.locks)
         self._end_participant(failure)
-        self.executor.run_own(self.tx, Abort(failure))
+        self.executor.run_own(self.tx, Abort(failure, is_lost=is_lost))
         self._finish(ends=True)
 
     def _has_ended(self) -> bool:

@@ -116,8 +116,13 @@ class ClientSession:
         for runner in list(self.open.values()):
             runner.halt(failure)
             runner.line, self._expired[runner] = self._expired, None
-        self._expire = lambda runner: runner.abort(failure)
+        self._expire = lambda runner: runner.abort(failure, is_lost=True)
         self._serve_lines()
+
+    @property
+    def silence(self) -> float:
+        """For how many seconds a worker's handlers may keep the client from sending anything."""
+        return max((runner.tx.silence for runner in self.open.values()), default=0)
 
     def can_answer(self) -> bool:
         return not self.socket.is_backed_up()

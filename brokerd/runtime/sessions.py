@@ -20,6 +20,7 @@ class ClientSessions:
         self._max_connections = max_connections
         self.budget = Budget(self._runtime.engine.limits.max_pending)
         self._by_client: dict[bytes, ClientSession] = {}
+        self._blames = True
 
     def open(self, socket: ClientSocket, hello: frames.Hello, user: User | None) -> ClientSession:
         """Take over the identity that the client asks for, or give it a new one."""
@@ -52,11 +53,15 @@ class ClientSessions:
         return session
 
     def close(self, session: ClientSession, failure: str | None, forget: bool = False) -> None:
-        session.close(failure)
+        session.close(failure if self._blames else None)
         session.client.is_connected = False
         del self._by_client[session.client.id]
         if forget:
             events.forget_client(self._runtime.engine, session.client)
+
+    def stop_blaming(self) -> None:
+        """The daemon is stopping and ends its readers, which is no fault of their messages."""
+        self._blames = False
 
     def renew(self) -> None:
         """Keep the records of connected clients from expiring."""

@@ -56,6 +56,10 @@ class Stream(asyncio.Protocol):
         """Called in a step, before the socket is dropped."""
         raise NotImplementedError
 
+    def may_be_silent(self, beats: int) -> bool:
+        """Whether the other side is excused, although it has sent nothing for so many beats."""
+        return False
+
     def is_backed_up(self) -> bool:
         """Whether the other side must read our output before we take more of its input."""
         return False
@@ -142,7 +146,7 @@ class Stream(asyncio.Protocol):
             return
         if self._is_reading or self.socket_is_full:
             self._silent_beats += 1
-        if self._silent_beats > BEATS_OF_SILENCE:
+        if self._silent_beats > BEATS_OF_SILENCE and not self.may_be_silent(self._silent_beats):
             self.runtime.step(self.went_silent)
             self.abort()
         elif not self.socket_is_full:

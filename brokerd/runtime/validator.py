@@ -133,7 +133,7 @@ def _serve(timeout: float) -> None:
         bodies = [read(size) for size in sizes]
         if schema is not None:
             signal.setitimer(signal.ITIMER_PROF, timeout)
-            validation.find_schema_fault(schema)
+            validation.find_schema_fault(kind, schema)
         verdicts = validation.verdicts(kind, schema, bodies, encoding)
         for size in sizes or [0]:
             if schema is not None:  # the other validations take time in proportion to the size

@@ -13,6 +13,7 @@ from brokerd.runtime.session import ClientSession
 from brokerd.runtime.sessions import ClientSessions
 from brokerd.runtime.stream import BEATS_OF_SILENCE, Stream
 from brokerd.security.logins import FAILURE_TIME
+from brokerd.server import tcp
 from brokerd.server.accounts import Accounts
 from brokerd.settings import Settings
 from brokerd_protocol import FEATURES, VERSION, errors, frames, framing
@@ -116,6 +117,16 @@ class Connection(Stream):
         if self._buffered:
             self._count_buffered()
         super().beat()
+
+    def may_be_silent(self, beats: int) -> bool:
+        """A handler may keep its interpreter. Its machine still acknowledges our heartbeats."""
+        timeout = self._server.settings.client_timeout
+        silent_for = (beats - 1) * timeout / BEATS_OF_SILENCE
+        return (
+            self._session is not None
+            and silent_for < self._session.silence
+            and tcp.seconds_since_acknowledgement(self.transport) < timeout
+        )
 
     def is_backed_up(self) -> bool:
         if self.socket_is_full or self.gated <= ALLOWANCE:

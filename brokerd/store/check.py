@@ -97,7 +97,10 @@ def _offenders(db: sqlite3.Connection, queries: dict[str, str]) -> Iterator[str]
 
 def _checksums(db: sqlite3.Connection) -> Iterator[str]:
     sealed = {"journal": "content", "entries": "fields", "runs": "content"}
-    for table, column in (sealed | dict.fromkeys(records.RECORD_TABLES, "value")).items():
+    sealed |= dict.fromkeys(records.RECORD_TABLES, "value")
+    if db.execute("PRAGMA user_version").fetchone()[0] == 1:
+        del sealed[records.GROUP_LETTERS]
+    for table, column in sealed.items():
         bad = sum(
             not codec.is_intact(row[0]) for row in db.execute(f"SELECT {column} FROM {table}")
         )

@@ -70,6 +70,10 @@ MIGRATIONS: list[str] = [
         key BLOB PRIMARY KEY, expires_at INTEGER NOT NULL, value BLOB NOT NULL
     );
     """,
-    # No table changes in version 2. Its entries have fields that version 1 cannot read.
-    "",
+    # Version 2's entries, failures and dead letters also have fields that version 1 cannot read.
+    """
+    CREATE TABLE group_letters (
+        key BLOB PRIMARY KEY, expires_at INTEGER NOT NULL, value BLOB NOT NULL
+    ) WITHOUT ROWID;
+    """,
 ]

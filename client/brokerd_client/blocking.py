@@ -29,7 +29,8 @@ class Transaction(TransactionCalls, Blocking):
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            drive(self._core.leave(error))
+            if not self._core.is_inherited:  # a forked child may be leaving its parent's block
+                drive(self._core.leave(error))
         except BaseException:  # a signal's exception may have come before the steps began
             drive(self._core.rollback(None))
             raise
@@ -41,7 +42,8 @@ class Transaction(TransactionCalls, Blocking):
         try:
             yield
         except BaseException:
-            drive(self._core.leave_savepoint(savepoint, failed=True))
+            if not self._core.is_inherited:
+                drive(self._core.leave_savepoint(savepoint, failed=True))
             raise
         drive(self._core.leave_savepoint(savepoint, failed=False))
 

@@ -6,12 +6,21 @@ from brokerd_client._api.base import client_of
 from brokerd_client._api.transaction import core_of
 from brokerd_client._core.arguments import Time as Time
 from brokerd_client._core.arguments import seconds as seconds
+from brokerd_client._core.messaging import InternalTransaction as InternalTransaction
 from brokerd_client._core.tsql import column_keys as column_keys
-from brokerd_client._transport.blocking import drive
+from brokerd_client._outbox import rows as outbox_rows
+from brokerd_client._outbox import tables as outbox_tables
+from brokerd_client._transport.blocking import drive as drive
 from brokerd_client._transport.transport import BEATS_OF_SILENCE as BEATS_OF_SILENCE
 from brokerd_client._worker.supervisor import run_until_signal as run_until_signal
 from brokerd_client.blocking import Broker, Transaction
 from brokerd_protocol.framing import Frame
+
+__all__ = ["outbox_rows", "outbox_tables"]
+
+
+def transaction(broker: Broker) -> InternalTransaction:
+    return InternalTransaction(client_of(broker).pool)
 
 
 def ask(broker: Broker, op: str, /, **fields: object) -> Any:

@@ -54,7 +54,7 @@ class DialogFault(IntEnum):
     BAD_XML = -9615, "A message failed XML validation."
     CONVERSATIONS_FAILED = -9719, "This database's conversations were all put in error."
     FAR_CONVERSATIONS_FAILED = -9720, "The far database's conversations were all put in error."
-    POISON_MESSAGE = -60101, "A message failed `max_attempts` times at the far side."
+    POISON_MESSAGE = -60101, "The far side rejected a message, or failed it `max_attempts` times."
     ABANDONED = -60102, "The far side was idle for longer than its service's `idle_limit`."
     LINK_REMOVED = -60103, "The link that the dialog crossed was removed or reset."
     UNDELIVERABLE = -60104, "Delivering a message met a fault in the daemon."

@@ -48,6 +48,8 @@ def export(daemon, command):
 
 
 def define_everything(broker):
+    broker.create_service("clock")
+    broker.create_schedule("nightly", "30 2 * * *", "clock", ODD, {"a": "é"}, timezone="Asia/Tokyo")
     broker.create_message_type(ODD, validation="valid_xml", schema=SCHEMA)
     awkward = SCHEMA.replace("\n", "<!-- ''' \"\"\" \\ \x7f -->\r\n")
     broker.create_message_type("awkward", validation="valid_xml", schema=awkward)
@@ -122,7 +124,7 @@ def test_an_export_is_readable_and_holds_no_terminal_codes(broker, apply, export
 
 
 def test_the_file_has_a_key_for_every_option():
-    not_keys = {"name", "lifetime", "mirror_address"}
+    not_keys = {"name", "lifetime", "mirror_address", "encoding"}
     for kind in KINDS.values():
         options = {field.name for field in fields(operations.READERS[f"create_{kind.noun}"].cls)}
         assert options - not_keys <= set(kind.keys)
@@ -176,7 +178,7 @@ def test_nothing_is_dropped_unless_asked(broker, apply, export):
 def test_a_contract_is_replaced_only_with_drop(broker, apply, export):
     define_everything(broker)
     before = export()
-    text = before.replace('DEFAULT = "target"', 'DEFAULT = "any"')
+    text = before.replace('DEFAULT = "target"', 'DEFAULT = "initiator"')
     assert "pass --drop to replace it" in apply(text, status=1)
     assert export() == before
     apply(text, "--drop")

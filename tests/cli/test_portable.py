@@ -45,7 +45,8 @@ queue create q; queue alter q --poison off; queue list; queue drop q
 service create shop; service create billing; service alter shop --idle-limit 1h; service list
 service create s; service drop s
 message-type create t; message-type alter t --validation json; message-type list
-contract create c t=any; contract list; contract drop c; message-type drop t
+contract create c t=any; contract alter c t=any; contract list
+contract drop c; message-type drop t
 priority create p 9; priority alter p --remote-service x; priority list; priority drop p
 route create r local; route alter r --service x; route list; route drop r
 topic create o; topic subscribe o shop; publish billing o x; topic unsubscribe o shop; topic list
@@ -55,6 +56,10 @@ send shop billing x; post shop billing y; peek billing; next-group billing
 state set g 1 --service shop; state get g --service shop; receive billing
 work app:worker --until-idle; purge --queue shop; resolve; view services; status; diagnose
 top --once --interval 0.1; export; apply shop.toml; sql -Q PRINT(1); sql script.sql
+schedule create s @daily shop billing; schedule alter s --body x; schedule list; schedule drop s
+post shop billing --delay 1h --label l x; cancel shop l
+outbox init --sqlite o.db; outbox run --until-idle --sqlite o.db; outbox status --sqlite o.db
+outbox retry --sqlite o.db; outbox adopt --moved --sqlite o.db
 link invite far; link list; link remove far; link export; link rotate; backup copy
 """
 #: Each gets as far as the daemon, which refuses it.
@@ -62,7 +67,7 @@ REFUSED = f"""
 end {NO_ID}; move {NO_ID} g; timer {NO_ID} 1s; retry 999; discard 999; kill 999
 request shop billing x --timeout 0.01; event-notification create n none none
 event-notification drop none; link join far junk; link trust far shop.toml
-link alter none --allow shop; link reset none
+outbox forget none; link alter none --allow shop; link reset none
 """
 
 

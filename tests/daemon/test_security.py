@@ -278,3 +278,40 @@ def test_a_user_who_may_no_longer_connect_learns_nothing_of_prepared_transaction
         wire.hello(user="ada", secret="password")
         broker.revoke("connect", to="ada")
         assert wire.ask({"op": "in_doubt", "table": bytes(16)})["name"] == "PermissionDenied"
+
+
+def test_a_create_that_changes_nothing_needs_only_the_use_of_its_object(daemon):
+    def define(broker):
+        broker.create_database("master")
+        broker.create_message_type("t", validation="json")
+        broker.create_contract("c", {"t": "any"})
+        broker.create_queue("mine", retry_delay=5)
+        broker.create_service("mine", contracts=["c", "DEFAULT"])
+        broker.create_service("target")
+        broker.create_topic("news")
+        broker.subscribe("news", "mine")
+        broker.create_schedule("s", "@daily", "mine", "target", "hi")
+
+    with client.connect(daemon.url) as admin:
+        define(admin)
+        admin.create_service("secret")
+        admin.create_user("app", "password")
+        admin.grant("connect", to="app")
+        admin.grant("receive", to="app", queue="mine")
+        admin.grant("send", to="app", service="target")
+    with client.connect(f"brokerd://app:password@{daemon.url.partition('@')[2]}") as broker:
+        define(broker)
+        for change in (
+            lambda: broker.create_service("secret"),
+            lambda: broker.create_service("absent"),
+            lambda: broker.create_service("mine", queue="secret"),
+            lambda: broker.create_queue("mine", retry_delay=6),
+            lambda: broker.create_queue("target"),
+            lambda: broker.subscribe("news", "target"),
+            lambda: broker.create_schedule("s", "@hourly", "mine", "target", "hi"),
+            lambda: broker.alter_schedule("s", body="other"),
+            lambda: broker.create_database("other"),
+            lambda: do(broker, "cancel", "secret", "label"),
+        ):
+            with pytest.raises(client.PermissionDenied):
+                change()

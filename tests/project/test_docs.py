@@ -29,7 +29,8 @@ def blocks(page, language):
 
 
 def python_examples():
-    for page in ("README.md", *(f"docs/{n}.md" for n in ("client", "workers", "sharing", "tsql"))):
+    names = ("client", "workers", "sharing", "tsql", "outbox", "schedules")
+    for page in ("README.md", *(f"docs/{name}.md" for name in names)):
         for number, code in enumerate(blocks(page, "python"), 1):
             yield pytest.param(code, id=f"{page}-{number}")
     reader, *patterns = blocks("docs/patterns.md", "python")

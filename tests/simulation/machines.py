@@ -379,8 +379,8 @@ class _ClientConnection(awaiting.AsyncConnection):
         return None
 
 
-async def connect(machine):
-    line = _ClientConnection(f"brokerd://admin:{SECRET}@here:{machine.port}", None)
+async def connect(machine, database=None):
+    line = _ClientConnection(f"brokerd://admin:{SECRET}@here:{machine.port}", database)
     while not line.is_up():
         try:
             await line.connect(0.01)

@@ -14,7 +14,7 @@ from simulation.history import Broken, Sent, number_of
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
     "destruction retries routes relinking rotation databases topics keys sharing streams "
-    "tsql poison slices"
+    "tsql poison slices schedules blame"
 ).split()
 SHARED_TABLE = bytes(16)
 POISON = "poison"  # in a body, it makes the delivery raise
@@ -131,6 +131,9 @@ class Program:
             await self.chance.choice(self.verbs())(tx, attempt)
         if self.chance.random() < 0.12:
             await tx.flush()
+            if self.uses("blame") and attempt.received:  # as a worker's rollback does
+                asked = self.chance.choice([{}, {"retry_after": 0.5}, {"reject": True}])
+                tx._core.blame = {"id": self.chance.choice(attempt.received)[2].id} | asked
             raise Abandoned
 
     async def savepoint(self, tx, attempt):
@@ -316,7 +319,8 @@ class Operator:
             enabled=self.pick([True, True, False]),
             max_messages=self.pick([None, None, 2]),
             retention=self.pick([False, True]),
-            poison=self.pick(["backoff", "dead_letter", "disable", "off"]),
+            poison=self.pick(["backoff", "dead_letter", "park", "disable", "off"]),
+            retry_delay=self.pick([None, None, 0.05, 2]),
             max_attempts=1,
         )
 

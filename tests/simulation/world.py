@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import brokerd_client as client
 from brokerd.store.check import find_faults
-from simulation import bursts, machines, tsql
+from simulation import bursts, machines, ticks, tsql
 from simulation.history import Broken, History
 from simulation.network import Loop, owner
 from simulation.storm import FAULTS, Storm
@@ -171,6 +171,9 @@ class World:
             await machine.start()
         admins = {machine: await machines.connect(machine) for machine in self.machines}
         await self._define(admins)
+        timed = admins.items() if "schedules" in self.features else ()
+        for machine, admin in timed:
+            await ticks.define(machine, admin)
         programs, brokers = [], list(admins.values())
         kind = tsql.SqlProgram if self.has_tsql else Program
         for machine in self.machines:
@@ -188,6 +191,8 @@ class World:
         await asyncio.gather(self._work(programs), storm.run(), *operators, *readers)
         await self._calm(admins)
         await asyncio.gather(*self._spawned)
+        for machine, admin in timed:
+            self.counts["ticks"] += await ticks.check(machine, admin)
         await self._drain(admins)
         supervisor.cancel()
         letters = [row for admin in admins.values() for row in await admin.view("dead_letters")]
@@ -253,7 +258,7 @@ class World:
                 with suppress(client.ObjectExists):
                     await insist(admin.create_service, service)
                 options = {"enabled": True, "max_messages": None, "poison": "backoff"}
-                await insist(admin.alter_queue, service, **options)
+                await insist(admin.alter_queue, service, retry_delay=None, **options)
             for other in self.machines:
                 if other is not machine:
                     name = f"m{other.number}"
@@ -270,6 +275,9 @@ class World:
                 machine.clock_error = 100_000 + 400 * round  # past wherever it has been
                 if "sharing" in self.features:
                     await settle_orphans(self, admin)
+                for row in await insist(admin.view, "failing_messages", is_parked=True):
+                    with suppress(client.UnknownObject):
+                        await insist(admin.retry, row["id"])
                 for queue in (*self.services[machine], "fixed", bursts.QUEUE):
                     while await self._take(machine, admin, queue):
                         pass

@@ -12,7 +12,7 @@ from uuid import UUID
 import msgpack
 import pytest
 
-from brokerd.engine.state.records import RECORD_TABLES
+from brokerd.engine.state.records import GROUP_LETTERS, RECORD_TABLES
 from brokerd.store import codec, schema
 from brokerd_client import BrokerError, address, connect
 from record_entries import MOMENT, observe, open_copy
@@ -63,7 +63,8 @@ def stored_entries(path):
         image = bytearray(lzma.decompress(path.read_bytes()))
         image[18:20] = b"\1\1"  # a database in memory has no write-ahead log
         db.deserialize(bytes(image))
-        for name in RECORD_TABLES:
+        is_first = db.execute("PRAGMA user_version").fetchone() == (1,)
+        for name in set(RECORD_TABLES) - ({GROUP_LETTERS} if is_first else set()):
             assert db.execute(f"SELECT 1 FROM {name}").fetchall(), name
         return db.execute("SELECT kind, fields FROM entries").fetchall()
 
@@ -71,7 +72,7 @@ def stored_entries(path):
 @each("entries-*.xz")
 def test_a_recording_holds_every_kind_of_entry_sweep_and_intent(path):
     entries = [(kind, msgpack.unpackb(fields[:-4])) for kind, fields in stored_entries(path)]
-    assert len({kind for kind, _ in entries}) == {"1": 20, "2": 21}[path.name[8]]
+    assert len({kind for kind, _ in entries}) == {"1": 20, "2": 23}[path.name[8]]
     assert len({fields["action"] for kind, fields in entries if kind == "sweep"}) == 9
     contents = [msgpack.unpackb(e["content"]) for kind, e in entries if kind == "prepared"]
     assert {intent[0] for _, intents, _ in contents for intent in intents} == set(

@@ -109,6 +109,8 @@ _DIALOGS = [
     Case("op:bury", _bury),
     Case("op:post to one group", repeated(lambda n: post(target_group="one"))),
     Case("op:receive from one group", drain),
+    Case("op:post with a label", repeated(lambda n: post(label=f"l{n}", delay=3600))),
+    Case("op:withdraw", repeated(lambda n: op("withdraw", from_service="client", label=f"l{n}"))),
 ]
 
 _SAVEPOINTS = [

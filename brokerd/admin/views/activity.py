@@ -7,7 +7,7 @@ from uuid import UUID
 from brokerd.admin.views.base import EngineView, View, moment, uuid
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Database, Queue
+from brokerd.engine.state.catalog import Database, OutboxTable, Queue
 from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import LockKey, Take, Transaction
@@ -65,6 +65,20 @@ VIEWS: dict[str, View[Any]] = {
         database=lambda _, grant: grant.database and grant.database.name,
         queue=lambda _, grant: grant.queue and grant.queue.name,
         service=lambda _, grant: grant.service,
+    ),
+    "outboxes": EngineView[OutboxTable](
+        lambda engine: list(engine.catalog.outboxes),
+        name=lambda _, outbox: outbox.name,
+        database=lambda _, outbox: outbox.database.name,
+        place=lambda _, outbox: outbox.place,
+        user=lambda engine, outbox: getattr(
+            engine.catalog.get(User, outbox.owner_id), "name", ADMIN
+        ),
+        pending=lambda _, outbox: outbox.report and outbox.report.pending,
+        refused=lambda _, outbox: outbox.report and outbox.report.refused,
+        oldest_age=lambda _, outbox: outbox.report and outbox.report.oldest_age,
+        reported_at=lambda _, outbox: outbox.report and moment(outbox.report.at),
+        last_error=lambda _, outbox: outbox.report and outbox.report.error,
     ),
     "transactions": EngineView[Transaction](
         lambda engine: [tx for tx in queries.open_transactions(engine) if tx.locks or tx.wanted],

@@ -15,6 +15,7 @@ from brokerd.engine.state.catalog import (
     Priority,
     Queue,
     Route,
+    Schedule,
     Service,
     Topic,
 )
@@ -29,6 +30,7 @@ _VALIDATIONS = {
     "well_formed_xml": ("X", "XML"),
     "valid_xml": ("X", "XML"),
     "json": ("J", "JSON"),
+    "valid_json": ("J", "JSON"),
 }
 # SQL Server's ids of the built-in objects, which are the same in every database.
 _BUILT_IN_IDS: dict[type[Named], dict[str, int]] = {
@@ -150,6 +152,8 @@ VIEWS: dict[str, View[Any]] = {
         activation_procedure=lambda q: q.activation,
         is_activation_enabled=lambda q: q.activation is not None and q.activation_enabled,
         principal_id=lambda q: q.owner_id,
+        retry_delay=lambda q: q.retry_delay or None,
+        retry_max_delay=lambda q: q.retry_max_delay or None,
         execute_as_principal_id=lambda q: q.activation_user,
     ),
     "conversation_priorities": _DatabaseView[Priority](
@@ -183,6 +187,20 @@ VIEWS: dict[str, View[Any]] = {
         topic_id=lambda t: t.id,
         subscribers=lambda t: [*t.subscribers, *(f"{name} at {link}" for link, name in t.linked)],
         subscriptions=_subscriptions,
+    ),
+    "schedules": _DatabaseView[Schedule](
+        lambda database: database.schedules.values(),
+        name=lambda s: s.name,
+        cron=lambda s: s.cron,
+        timezone=lambda s: s.timezone,
+        from_service_name=lambda s: s.from_service,
+        to_service_name=lambda s: s.to_service,
+        service_contract_name=lambda s: s.contract,
+        message_type_name=lambda s: s.type,
+        message_body=lambda s: s.body,
+        encoding=lambda s: s.encoding,
+        last_time=lambda s: moment(s.last_at),
+        next_time=lambda s: moment(s.next_at),
     ),
     "routes": _DatabaseView[Route](
         lambda database: database.routes.values(),

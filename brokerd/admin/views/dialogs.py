@@ -12,6 +12,7 @@ from brokerd.engine.state.entities import (
     FLIGHT,
     NOTICE,
     NOTIFICATION,
+    PARKED,
     POST,
     RETURNED,
     DeadLetter,
@@ -91,7 +92,7 @@ async def _endpoints(request: PageRequest) -> Page[Endpoint]:
 async def _groups(request: PageRequest) -> Page[Group]:
     page, after = await request.runtime.scan(lambda s: s.group_page(request.after, request.limit))
     services = {service.id: service for service in request.tx.database.services.values()}
-    found = [group for group in page if group.service_id in services]
+    found = [group for group in page if group.service_id in services and not queries.is_own(group)]
     for group in found:
         group.service = services[group.service_id]
     return found, after
@@ -152,8 +153,14 @@ async def _failing_messages(request: PageRequest) -> Page[StoredMessage]:
         if _attach(engine, endpoint, group)
         and _is_listed(request, endpoint)
         and endpoint.state not in states.ENDED
+        and endpoint.failures is not None
+        and endpoint.failures.rollbacks(first)
     ]
     return found, cursor(after)
+
+
+def _retry_at(message: StoredMessage) -> int:
+    return 0 if message.endpoint.failures is None else message.endpoint.failures.retry_at
 
 
 def _as_sent(message: StoredMessage) -> Return:
@@ -228,6 +235,8 @@ VIEWS: dict[str, View[Any]] = {
         database=lambda m: m.endpoint.service.database.name,
         link=lambda m: m.endpoint.link,
         is_returned=lambda m: m.run.type == RETURNED,
+        due_time=lambda m: moment(m.run.not_before),
+        label=lambda m: queries.label_of(m.endpoint.group),
     ),
     "dead_letters": View[DeadLetter](
         _dead_letters,
@@ -250,6 +259,8 @@ VIEWS: dict[str, View[Any]] = {
         attempts=lambda d: d.attempts,
         last_failure=lambda d: d.last_failure,
         link=lambda d: d.link,
+        conversation_group_id=lambda d: d.group_id and uuid(d.group_id),
+        group_name=lambda d: d.group_name,
     ),
     "failing_messages": View[StoredMessage](
         _failing_messages,
@@ -264,6 +275,7 @@ VIEWS: dict[str, View[Any]] = {
         message_body=lambda m: m.body,
         attempts=lambda m: m.endpoint.failures and m.endpoint.failures.rollbacks(m.id),
         last_failure=lambda m: m.endpoint.failures and m.endpoint.failures.reason,
-        retry_time=lambda m: m.endpoint.failures and moment(m.endpoint.failures.retry_at),
+        retry_time=lambda m: None if _retry_at(m) == PARKED else moment(_retry_at(m)),
+        is_parked=lambda m: _retry_at(m) == PARKED,
     ),
 }

@@ -3,13 +3,16 @@
 A refusal does not say whether the object exists.
 """
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from dataclasses import fields
+from typing import Any, Protocol, TypeVar
 
 from brokerd.engine.core import Engine
 from brokerd.engine.permissions import (
     denied,
+    may_connect,
     may_define,
     may_monitor,
     may_read,
@@ -17,7 +20,16 @@ from brokerd.engine.permissions import (
     may_send,
 )
 from brokerd.engine.rules.dialogs import groups
-from brokerd.engine.state.catalog import Named, Names, Queue, Service, quote
+from brokerd.engine.state.catalog import (
+    EventNotification,
+    Named,
+    Names,
+    Queue,
+    Schedule,
+    Service,
+    Topic,
+    quote,
+)
 from brokerd.engine.state.entities import Endpoint
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
@@ -73,6 +85,10 @@ def open_dialog(
 ) -> None:
     _need_service(tx, user, op.from_service)
     _need_send(engine, tx, user, op.to_service, op.broker_instance)
+
+
+def withdraw(engine: Engine, tx: Transaction, user: User, op: ops.Withdraw) -> None:
+    _need_service(tx, user, op.from_service)
 
 
 def publish(engine: Engine, tx: Transaction, user: User, op: ops.Publish) -> None:
@@ -140,11 +156,93 @@ def change(kind: type[Named]) -> Callable[[Engine, Transaction, User, _Naming], 
 def subscribe(
     engine: Engine, tx: Transaction, user: User, op: ops.Subscribe | ops.Unsubscribe
 ) -> None:
-    if not user.owns(tx.database.topics.get(op.topic)):
+    topic = tx.database.topics.get(op.topic)
+    is_local = isinstance(op, ops.Subscribe) and op.link is None
+    if is_local and topic and op.service in topic.subscribers and _may_use(engine, user, topic):
+        return  # it would change nothing
+    if not user.owns(topic):
         define(engine, tx, user, op)
 
 
+def create(kind: type[Named]) -> Callable[[Engine, Transaction, User, _Naming], None]:
+    """The check for creating an object, which a program may repeat each time that it starts."""
+
+    def check(engine: Engine, tx: Transaction, user: User, op: _Naming) -> None:
+        if not _is_repeat(engine, user, tx.database.names[kind].get(op.name), op):
+            define(engine, tx, user, op)
+
+    return check
+
+
+def create_database(engine: Engine, tx: Transaction, user: User, op: ops.CreateDatabase) -> None:
+    database = engine.catalog.databases.get(op.name)
+    if database is None or not may_connect(user, database):
+        admin(engine, tx, user, op)
+
+
+def _is_repeat(engine: Engine, user: User, entry: Named | None, op: Any) -> bool:
+    """Whether the object is just as the operation would create it, and the user may use it."""
+    if entry is None or not (user.owns(entry) or _may_use(engine, user, entry)):
+        return False
+    given = ((field.name, getattr(op, field.name)) for field in fields(op))
+    return all(value is None or _agrees(getattr(entry, name, None), value) for name, value in given)
+
+
+def _agrees(stored: object, given: object) -> bool:
+    if isinstance(stored, Named):
+        return stored.name == given
+    if isinstance(stored, tuple) and isinstance(given, list):
+        return set(stored) == set(given)
+    return stored == given or (stored is None and given in ("", "ANY"))
+
+
+def _may_use(engine: Engine, user: User, entry: Named) -> bool:
+    """Whoever may connect uses the database's types, contracts, priorities and routes."""
+    database = entry.database
+    if isinstance(entry, Schedule):
+        return may_receive(user, database, database.services[entry.from_service].queue)
+    if isinstance(entry, Service | Topic) and user.has("send", database.id, entry.name):
+        return True
+    if isinstance(entry, Topic):
+        queues = (database.services[name].queue for name in entry.subscribers)
+        return any(may_receive(user, database, queue) for queue in queues)
+    if isinstance(entry, Service | EventNotification):
+        return may_receive(user, database, entry.queue)
+    return not isinstance(entry, Queue) or may_receive(user, database, entry)
+
+
+def schedule(engine: Engine, tx: Transaction, user: User, op: ops.ScheduleOptions) -> None:
+    """Whoever defines a schedule must be allowed its posts."""
+    before = tx.database.schedules.get(op.name)
+    if isinstance(op, ops.AlterSchedule):
+        change(Schedule)(engine, tx, user, op)
+        before = _find(tx.database.schedules, op.name)
+    elif _is_repeat(engine, user, before, op):
+        return
+    else:
+        define(engine, tx, user, op)
+    _need_service(tx, user, op.from_service or (before.from_service if before else ""))
+    _need_send(engine, tx, user, op.to_service or (before.to_service if before else ""), None)
+
+
+def use_outbox(engine: Engine, tx: Transaction, user: User, op: _Naming) -> None:
+    """An outbox belongs to the user of its first relay."""
+    outbox = tx.database.outboxes.get(op.name)
+    if isinstance(op, ops.RegisterOutbox) and op.owner is not None:
+        admin(engine, tx, user, op)
+    if outbox is None and not any(grant[0] == "receive" for grant in user.grants):
+        if not any(map(user.owns, tx.database.queues.values())):
+            _need_queue(tx, user, None, "on the queue of a service to send from")
+    elif outbox is not None and not user.owns(outbox):
+        raise errors.PermissionDenied(
+            f"The {outbox} belongs to another user. An admin can hand it over: "
+            + shlex.join(["brokerd", "outbox", "adopt", "--owner", user.name])
+        )
+
+
 def create_service(engine: Engine, tx: Transaction, user: User, op: ops.CreateService) -> None:
+    if _is_repeat(engine, user, tx.database.services.get(op.name), op):
+        return
     define(engine, tx, user, op)
     if queue := _find(tx.database.queues, op.queue or op.name):
         _need_queue(tx, user, queue, f"on {queue}")

@@ -136,6 +136,8 @@ class Queue(Named):
     retention: bool = False
     poison: str = "backoff"
     max_attempts: int = 5
+    retry_delay: float = 0  # in seconds, as is the next; 0 is not set
+    retry_max_delay: float = 0
     max_messages: int = 0  # 0 is no limit
     rollbacks: int = 0  # consecutive ones; counted only for poison="disable"
     activation: str | None = None  # the program or procedure that reads the queue
@@ -152,6 +154,10 @@ class Queue(Named):
     def __post_init__(self) -> None:
         self.services: dict[Service, None] = {}
         self.notifications: dict[EventNotification, None] = {}
+        #: How many receives prefer new work before the next retry, and the group last retried.
+        self.new_work_turns, self.last_retried = 0, b""
+        #: By priority: the highest rank of a message that has paused its group.
+        self.paused_through: dict[int, int] = {}
         #: Its services by the rank of their first ready group, once it has had more than one.
         self.ranking: Ranking[Service] | None = None
 
@@ -236,6 +242,44 @@ class EventNotification(Named):
 
 
 @dataclass(eq=False, kw_only=True)
+class Schedule(Named):
+    noun = "schedule"
+
+    cron: str
+    from_service: str
+    to_service: str
+    timezone: str = "UTC"
+    contract: str = system.DEFAULT
+    type: str = system.DEFAULT
+    body: bytes = b""
+    encoding: str | None = None
+    next_at: int = 0  # the first tick that has not been posted; 0 if there is none
+    last_at: int = 0
+
+    @property
+    def due_key(self) -> int:
+        return self.next_at << 64 | self.id
+
+
+class OutboxReport(NamedTuple):
+    at: int
+    pending: int
+    refused: int
+    oldest_age: float
+    error: str | None
+
+
+@dataclass(eq=False, kw_only=True)
+class OutboxTable(Named):
+    """An outbox in an application's SQL database. Its receipt is the state of a hidden group."""
+
+    noun, folds_case = "outbox", False
+
+    place: str = ""  # where its relay last said that it is
+    report: OutboxReport | None = field(init=False, default=None)
+
+
+@dataclass(eq=False, kw_only=True)
 class Database(Named):
     noun, unknown = "database", errors.UnknownDatabase
 
@@ -260,8 +304,11 @@ class Database(Named):
         self.routes_by_address: dict[str, set[Route]] = {}
         self.priorities_by_criteria: dict[Criteria, Priority] = {}
         self.notifications = Names(EventNotification)
+        self.schedules = Names(Schedule)
+        self.outboxes = Names(OutboxTable)
         spaces: list[Names[Any]] = [self.message_types, self.contracts, self.queues, self.services]
         spaces += [self.priorities, self.topics, self.routes, self.notifications]
+        spaces += [self.schedules, self.outboxes]
         self.names: dict[type[Named], Names[Any]] = {names.kind: names for names in spaces}
 
     @property
@@ -355,6 +402,8 @@ class Catalog:
         self.databases = self.names_of(Database)
         self.destinations: dict[DestinationKey, DestinationQueue] = {}
         self.sweeps: list[Sweep] = []
+        self.due_schedules = Window[None, Schedule](None)
+        self.outboxes: dict[OutboxTable, None] = {}  # of every database
         self.services_named: dict[str, dict[Service, None]] = {}  # in any database
         self.service_names = Spellings()
         self.redefined_queues: dict[Queue, None] = {}  # since activation last looked
@@ -446,6 +495,17 @@ class Catalog:
             del self.destinations[entry.key]
         elif isinstance(entry, Sweep):
             self.sweeps.remove(entry)
+        elif isinstance(entry, Schedule):
+            self.due_schedules.discard(entry.due_key)
+        elif isinstance(entry, OutboxTable):
+            del self.outboxes[entry]
+
+    def set_next_tick(self, schedule: Schedule, at: int) -> None:
+        self.due_schedules.discard(schedule.due_key)
+        schedule.next_at = at
+        if at:
+            self.due_schedules.add(schedule.due_key, schedule)
+        self.changed(schedule)
 
     def move_service(self, service: Service, queue: Queue) -> None:
         service.queue.remove_service(service)
@@ -486,3 +546,7 @@ class Catalog:
             entry.waiting = Window(entry.id, horizon=1)
         elif isinstance(entry, Sweep):
             self.sweeps.append(entry)
+        elif isinstance(entry, Schedule) and entry.next_at:
+            self.due_schedules.add(entry.due_key, entry)
+        elif isinstance(entry, OutboxTable):
+            self.outboxes[entry] = None

@@ -138,20 +138,30 @@ class Box(Window[int, Run]):
 NO_BOX = Box(0, -1)
 
 
+#: As the end of a pause: only an operator ends it.
+PARKED = 2**62
+
+
 class Failures(NamedTuple):
     """The rollbacks that the messages at the head of an inbox have been through."""
 
     marks: tuple[tuple[int, int], ...]  # (id, n): n rollbacks reached as far as this message
-    alone: int  # how often the first message failed with nothing else in its transaction
+    alone: int  # how often the first of them failed with no other message to blame
     reason: str
     retry_at: int  # when this endpoint's pause on its group ends, or 0
+    # A message may fail behind others of its batch. They are not blamed, and come before its pause.
+    behind: int = 0  # that message's id
+    not_before: int = 0  # when its pause ends
+    crashed: bool = False  # the last failure was a worker's lost connection
 
     def rollbacks(self, message_id: int) -> int:
+        if message_id < self.behind:
+            return 0
         return sum(count for reach, count in self.marks if message_id <= reach)
 
 
 class Group:
-    """The unit of locking. It exists while it has members, or a name and state."""
+    """The unit of locking. It exists while it has members or state."""
 
     __slots__ = """id service_id name members rank hidden paused has_state stored service ready
         cached_members listed""".split()
@@ -282,3 +292,7 @@ class DeadLetter(NamedTuple):
     attempts: int
     last_failure: str | None
     link: str | None
+    # The group that it was in, if it had reached a queue. Format 1 did not store these.
+    group_id: bytes | None = None
+    group_name: str | None = None
+    keeps_state: bool = False  # whether it is counted in `Engine.group_letters`

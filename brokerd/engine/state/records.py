@@ -11,8 +11,8 @@ V = TypeVar("V")
 
 # The tables' names in the store.
 CLIENTS, COMMIT_KEYS, DEAD_LETTERS = "clients", "commit_keys", "dead_letters"
-GROUP_STATES, SETTLED = "group_states", "settled"
-RECORD_TABLES = (CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_STATES, SETTLED)
+GROUP_LETTERS, GROUP_STATES, SETTLED = "group_letters", "group_states", "settled"
+RECORD_TABLES = (CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_LETTERS, GROUP_STATES, SETTLED)
 
 NEVER = 2**62
 _RECORD_WEIGHT = 512

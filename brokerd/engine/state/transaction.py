@@ -79,10 +79,11 @@ class Open:
 
 
 class Send:
-    __slots__ = ("delay_ms", "endpoint", "run", "turn")
+    __slots__ = ("at", "delay_ms", "endpoint", "run", "turn")
 
-    def __init__(self, endpoint: Endpoint, run: Run, delay_ms: int) -> None:
+    def __init__(self, endpoint: Endpoint, run: Run, delay_ms: int, at: int = 0) -> None:
         self.endpoint, self.run, self.delay_ms = endpoint, run, delay_ms
+        self.at = at  # with a delay: it also waits for this time
         self.turn = 0  # the first message id that a prepare has reserved for the run
 
     def show(self, overlay: Overlay) -> None:
@@ -244,7 +245,7 @@ class Transaction:
 
     __slots__ = """client login home owner waiter database user sweep wanted watched watched_queue
         intents savepoints locks overlay unranked held members takes takes_listed holds_suspect
-        number locked_at pending summary remainder underway""".split()
+        number locked_at pending summary remainder underway process silence""".split()
 
     def __init__(
         self,
@@ -281,6 +282,8 @@ class Transaction:
         #: An operation that goes on over several steps, and what does its next slice.
         self.underway: tuple[object, Callable[[], object]] | None = None
         self.holds_suspect = False
+        # A worker's receive gives these: its process's id, and the seconds that it may be silent.
+        self.process, self.silence = b"", 0.0
         self.number = self.locked_at = 0
         self.pending = 0  # its share of `Engine.pending`
         self.summary: Summary | None = None  # while it is being stored

@@ -26,32 +26,33 @@ class Check:
 
 
 class Verdicts:
-    """The latest verdicts of XML schemas, by content, so that a commit need not wait for one."""
+    """The latest verdicts of schemas, by content, so that a commit need not wait for one."""
 
     def __init__(self) -> None:
         self._known: OrderedDict[bytes, Verdict] = OrderedDict()
 
     def on_bodies(
-        self, schema: str, encoding: str | None, bodies: Iterable[bytes]
+        self, kind: str, schema: str, encoding: str | None, bodies: Iterable[bytes]
     ) -> list[Verdict]:
         """As far as the first body that is invalid, or before the first that is not known."""
         found = []
         for body in bodies:
-            if (key := _key(schema, encoding, body)) not in self._known:
+            if (key := _key(kind, schema, encoding, body)) not in self._known:
                 break
             found.append(self._recall(key))
             if found[-1] is not None:
                 break
         return found
 
-    def on_schema(self, schema: str) -> list[Verdict]:
-        key = _digest(schema)
+    def on_schema(self, kind: str, schema: str) -> list[Verdict]:
+        key = _digest(kind, schema)
         return [self._recall(key)] if key in self._known else []
 
     def remember(self, check: Check) -> None:
         assert check.schema is not None
-        keys = [_key(check.schema, check.encoding, body) for body in check.bodies]
-        self._known.update(zip(keys or [_digest(check.schema)], check.verdicts, strict=False))
+        kind, schema = check.validation, check.schema
+        keys = [_key(kind, schema, check.encoding, body) for body in check.bodies]
+        self._known.update(zip(keys or [_digest(kind, schema)], check.verdicts, strict=False))
         while len(self._known) > _KEPT:
             self._known.popitem(last=False)
 
@@ -64,11 +65,13 @@ class Verdicts:
         return self._known[key]
 
 
-def _key(schema: str, encoding: str | None, body: bytes) -> bytes:
+def _key(kind: str, schema: str, encoding: str | None, body: bytes) -> bytes:
     salt = (encoding or "").encode()
-    return blake2b(body, digest_size=16, key=_digest(schema), salt=salt).digest()
+    return blake2b(body, digest_size=16, key=_digest(kind, schema), salt=salt).digest()
 
 
 @lru_cache(maxsize=64)
-def _digest(schema: str) -> bytes:
-    return blake2b(schema.encode(errors="surrogatepass"), digest_size=32).digest()
+def _digest(kind: str, schema: str) -> bytes:
+    return blake2b(
+        schema.encode(errors="surrogatepass"), digest_size=32, person=kind.encode()
+    ).digest()

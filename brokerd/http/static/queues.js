@@ -98,7 +98,7 @@ export async function queuePage({ name = "" }, live) {
       ["Id", (m) => m.id, "number"],
       ["Dialog", (m) => dialogLink(m.conversation_handle)],
       ["Failures", (m) => m.attempts, "number"],
-      ["Next try", (m) => time(m.retry_time)],
+      ["Next try", (m) => (m.is_parked ? pill("parked", "warn") : time(m.retry_time))],
       ["Body", (m) => body(m.message_body), "wide"],
       ["Last failure", (m) => body(m.last_failure), "wide"],
       ["", repairs, "actions"],

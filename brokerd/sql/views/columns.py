@@ -11,7 +11,8 @@ _COLUMNS = {
     types.DATETIME: """certificate_expiry connect_time crdate create_date dead_time dialog_timer
         enqueue_time expiry_date last_activated_time last_active last_activity_time
         last_empty_rowset_time lifetime locked_since login_time modify_date prepared_at
-        retry_time security_timestamp start_date started_at""",
+        retry_time security_timestamp start_date started_at due_time last_time next_time
+        reported_at""",
     types.BIT: """has_state is_accept is_activation_enabled is_admin is_admin_endpoint
         is_anonymous_on is_broker_enabled is_broker_priority_honored is_computed
         is_conversation_error is_db_chaining_on is_disabled is_dynamic_port is_end_of_dialog
@@ -21,11 +22,11 @@ _COLUMNS = {
         is_paused is_poison_message_handling_enabled is_primary_key is_published is_read_only
         is_receive_enabled is_receive_flow_controlled is_retention_enabled is_returned
         is_schema_published is_send_flow_controlled is_sent_by_initiator is_sent_by_target
-        is_system is_trustworthy_on is_unique is_user_defined lacks_new_key""",
+        is_system is_trustworthy_on is_unique is_user_defined lacks_new_key is_parked""",
     types.BIGINT: """backlog blocked_by depth dialogs end_dialog_sequence
         first_out_of_order_sequence half_closed id last_out_of_order_sequence max_messages
         message_sequence_number messages receive_sequence received row_count rows send_sequence
-        sent system_sequence unread""",
+        sent system_sequence unread pending refused""",
     types.INT: """attempts certificate_id column_id database_id dbid endpoint_id error_code
         execute_as execute_as_principal_id failures far_principal_id index_column_id index_id
         internal_type key_ordinal last_send_tran_id local_service_id login_state max_attempts
@@ -57,7 +58,8 @@ _COLUMNS = {
         validation validation_desc validation_name xtype COLUMN_NAME CONSTRAINT_CATALOG
         CONSTRAINT_NAME CONSTRAINT_SCHEMA CONSTRAINT_TYPE DATA_TYPE IS_NULLABLE ROUTINE_CATALOG
         ROUTINE_NAME ROUTINE_SCHEMA ROUTINE_TYPE SPECIFIC_CATALOG SPECIFIC_NAME SPECIFIC_SCHEMA
-        TABLE_CATALOG TABLE_NAME TABLE_SCHEMA TABLE_TYPE""",
+        TABLE_CATALOG TABLE_NAME TABLE_SCHEMA TABLE_TYPE cron label timezone""",
+    types.FLOAT: "oldest_age retry_delay retry_max_delay",
 }
 _TYPES = {column: kind for kind, columns in _COLUMNS.items() for column in columns.split()}
 #: The columns whose type in one view differs from their type in the others.

@@ -34,6 +34,7 @@ COLUMNS = (
 )
 
 _VALIDATIONS = {"empty": "E ", "well_formed_xml": "X ", "valid_xml": "X ", "json": "J "}
+_VALIDATIONS["valid_json"] = "J "
 _MOST_ROWS, _MOST_BYTES = 100_000, 64 * 1024 * 1024
 
 

@@ -6,19 +6,31 @@ option left at None is not passed: a new object gets its default, and an old one
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Unpack
 from uuid import UUID
 
 from brokerd_client._api.administration import AdminCalls
 from brokerd_client._api.calls import call
 from brokerd_client._api.links import LinkCalls
+from brokerd_client._core import arguments
 from brokerd_client._core.arguments import UNNAMED, Body, Time, listed, optional_uuid, seconds
 from brokerd_client._core.client import DROP_TIMEOUT
 from brokerd_client._core.messaging import InternalTransaction, opening
+from brokerd_client._outbox.draining import drain
 from brokerd_client._transport.steps import Steps
 from brokerd_client.message import Message, read_messages
+from brokerd_client.options import (
+    Poison,
+    PriorityChanges,
+    QueueChanges,
+    ScheduleChanges,
+    ServiceChanges,
+    Validation,
+)
 from brokerd_protocol import errors
 from brokerd_protocol.system import DEFAULT
+
+Schema = str | dict[str, Any]
 
 # The daemon's own expiry of a request's dialog normally ends the wait first.
 _REQUEST_GRACE = 1.0
@@ -52,19 +64,19 @@ class BrokerCalls(LinkCalls, AdminCalls):
 
     @call
     def create_message_type(
-        self, name: str, *, validation: str | None = None, schema: str | None = None
+        self, name: str, *, validation: Validation | None = None, schema: Schema | None = None
     ) -> Steps[None]:
-        """`validation` is "none", "empty", "well_formed_xml", "valid_xml" or "json"."""
+        """`schema` is an XSD for "valid_xml", or a JSON Schema for "valid_json"."""
         yield from self._client.define(
-            "create_message_type", name=name, validation=validation, schema=schema
+            "create_message_type", name=name, validation=validation, schema=_as_text(schema)
         )
 
     @call
     def alter_message_type(
-        self, name: str, *, validation: str, schema: str | None = None
+        self, name: str, *, validation: Validation, schema: Schema | None = None
     ) -> Steps[None]:
         yield from self._client.define(
-            "alter_message_type", name=name, validation=validation, schema=schema
+            "alter_message_type", name=name, validation=validation, schema=_as_text(schema)
         )
 
     @call
@@ -74,9 +86,13 @@ class BrokerCalls(LinkCalls, AdminCalls):
     @call
     def create_contract(self, name: str, types: Mapping[str, str]) -> Steps[None]:
         """`types` says who may send each message type: "initiator", "target" or "any"."""
-        if not isinstance(types, Mapping) or not all(isinstance(key, str) for key in types):
-            raise errors.InvalidArgument("'types' must map message type names to their senders.")
-        yield from self._client.define("create_contract", name=name, types=dict(types))
+        yield from self._client.define("create_contract", name=name, types=_senders("types", types))
+
+    @call
+    def alter_contract(self, name: str, add_types: Mapping[str, str]) -> Steps[None]:
+        """Let the contract carry more types. Its open dialogs go on, and may send them."""
+        types = _senders("add_types", add_types)
+        yield from self._client.define("alter_contract", name=name, add_types=types)
 
     @call
     def drop_contract(self, name: str) -> Steps[None]:
@@ -89,12 +105,14 @@ class BrokerCalls(LinkCalls, AdminCalls):
         *,
         enabled: bool | None = None,
         retention: bool | None = None,
-        poison: str | None = None,
+        poison: Poison | None = None,
         max_attempts: int | None = None,
         max_messages: int | None = None,
         activation: str | None = None,
         max_readers: int | None = None,
         activation_enabled: bool | None = None,
+        retry_delay: Time | None = None,
+        retry_max_delay: Time | None = None,
     ) -> Steps[None]:
         """By default it is enabled, retains nothing, has no size limit and backs off."""
         yield from self._client.define(
@@ -108,13 +126,17 @@ class BrokerCalls(LinkCalls, AdminCalls):
             activation=activation,
             max_readers=max_readers,
             activation_enabled=activation_enabled,
+            retry_delay=seconds("retry_delay", retry_delay),
+            retry_max_delay=seconds("retry_max_delay", retry_max_delay),
         )
 
     @call
-    def alter_queue(self, name: str, /, **changes: Any) -> Steps[None]:
-        """Takes the options of `create_queue`. None removes `max_messages` or `activation`."""
-        changes = _none_as_unset(_none_as_unset(changes, "max_messages"), "activation", "")
-        yield from self._client.define("alter_queue", **changes | {"name": name})
+    def alter_queue(self, name: str, /, **changes: Unpack[QueueChanges]) -> Steps[None]:
+        """Takes the options of `create_queue`. None removes a limit, a delay or `activation`."""
+        options = _none_as_unset(_none_as_unset({**changes}, "max_messages"), "activation", "")
+        for delay in options.keys() & {"retry_delay", "retry_max_delay"}:
+            options[delay] = seconds(delay, options[delay]) or 0
+        yield from self._client.define("alter_queue", **options | {"name": name})
 
     @call
     def drop_queue(self, name: str) -> Steps[None]:
@@ -134,9 +156,9 @@ class BrokerCalls(LinkCalls, AdminCalls):
         yield from self._client.define("create_service", name=name, **options)
 
     @call
-    def alter_service(self, name: str, /, **changes: Any) -> Steps[None]:
+    def alter_service(self, name: str, /, **changes: Unpack[ServiceChanges]) -> Steps[None]:
         """Takes the options of `create_service`, and `add_contracts` and `drop_contracts`."""
-        options = _service_options(**_none_as_unset(changes, "idle_limit"))
+        options = _service_options(**_none_as_unset({**changes}, "idle_limit"))
         yield from self._client.sweep("alter_service", **options | {"name": name})
 
     @call
@@ -161,14 +183,49 @@ class BrokerCalls(LinkCalls, AdminCalls):
         )
 
     @call
-    def alter_priority(self, name: str, /, **changes: Any) -> Steps[None]:
+    def alter_priority(self, name: str, /, **changes: Unpack[PriorityChanges]) -> Steps[None]:
         """Takes the arguments of `create_priority`. None makes a criterion match anything."""
-        changes = {field: "ANY" if value is None else value for field, value in changes.items()}
-        yield from self._client.define("alter_priority", **changes | {"name": name})
+        options = {field: "ANY" if value is None else value for field, value in changes.items()}
+        yield from self._client.define("alter_priority", **options | {"name": name})
 
     @call
     def drop_priority(self, name: str) -> Steps[None]:
         yield from self._client.define("drop_priority", name=name)
+
+    @call
+    def create_schedule(
+        self,
+        name: str,
+        cron: str,
+        from_service: str,
+        to_service: str,
+        body: Body = b"",
+        *,
+        type: str = UNNAMED,
+        timezone: str = "UTC",
+        contract: str = DEFAULT,
+    ) -> Steps[None]:
+        """Have the daemon post this message once at each time that `cron` names."""
+        services = {"from_service": from_service, "to_service": to_service, "contract": contract}
+        message = _with_encoding({"body": body, "type": arguments.type_of(body, type)})
+        yield from self._client.define(
+            "create_schedule", name=name, cron=cron, timezone=timezone, **services, **message
+        )
+
+    @call
+    def alter_schedule(self, name: str, /, **changes: Unpack[ScheduleChanges]) -> Steps[None]:
+        yield from self._client.define(
+            "alter_schedule", **_with_encoding({**changes, "name": name})
+        )
+
+    @call
+    def drop_schedule(self, name: str) -> Steps[None]:
+        yield from self._client.define("drop_schedule", name=name)
+
+    @call
+    def drain_outbox(self, connection: object) -> Steps[int]:
+        """For tests: post and delete the outbox rows that the connection sees. Returns how many."""
+        return (yield from drain(self._client.pool, connection))
 
     @call
     def create_topic(self, name: str) -> Steps[None]:
@@ -298,6 +355,22 @@ class BrokerCalls(LinkCalls, AdminCalls):
                 yield from self._client.end_request(tx, receive)
                 return _check_reply(reply)
         raise errors.RequestTimeout(f"Service {to_service!r} did not reply in {lifetime:g} s.")
+
+
+def _senders(field: str, types: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(types, Mapping) or not all(isinstance(key, str) for key in types):
+        raise errors.InvalidArgument(f"{field!r} must map message type names to their senders.")
+    return dict(types)
+
+
+def _as_text(schema: Schema | None) -> str | None:
+    return arguments.encode_body(schema)[0].decode() if isinstance(schema, dict) else schema
+
+
+def _with_encoding(options: dict[str, Any]) -> dict[str, Any]:
+    if "body" in options:
+        options["body"], options["encoding"] = arguments.encode_body(options["body"])
+    return options
 
 
 def _none_as_unset(changes: dict[str, Any], option: str, unset: object = 0) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The public calls of a transaction."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
@@ -88,11 +89,23 @@ class TransactionCalls:
         target_group: str | None = None,
         lifetime: Time | None = None,
         broker_instance: UUID | str | None = None,
+        at: datetime | None = None,
+        label: str | None = None,
     ) -> None:
-        """Send one message, one way, with no dialog to end."""
+        """Send one message, one way, with no dialog to end. `cancel` finds it by its `label`."""
         op = opening(from_service, contract, group, target_group, lifetime, broker_instance)
         op["op"], op["to_service"] = "post", to_service
+        if at is not None:
+            op["at"] = arguments.timestamp("at", at)
+        if label is not None:
+            op["label"] = label
         self._core.post(op, body, type, headers, delay)
+
+    @call
+    def cancel(self, from_service: str, label: str) -> Steps[bool]:
+        """Withdraw the post with this label. False if there is none, or its time has come."""
+        op = {"op": "withdraw", "from_service": from_service, "label": label}
+        return bool((yield from self._core.ask(op)))
 
     @deferred
     def publish(

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, ClassVar, Protocol
 from uuid import UUID
 
@@ -52,6 +52,12 @@ def seconds(field: str, value: Time | None) -> float | None:
     if isinstance(value, float):
         return float(value)
     raise InvalidArgument(f"{field!r} must be seconds or a timedelta, not {type(value).__name__}.")
+
+
+def timestamp(field: str, value: object) -> float:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidArgument(f"{field!r} must be a datetime with a zone, as in datetime.now(UTC).")
+    return value.timestamp()
 
 
 def uuid_bytes(field: str, value: object) -> bytes:

@@ -3,9 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
+from brokerd_client._transport import process
 from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.requester import Pending, Requester
 from brokerd_client._transport.steps import Steps
+from brokerd_client.message import Message
 from brokerd_protocol import errors, frames
 from brokerd_protocol.framing import Frame
 
@@ -28,7 +30,10 @@ class TransactionState:
         self.ended: set[bytes] = set()  # the dialogs that this transaction has ended
         self.trace: dict[str, object] | None = None  # headers that a worker adds to what is sent
         self.is_in_batch = False  # a worker has received more messages than the handler's one
+        self.message: Message | None = None  # the one that a worker is handling
+        self.blame: Frame = {}  # what a worker's rollback says of the message that failed
         self._names_calls = names_calls  # an error that surfaces later says which call caused it
+        self._process = process.identity
         self._requester = Requester(pool)
         self._pending: list[Pending] = []
         self._calls = 0
@@ -42,7 +47,17 @@ class TransactionState:
         if key is not None:
             self._pending.append(Pending({"op": "claim_key", "key": key}, 0, 0))
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a fork's copy of its parent's transaction."""
+        return self._process is not process.identity
+
     def check_open(self) -> None:
+        if self._process is not process.identity:
+            raise errors.TransactionClosed(
+                "The transaction belongs to the process that this one was forked from. Start a "
+                "new one."
+            )
         if self._refusal is not None:
             raise errors.TransactionClosed(self._refusal)
         if self._is_busy:
@@ -107,7 +122,7 @@ class TransactionState:
         try:
             if self._requester.has_begun:
                 with suppress(errors.BrokerError):  # whatever it was, it has rolled back
-                    yield from self.ask({"op": "rollback", "reason": reason})
+                    yield from self.ask({"op": "rollback", "reason": reason} | self.blame)
         finally:
             self.finish()
 

@@ -54,7 +54,7 @@ class SharedTransaction(MessagingTransaction):
         return result
 
     def ask(self, op: Frame) -> Steps[Any]:
-        if self.shared is None or op["op"] not in ("receive", "tsql"):
+        if self.shared is None or op["op"] not in ("receive", "tsql", "withdraw"):
             return super().ask(op)
         return self._ask_counted(self.shared, op)
 

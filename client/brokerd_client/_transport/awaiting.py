@@ -168,7 +168,7 @@ class AsyncConnection(Connection):
         try:
             transport, welcome = await asyncio.to_thread(self.log_in)
             reader = LoopReader(self, transport)
-            await self.loop.create_connection(lambda: reader, sock=transport.socket.dup())
+            await self.loop.create_connection(lambda: reader, sock=transport.duplicate())
         except errors.BrokerError as error:
             return error
         except OSError as error:

@@ -1,10 +1,10 @@
 """The blocking client's I/O. A transaction borrows a connection, and its thread reads it."""
 
-import os
 import time
 from typing import TypeVar, cast
 from weakref import WeakSet
 
+from brokerd_client._transport import process
 from brokerd_client._transport.connection import Connection, ConnectionPool
 from brokerd_client._transport.steps import (
     Connect,
@@ -35,8 +35,9 @@ class BlockingConnection(Connection):
         try:
             while self.transport is not None and self.transport.read_available():
                 pass
-        except OSError:
+        except OSError as error:
             self.disconnect()
+            process.reraise_if_foreign(error)
         return self.transport is not None
 
     def connect(self) -> None:
@@ -54,8 +55,9 @@ class BlockingConnection(Connection):
                 if self.read_answer(frame, exchange if frame.get("id") == exchange.id else None):
                     self._heard_at = time.monotonic()
                     return frame
-        except OSError:
-            pass
+        except OSError as error:
+            self.disconnect()
+            process.reraise_if_foreign(error)
         except errors.BrokerError as error:
             refusal = error
         except BaseException:  # Ctrl-C may have left half a frame written or read
@@ -77,7 +79,7 @@ class BlockingPool(ConnectionPool):
         self.give_back(connection)
 
     def borrow(self) -> BlockingConnection:
-        if self._process != os.getpid():
+        if self._process is not process.identity:
             self._reset()
         try:
             return self._idle.pop()
@@ -94,13 +96,13 @@ class BlockingPool(ConnectionPool):
 
     def close(self) -> None:
         self.is_closed = True
-        if self._process == os.getpid():
+        if self._process is process.identity:
             for connection in self._connections.copy():
                 connection.close()
         self._idle.clear()
 
     def _reset(self) -> None:
-        self._process = os.getpid()
+        self._process = process.identity
         self._idle: list[BlockingConnection] = []
         # Weak, so that a forgotten transaction loses its connection and with it its locks.
         self._connections: WeakSet[BlockingConnection] = WeakSet()

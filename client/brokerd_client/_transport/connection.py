@@ -2,10 +2,10 @@
 
 import itertools
 import socket
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from brokerd_client import address
+from brokerd_client._transport import process
 from brokerd_client._transport.transport import BEATS_OF_SILENCE, Transport
 from brokerd_protocol import FEATURES, VERSION, errors, framing
 from brokerd_protocol.framing import Frame
@@ -25,6 +25,7 @@ class Connection:
         self.welcome: Frame = {}
         self.seen = 0  # the daemon's newest commit number that we know of
         self.is_closed = False
+        self._process = process.identity  # a fork must not take over its parent's client id
         self.encoder = framing.Encoder()
         self.numbers = itertools.count(1)  # for requests, transactions and commits
         self._free_slots: list[int] = []
@@ -41,7 +42,7 @@ class Connection:
             "user": target.user,
             "secret": target.secret,
             "database": self.database or target.database,
-            "client": self.welcome.get("client"),
+            "client": self.welcome.get("client") if self._process is process.identity else None,
             "epoch": self.welcome.get("epoch"),
             "seen": self.seen,
         }
@@ -65,6 +66,8 @@ class Connection:
         except (OSError, UnicodeError, errors.ProtocolError) as error:
             if transport is not None:
                 transport.shut_down()
+            if isinstance(error, OSError):
+                process.reraise_if_foreign(error)
             other = isinstance(error, errors.ProtocolError)
             why = "something else answers there" if other else getattr(error, "strerror", None)
             scheme = "without TLS (brokerd://)" if target.is_tls else "with TLS (brokerds://)"
@@ -82,6 +85,7 @@ class Connection:
     def adopt(self, transport: Transport, welcome: Frame) -> None:
         self.transport, self.welcome, self.seen = transport, welcome, welcome["at"]
         self.generation += 1
+        self._process = process.identity
         transport.keep_alive()
 
     def disconnect(self) -> None:
@@ -91,14 +95,17 @@ class Connection:
 
     def close(self) -> None:
         self.is_closed = True
-        self.notify({"t": "bye"})
+        if self._process is process.identity:
+            self.notify({"t": "bye"})
         self.disconnect()
 
     def notify(self, frame: Frame) -> None:
         """From any thread: write a frame that has no answer, unless the socket has gone."""
         if (transport := self.transport) is not None:
-            with suppress(OSError):
+            try:
                 transport.write(framing.encode(frame))
+            except OSError as error:
+                process.reraise_if_foreign(error)
 
     def cancel(self, tx_id: int, reason: str | None) -> None:
         """Have the daemon roll a transaction back, without waiting for it."""

@@ -4,6 +4,7 @@ Heartbeats come from a thread in both clients, so neither slow work nor a blocke
 costs a program its transactions.
 """
 
+import math
 import os
 import select
 import selectors
@@ -13,8 +14,10 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
+from brokerd_client._transport import process
 from brokerd_protocol import framing
 
 if TYPE_CHECKING:
@@ -46,21 +49,48 @@ class Transport:
         self.splitter = framing.Splitter()
         self.cipher = cipher
         self._unsent = bytearray()
-        self._writing = threading.Lock()
+        self._is_shut_down = self._is_writing = False
+        self._writing = threading.RLock()  # a signal handler may write while its thread does
         self._await_data = _make_poll(connected)
-        weakref.finalize(self, connected.close)
+        self.next_beat = math.inf
+        self._copies = [connected]
+        _keeper.add(self, self._copies)
 
     def write(self, data: bytes = b"") -> bool:
         """Send what the socket takes now, and buffer the rest. True if all has been sent."""
         with self._writing:
-            if self.cipher is not None and data:
-                data = self.cipher.encrypt(data)
-            if self._unsent:
-                self._unsent += data
-                del self._unsent[: self._send(self._unsent)]
-            elif (sent := self._send(data)) < len(data):
-                self._unsent += memoryview(data)[sent:]
-            return not self._unsent
+            if self._is_writing:
+                raise BrokenPipeError("a signal has interrupted another write")
+            try:
+                self._is_writing = True
+                if self.cipher is not None and data:
+                    data = self.cipher.encrypt(data)
+                if self._unsent:
+                    self._unsent += data
+                    del self._unsent[: self._send(self._unsent)]
+                elif (sent := self._send(data)) < len(data):
+                    self._unsent += memoryview(data)[sent:]
+                return not self._unsent
+            finally:
+                self._is_writing = False
+
+    def beat(self, now: float) -> None:
+        """Ping if that is nearly due. It waits for no write, which a signal may be holding up."""
+        if self._is_shut_down:
+            self.next_beat = math.inf
+        if self.next_beat - now >= self.heartbeat / 4:
+            return
+        self.next_beat = now + self.heartbeat
+        if self._writing.acquire(blocking=False):
+            try:
+                with suppress(OSError):  # the next request finds the broken socket
+                    self.write(_PING)
+            finally:
+                self._writing.release()
+
+    def duplicate(self) -> socket.socket:
+        self._copies.append(copy := self.socket.dup())
+        return copy
 
     def drain(self, also_read: bool) -> None:
         """Block until all is sent. A daemon that is too busy to read still sends heartbeats."""
@@ -107,13 +137,16 @@ class Transport:
                 raise TimeoutError("the daemon went silent")
 
     def keep_alive(self) -> None:
-        _heartbeats.add(self)
+        self.next_beat = time.monotonic() + self.heartbeat
+        _keeper.wake()
 
     def shut_down(self) -> None:
-        """Wake any thread that waits on the socket. The garbage collector closes the socket."""
-        _heartbeats.discard(self)
-        with suppress(OSError):
+        """Wake any thread that waits on the socket. It is closed when nothing can use it."""
+        self._is_shut_down = True
+        try:
             self.socket.shutdown(socket.SHUT_RDWR)
+        except OSError as error:
+            process.reraise_if_foreign(error)
 
     def _send(self, data: bytes | bytearray) -> int:
         try:
@@ -122,43 +155,63 @@ class Transport:
             return 0
 
 
-class _Heartbeats:
+class _Keeper:
+    """A thread that sends the heartbeats, and closes the socket of a transport that has gone.
+
+    A signal handler may run at any moment. So this takes no lock, for which one could wait for
+    ever, and has no finalizer in Python, which would swallow its exception.
+    """
+
     def __init__(self) -> None:
-        self.reset()
+        self._sockets: dict[weakref.ref[Transport], list[socket.socket]] = {}
+        self._wakes: SimpleQueue[object] = SimpleQueue()
+        self._has_thread = False
 
-    def reset(self) -> None:
-        self._next_beats: weakref.WeakKeyDictionary[Transport, float] = weakref.WeakKeyDictionary()
-        self._changed = threading.Condition()
-        self._thread: threading.Thread | None = None
+    def add(self, transport: Transport, copies: list[socket.socket]) -> None:
+        """The first of the copies is the transport's own."""
+        self._sockets[weakref.ref(transport, self._wakes.put)] = copies
+        if not self._has_thread:  # a race starts two, which does no harm
+            threading.Thread(target=self._run, name="brokerd", daemon=True).start()
+            self._has_thread = True
 
-    def add(self, transport: Transport) -> None:
-        with self._changed:
-            self._next_beats[transport] = time.monotonic() + transport.heartbeat
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="brokerd", daemon=True)
-                self._thread.start()
-            self._changed.notify()
+    def wake(self) -> None:
+        self._wakes.put(None)
 
-    def discard(self, transport: Transport) -> None:
-        with self._changed:
-            self._next_beats.pop(transport, None)
+    def leave_to_parent(self) -> None:
+        """A fork's copy would keep a dead parent's connection open, or write into a live one.
+
+        Each descriptor keeps its number, since its owner will still close it.
+        """
+        with open(os.devnull) as nothing:
+            for reference, copies in self._sockets.items():
+                for copy in copies:
+                    if copy.fileno() >= 0:
+                        os.dup2(nothing.fileno(), copy.fileno(), inheritable=False)
+                if (transport := reference()) is not None:
+                    transport.next_beat = math.inf
+        self._wakes, self._has_thread = SimpleQueue(), False
 
     def _run(self) -> None:
-        with self._changed:
-            while True:
-                self._changed.wait(self._beat())
+        while True:
+            wait = self._tend() - time.monotonic()
+            with suppress(Empty):
+                self._wakes.get(timeout=None if wait == math.inf else max(0, wait))
+                while True:
+                    self._wakes.get_nowait()
 
-    def _beat(self) -> float | None:
-        """Ping each socket whose heartbeat is nearly due, and return how long to sleep."""
-        now = time.monotonic()
-        for transport, due in list(self._next_beats.items()):
-            if due - now < transport.heartbeat / 4:
-                self._next_beats[transport] = now + transport.heartbeat
-                with suppress(OSError):  # the next request finds the broken socket
-                    transport.write(_PING)
-        return min((due - now for due in self._next_beats.values()), default=None)
+    def _tend(self) -> float:
+        """Returns the time of the next heartbeat."""
+        now, soonest = time.monotonic(), math.inf
+        for reference, copies in self._sockets.copy().items():
+            if (transport := reference()) is None:
+                self._sockets.pop(reference, None)
+                with suppress(OSError):
+                    copies[0].close()
+            else:
+                transport.beat(now)
+                soonest = min(soonest, transport.next_beat)
+        return soonest
 
 
-_heartbeats = _Heartbeats()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_heartbeats.reset)
+_keeper = _Keeper()
+process.after_fork(_keeper.leave_to_parent)

@@ -4,7 +4,6 @@ import logging
 import math
 import threading
 import time
-import traceback
 from asyncio import CancelledError
 from typing import TYPE_CHECKING
 
@@ -12,9 +11,13 @@ from brokerd_client._api.base import client_of
 from brokerd_client._api.transaction import core_of
 from brokerd_client._shared_commit.adapters import adapt_idle
 from brokerd_client._shared_commit.transaction import SharedTransaction
+from brokerd_client._transport import process
 from brokerd_client._transport.steps import Pause, Steps
+from brokerd_client._worker.failures import HandlerFailed, describe
 from brokerd_client._worker.handlers import AnyBroker, AnyTransaction, Caller, SqlConnection, handle
+from brokerd_client.message import Message
 from brokerd_protocol import errors
+from brokerd_protocol.fields import MAX_SECONDS
 from brokerd_protocol.framing import Frame
 
 if TYPE_CHECKING:
@@ -45,10 +48,15 @@ class Consumer:
         self._receive |= {"timeout": _WAIT_UNTIL_IDLE if until_idle else _WAIT}
         if worker.batch > 1:
             self._receive["groups"] = worker.batch
+        self._silence = min(worker.timeout, MAX_SECONDS)
         self._has_worked = False
-        self._deadline_lock = (
-            threading.Lock()
-        )  # handlers either end in time or are abandoned, never both
+        # Handlers either end in time or are abandoned, never both.
+        self._deadline_lock = threading.Lock()
+
+    @property
+    def message(self) -> Message | None:
+        """The one whose handler ran last."""
+        return None if self._tx is None else self._tx.message
 
     def run(self) -> Steps[None]:
         worker, pause = self._worker, _FIRST_PAUSE
@@ -58,21 +66,24 @@ class Consumer:
             try:
                 yield from self._work(public, tx)
                 pause = _FIRST_PAUSE
-            except Exception as error:
-                was_busy = self.is_busy
+            except Exception as raised:
+                was_busy, failed = self.is_busy, raised if type(raised) is HandlerFailed else None
+                error = raised if failed is None else failed.error
                 if isinstance(error, errors.ConnectionLost | errors.Deadlock):
                     tx.finish(cancel=True)  # without a reason, so that no message is blamed
+                if failed is not None:
+                    tx.blame = failed.blame(tx.pool.limits["features"])
                 yield from tx.roll_back_sql()
-                yield from tx.rollback("".join(traceback.format_exception(error)).rstrip())
+                yield from tx.rollback(describe(error))
                 if self._database:
                     yield from self._database.close()
                 if not isinstance(error, errors.QueueDisabled):
                     worker.note_activity(failed=True)
                 self.is_busy = False
+                if self.is_abandoned:  # which has been logged
+                    break
                 if was_busy and not isinstance(error, errors.ConnectionLost):
-                    log.error(
-                        "A message of queue %r was rolled back.", worker.queue, exc_info=error
-                    )
+                    worker.note_failure(None if failed is None else failed.message, error)
                 elif not was_busy:
                     self._raise_if_fatal(error)
                     if isinstance(error, errors.QueueDisabled):
@@ -97,7 +108,7 @@ class Consumer:
                 self._database.close_from_any_thread()
         return True
 
-    def _raise_if_fatal(self, error: Exception) -> None:
+    def _raise_if_fatal(self, error: BaseException) -> None:
         is_misused = isinstance(error, errors.SharingError) and error.__cause__ is None
         is_mistake = isinstance(error, _FATAL_AT_START) and not self._has_worked
         if is_misused or is_mistake or isinstance(error, errors.LoginFailed):
@@ -110,15 +121,18 @@ class Consumer:
             # down before a receive blames no message.
             sql = adapt_idle((yield from database.open()), tx.pool.is_async)
             yield from client_of(self._broker).open_table(sql)
+        receive = self._receive
+        if "retries" in tx.pool.limits["features"]:
+            receive = receive | {"process": process.identity, "silence": self._silence}
         asked_at = time.monotonic()
-        runs = self._read(tx, (yield from tx.ask(dict(self._receive))), asked_at)
+        runs = self._read(tx, (yield from tx.ask(dict(receive))), asked_at)
         while runs:
             self.is_busy = True
             if database:
                 yield from self._share(tx, database)
             self.deadline = time.monotonic() + worker.timeout
             try:
-                yield from handle(public, runs, worker.handlers, worker.classes, self._call)
+                yield from handle(public, runs, worker.registered, self._call)
             finally:
                 with self._deadline_lock:
                     self.deadline = math.inf
@@ -127,7 +141,7 @@ class Consumer:
             asked_at = time.monotonic()
             tx.ended.clear()
             try:
-                received = yield from tx.commit(dict(self._receive))
+                received = yield from tx.commit(dict(receive))
             except errors.BrokerError as error:
                 self.is_busy = not error.committed
                 raise

@@ -1,14 +1,14 @@
 """What a worker does with a batch of messages, whether on a thread or in a task."""
 
-import asyncio
-import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 from brokerd_client import tracing
 from brokerd_client._api.transaction import core_of
 from brokerd_client._transport.steps import Await, Steps, awaited
+from brokerd_client._worker.calling import Chain, Unhandled, is_async
+from brokerd_client._worker.failures import HandlerFailed
 from brokerd_client.awaiting import AsyncBroker, AsyncTransaction
 from brokerd_client.blocking import Broker, Transaction
 from brokerd_client.message import Message, set_value
@@ -17,69 +17,66 @@ from brokerd_protocol.framing import Frame
 
 AnyBroker = Broker | AsyncBroker
 AnyTransaction = Transaction | AsyncTransaction
-Handler = Callable[[Any, Message], object]  # the user's function takes either kind of transaction
-Caller = Callable[[Handler, AnyTransaction, Message], object]
+Caller = Callable[[Chain, Any, Message], Awaitable[object] | None]
 
-_CANCELLED = "Something that the handler waited for was cancelled."
 _ENDED_FIRST = "A handler ended the dialog before this message had its turn."
 _TRACE_HEADERS = ("traceparent", "tracestate")
 
 
-class Unhandled(Exception):
-    pass
+class Handlers:
+    """The functions that a worker's decorators have registered."""
+
+    def __init__(self) -> None:
+        self.by_type: dict[str, Callable[..., Any]] = {}
+        self.classes: dict[str, type] = {}  # what the bodies of these message types are read as
+        self.otherwise: Callable[..., Any] | None = None
+        self.middleware: list[Callable[..., Any]] = []
+        self.on_start: list[Callable[[], object]] = []
+        self.on_stop: list[Callable[[], object]] = []
+
+    @property
+    def for_messages(self) -> Chain:
+        return [*self.middleware, *self.by_type.values(), *filter(None, [self.otherwise])]
+
+    def chain_for(self, kind: str) -> Chain:
+        """Empty if the type has no handler."""
+        handler = self.by_type.get(kind)
+        if handler is None and kind not in (system.END, system.ERROR):
+            handler = self.otherwise
+        return () if handler is None else (*self.middleware, handler)
 
 
-def handle(
-    tx: AnyTransaction,
-    runs: list[Frame],
-    handlers: dict[str, Handler],
-    classes: dict[str, type],
-    call: Caller,
-) -> Steps[None]:
+def handle(tx: AnyTransaction, runs: list[Frame], handlers: Handlers, call: Caller) -> Steps[None]:
     core = core_of(tx)
     core.is_in_batch = len(runs) > 1 or len(runs[0]["bodies"]) > 1
     for run in runs:
-        handler, kind, dialog = handlers.get(run["type"]), run["type"], run["dialog"]
+        chain, kind, dialog = handlers.chain_for(run["type"]), run["type"], run["dialog"]
         headers = run.get("headers")
         core.trace = headers and {name: headers[name] for name in _TRACE_HEADERS if name in headers}
         for index, body in enumerate(run["bodies"]):
-            message = Message(run, index, body)
+            message = core.message = Message(run, index, body)
             if core.is_over:  # a handler has rolled back
                 return
             if dialog in core.ended:
                 if kind not in system.SYSTEM_TYPES:  # outside a batch it would be a dead letter too
                     core.defer({"op": "bury", "id": message.id, "reason": _ENDED_FIRST})
                 continue
-            if handler is not None:
-                try:
+            try:
+                if chain:
                     with tracing.processing(message):
-                        if kind in classes:
-                            set_value(message, classes[kind])
-                        if inspect.isawaitable(result := call(handler, tx, message)):
-                            yield Await(result)
-                except asyncio.CancelledError as error:
-                    if _is_being_cancelled():
-                        raise
-                    raise Unhandled(_CANCELLED) from error
-            elif kind not in system.SYSTEM_TYPES or kind == system.TIMER:
-                raise Unhandled(f"The worker has no handler for message type {kind!r}.")
+                        if kind in handlers.classes:
+                            set_value(message, handlers.classes[kind])
+                        if (work := call(chain, tx, message)) is not None:
+                            yield Await(work)
+                elif kind not in system.SYSTEM_TYPES or kind == system.TIMER:
+                    raise Unhandled(f"The worker has no handler for message type {kind!r}.")
+            except Exception as error:
+                raise HandlerFailed(message, error) from None
             if (kind == system.END or kind == system.ERROR) and not core.is_over:
-                if kind == system.ERROR and handler is None:
+                if kind == system.ERROR and not chain:
                     core.defer({"op": "bury", "id": message.id, "reason": _describe(message)})
                 if dialog not in core.ended:
                     core.defer({"op": "end", "dialog": dialog})
-
-
-def _is_being_cancelled() -> bool:
-    with suppress(RuntimeError):  # a thread has no task
-        return bool((task := asyncio.current_task()) and task.cancelling())
-    return False
-
-
-def is_async(function: object) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        type(function).__call__
-    )
 
 
 def _describe(message: Message) -> str:

@@ -2,19 +2,17 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING
 
 from brokerd_client._transport import awaiting, blocking
+from brokerd_client._worker import django
+from brokerd_client._worker.calling import TaskCalls, call_on_thread
 from brokerd_client._worker.consumer import Consumer
-from brokerd_client._worker.facade import BlockingFacade
-from brokerd_client._worker.handlers import AnyBroker, AnyTransaction, Handler, is_async
-from brokerd_client.awaiting import AsyncBroker, AsyncTransaction, connect_async
+from brokerd_client._worker.handlers import AnyBroker
+from brokerd_client.awaiting import AsyncBroker, connect_async
 from brokerd_client.blocking import Broker
-from brokerd_client.message import Message
 
 if TYPE_CHECKING:
     from brokerd_client.worker import Worker
@@ -31,10 +29,8 @@ class ThreadPool:
         return await asyncio.to_thread(Broker, url, database, _RECONNECT_TIMEOUT)
 
     def add(self, broker: AnyBroker, until_idle: bool) -> None:
-        loop, consumer = (
-            asyncio.get_running_loop(),
-            Consumer(self.worker, broker, _call, until_idle),
-        )
+        loop = asyncio.get_running_loop()
+        consumer = Consumer(self.worker, broker, call_on_thread, until_idle)
         ended = self.consumers[consumer] = loop.create_future()
 
         def run() -> None:
@@ -43,6 +39,8 @@ class ThreadPool:
                 report = partial(ended.set_result, None)
             except BaseException as error:
                 report = partial(ended.set_exception, error)
+            with suppress(Exception):
+                django.close_connections()
             if not consumer.is_abandoned:
                 with suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(report)
@@ -58,29 +56,16 @@ class TaskPool:
     def __init__(self, worker: "Worker") -> None:
         self.worker = worker
         self.consumers: dict[Consumer, asyncio.Future[None]] = {}
-        self._threads = ThreadPoolExecutor(4 * worker.concurrency, "brokerd-worker")
-        self._plain = {handler for handler in worker.handlers.values() if not is_async(handler)}
+        self._calls = TaskCalls(worker.registered.for_messages)
 
     async def connect(self, url: str | None, database: str | None) -> AnyBroker:
         return await connect_async(url, database=database, reconnect_timeout=_RECONNECT_TIMEOUT)
 
     def add(self, broker: AnyBroker, until_idle: bool) -> None:
-        consumer = Consumer(self.worker, broker, self._call, until_idle)
+        consumer = Consumer(self.worker, broker, self._calls.call, until_idle)
         self.consumers[consumer] = asyncio.ensure_future(awaiting.drive(consumer.run()))
 
     async def close(self, broker: AnyBroker | None) -> None:
-        self._threads.shutdown(wait=False)
+        self._calls.threads.close()
         if isinstance(broker, AsyncBroker):
             await broker.close()
-
-    def _call(self, handler: Handler, tx: AnyTransaction, message: Message) -> object:
-        if handler not in self._plain:
-            return handler(tx, message)
-        assert isinstance(tx, AsyncTransaction)
-        loop = asyncio.get_running_loop()
-        call = partial(handler, BlockingFacade(loop, tx), message)
-        return loop.run_in_executor(self._threads, copy_context().run, call)  # in the same span
-
-
-def _call(handler: Handler, tx: AnyTransaction, message: Message) -> object:
-    return handler(tx, message)

@@ -9,6 +9,7 @@ from brokerd_protocol.operations.dialogs import *
 from brokerd_protocol.operations.transactions import *
 from brokerd_protocol.operations.looking import *
 from brokerd_protocol.operations.definitions import *
+from brokerd_protocol.operations.outboxes import *
 from brokerd_protocol.operations.links import *
 from brokerd_protocol.operations.users import *
 from brokerd_protocol.operations.repairs import *

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from brokerd_protocol.fields import (
+    Binary,
     Count,
+    Encoding,
     Flag,
     Id,
     Integer,
@@ -21,8 +23,9 @@ from brokerd_protocol.reading import (
 )
 from brokerd_protocol.system import QUEUE_ACTIVATION, QUEUE_DISABLED
 
-VALIDATIONS = ("none", "empty", "well_formed_xml", "valid_xml", "json")
-POISON_POLICIES = ("backoff", "dead_letter", "disable", "off")
+VALIDATIONS = ("none", "empty", "well_formed_xml", "valid_xml", "json", "valid_json")
+SCHEMA_VALIDATIONS = ("valid_xml", "valid_json")
+POISON_POLICIES = ("backoff", "dead_letter", "park", "disable", "off")
 SENDERS = ("initiator", "target", "any")
 
 Validation = Annotated[str, one_of(*VALIDATIONS)]
@@ -75,6 +78,12 @@ class CreateContract(Definition):
 
 
 @operation
+class AlterContract(Definition):
+    name: Text
+    add_types: Map
+
+
+@operation
 class DropContract(Definition):
     name: Text
 
@@ -86,6 +95,8 @@ class QueueOptions(Definition):
     retention: Flag | None = None
     poison: Poison | None = None
     max_attempts: Count | None = None
+    retry_delay: Seconds | None = None
+    retry_max_delay: Seconds | None = None
     max_messages: Whole | None = None
     activation: Text | None = None
     max_readers: Whole | None = None
@@ -190,4 +201,32 @@ class CreateEventNotification(Definition):
 
 @operation
 class DropEventNotification(Definition):
+    name: Text
+
+
+@dataclass(slots=True, kw_only=True)
+class ScheduleOptions(Definition):
+    name: Text
+    cron: Text | None = None
+    timezone: Text | None = None
+    from_service: Text | None = None
+    to_service: Text | None = None
+    contract: Text | None = None
+    type: Text | None = None
+    body: Binary | None = None
+    encoding: Encoding | None = None  # of the body, and only with it
+
+
+@operation
+class CreateSchedule(ScheduleOptions):
+    pass
+
+
+@operation
+class AlterSchedule(ScheduleOptions):
+    pass
+
+
+@operation
+class DropSchedule(Definition):
     name: Text

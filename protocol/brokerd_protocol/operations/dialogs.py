@@ -66,6 +66,14 @@ class Send(Operation):
 @operation
 class Post(OneWay):
     to_service: Text
+    at: Number | None = None  # seconds since 1970
+    label: Text | None = None
+
+
+@operation
+class Withdraw(Query):
+    from_service: Text
+    label: Text
 
 
 @operation
@@ -103,6 +111,8 @@ class Receive(Query):
     dialog: Id | None = None
     group: Group | None = None
     groups: Count = 1
+    process: Id | None = None
+    silence: Seconds = 0
 
 
 @operation

@@ -6,6 +6,7 @@ from brokerd_protocol.fields import (
     Id,
     Map,
     Name,
+    Seconds,
     Server,
     Slot,
     Text,
@@ -42,6 +43,9 @@ class Commit(Operation):
 @operation
 class Rollback(Operation):
     reason: Text | None = None
+    id: Count | None = None  # of the one message that failed. The next two need it.
+    retry_after: Seconds | None = None
+    reject: Flag = False
 
 
 @operation

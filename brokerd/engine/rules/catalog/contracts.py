@@ -44,12 +44,7 @@ def drop_message_type(engine: Engine, tx: Transaction, op: ops.DropMessageType) 
 
 
 def create_contract(engine: Engine, tx: Transaction, op: ops.CreateContract) -> None:
-    for name, sender in op.types.items():
-        if sender not in ops.SENDERS:
-            raise errors.InvalidArgument(
-                f"In 'types', the sender of {quote(name)} must be 'initiator', 'target' or 'any'."
-            )
-        tx.database.message_types.need(name)
+    _check_types(tx, "types", op.types)
     if exists(engine, tx.database.contracts, op.name, {"types": op.types}):
         return
     if all(sender == "target" or name in system.SYSTEM_TYPES for name, sender in op.types.items()):
@@ -59,12 +54,26 @@ def create_contract(engine: Engine, tx: Transaction, op: ops.CreateContract) -> 
     define(engine, tx.database, Contract(name=op.name, types=op.types))
 
 
+def alter_contract(engine: Engine, tx: Transaction, op: ops.AlterContract) -> None:
+    """It can only gain types, so whatever its dialogs have sent stays legal."""
+    contract = alterable(tx.database.contracts, op.name)
+    _check_types(tx, "add_types", op.add_types)
+    for name, sender in op.add_types.items():
+        if sender not in (contract.types.get(name, sender), "any"):
+            raise errors.InvalidArgument(
+                f"The {contract} has {name!r} sent by {contract.types[name]!r}, which can only "
+                "become 'any'. Make another contract."
+            )
+    update(engine, contract, {"types": contract.types | op.add_types})
+
+
 def drop_contract(engine: Engine, tx: Transaction, op: ops.DropContract) -> None:
     sweeps.await_large_commits(engine, tx)
     database = tx.database
     contract = alterable(database.contracts, op.name)
     refuse_if_used(contract, [s for s in database.services.values() if op.name in s.contracts])
     refuse_if_used(contract, [p for p in database.priorities.values() if p.contract == op.name])
+    refuse_if_used(contract, [s for s in database.schedules.values() if s.contract == op.name])
     engine.catalog.remove(contract)
     sweep = sweeps.start(
         engine, tx, sweeps.DROP_CONTRACT, contract, engine.catalog.services_of(database)
@@ -91,11 +100,22 @@ def drop_priority(engine: Engine, tx: Transaction, op: ops.DropPriority) -> None
     engine.catalog.remove(alterable(tx.database.priorities, op.name))
 
 
+def _check_types(tx: Transaction, field: str, types: dict[str, object]) -> None:
+    for name, sender in types.items():
+        if sender not in ops.SENDERS:
+            raise errors.InvalidArgument(
+                f"In {field!r}, the sender of {quote(name)} must be 'initiator', 'target' or 'any'."
+            )
+        tx.database.message_types.need(name)
+
+
 def _check_schema(engine: Engine, tx: Transaction, kind: str | None, schema: str | None) -> None:
-    if (kind == "valid_xml") != (schema is not None):
-        raise errors.InvalidArgument("'schema' goes with validation 'valid_xml', and only with it.")
-    if schema is not None:
-        schemas.require_usable(engine, tx, schema)
+    if (kind in ops.SCHEMA_VALIDATIONS) != (schema is not None):
+        raise errors.InvalidArgument(
+            "'schema' goes with validation 'valid_xml' or 'valid_json', and only with them."
+        )
+    if kind is not None and schema is not None:
+        schemas.require_usable(engine, tx, kind, schema)
 
 
 def _priority_settings(engine: Engine, tx: Transaction, op: ops.PriorityOptions) -> Options:

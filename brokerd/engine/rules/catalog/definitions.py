@@ -26,8 +26,8 @@ def exists(engine: Engine, names: Names[N], name: str, wanted: Options) -> bool:
         return False
     differences = [
         f"its {field} is {_show(getattr(entry, field))}, not {_show(value)}"
-        if field != "schema"
-        else "its schema is another"
+        if field not in ("schema", "body")
+        else f"its {field} is another"
         for field, value in wanted.items()
         if getattr(entry, field) != value
     ]

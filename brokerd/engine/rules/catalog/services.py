@@ -38,11 +38,13 @@ SYSTEM_QUEUE = "sys.ServiceBrokerQueue"
 
 #: Each is a field of the operation and of the queue alike.
 _QUEUE_SETTINGS = [field.name for field in fields(ops.QueueOptions) if field.name != "name"]
+_DELAYS = ("retry_delay", "retry_max_delay")
 
 
 def create_queue(engine: Engine, tx: Transaction, op: ops.CreateQueue) -> None:
     wanted = _queue_settings(engine, op)
     if not exists(engine, tx.database.queues, op.name, wanted):
+        _check_delays(op.retry_delay or 0, op.retry_max_delay or 0)
         _define_queue(engine, tx.database, op.name, wanted)
         retry_held(engine)
 
@@ -50,6 +52,7 @@ def create_queue(engine: Engine, tx: Transaction, op: ops.CreateQueue) -> None:
 def alter_queue(engine: Engine, tx: Transaction, op: ops.AlterQueue) -> None:
     queue = alterable(tx.database.queues, op.name)
     changes = _queue_settings(engine, op)
+    _check_delays(*(changes.get(name, getattr(queue, name)) for name in _DELAYS))
     if op.activation:
         refuse_if_notifying(queue)
     if op.activation is not None:
@@ -125,6 +128,7 @@ def drop_service(engine: Engine, tx: Transaction, op: ops.DropService) -> None:
     database = tx.database
     service = alterable(database.services, op.name)
     refuse_if_used(service, [p for p in database.priorities.values() if p.local_service == op.name])
+    refuse_if_used(service, [s for s in database.schedules.values() if s.from_service == op.name])
     for topic in database.topics.values():
         _unsubscribe(engine, topic, service.name)
     retire(engine, service)
@@ -206,6 +210,13 @@ def _queue_settings(engine: Engine, op: ops.QueueOptions) -> Options:
             f"The daemon's configuration file has no program {quote(op.activation)}.{cure}"
         )
     return settings if op.activation is None else settings | {"activation": op.activation or None}
+
+
+def _check_delays(first: float, longest: float) -> None:
+    if 0 < longest < first:
+        raise errors.InvalidArgument(
+            f"'retry_max_delay' is {longest:g} s, which is less than 'retry_delay', {first:g} s."
+        )
 
 
 def _define_queue(engine: Engine, database: Database, name: str, settings: Options) -> Queue:

@@ -190,7 +190,7 @@ def _judge(
     if (
         schema
         and not is_large
-        and (known := engine.verdicts.on_bodies(schema, run.encoding, bodies))
+        and (known := engine.verdicts.on_bodies(kind, schema, run.encoding, bodies))
     ):
         return known
     raise Held(Cause.VALIDATING, "A message is being validated.", check=check)

@@ -5,8 +5,9 @@ from typing import TypedDict, Unpack
 from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import milliseconds
+from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.entities import DeadLetter, Endpoint, Failures, Run, weigh
+from brokerd.engine.state.entities import POST, DeadLetter, Endpoint, Run, weigh
 
 
 class Envelope(TypedDict):
@@ -51,7 +52,7 @@ def bury(
         (source or here) if at_sender else here,
         run,
         start,
-        endpoint.failures if incoming else None,
+        endpoint if incoming else None,
         from_database_id=0 if source is None else source.id,
         from_service=names[0],
         to_service=names[1],
@@ -100,11 +101,20 @@ def keep(
     database: Database,
     run: Run,
     start: int,
-    failures: Failures | None,
+    receiver: Endpoint | None,
     **envelope: Unpack[Envelope],
 ) -> None:
+    """`receiver` is the endpoint that the run had reached, if any."""
     if database.dropped:
         return
+    failures = None if receiver is None else receiver.failures
+    group, keeps_state = None, False
+    if receiver and receiver.alive and receiver.service.database is database:
+        group = receiver.group
+        is_lone_post = receiver.kind == POST and group.members == 1 and not group.has_state
+        keeps_state = group.name is None and not is_lone_post
+        if keeps_state:
+            groups.count_letters(engine, group.id, len(run.bodies) - start)
     expires_at = engine.now + milliseconds(engine.limits.dead_letter_time)
     header_size = run.size - weigh(run.bodies, 0) if run.headers else 0
     for index in range(start, len(run.bodies)):
@@ -122,6 +132,9 @@ def keep(
             dead_at=engine.now,
             attempts=attempts,
             last_failure=failures.reason if failures and attempts else None,
+            group_id=None if group is None else group.id,
+            group_name=None if group is None else group.name,
+            keeps_state=keeps_state,
             **envelope,
         )
         engine.dead_letters.put(letter_id, letter, expires_at, len(letter.body) + header_size)
@@ -131,6 +144,8 @@ def keep(
 
 def remove(engine: Engine, letter: DeadLetter) -> None:
     engine.dead_letters.delete(letter.id)
+    if letter.keeps_state and letter.group_id is not None:
+        groups.count_letters(engine, letter.group_id, -1)
     database = engine.catalog.get(Database, letter.database_id)
     if database is not None:
         database.dead_letters -= 1

@@ -5,7 +5,7 @@ from brokerd.engine.rules.delivery import arrival, dead_letters, order, routing
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.state.catalog import DestinationQueue, Service
-from brokerd.engine.state.dialog_states import DO, END, OPEN
+from brokerd.engine.state.dialog_states import DO, END, OPEN, SEND
 from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Headers, Run
 from brokerd.engine.state.reasons import Cause
 from brokerd.engine.state.transmission import AWAITING_VALIDATION, Held
@@ -37,6 +37,14 @@ def transmit(engine: Engine, sender: Endpoint, run: Run, turn: int = 0) -> None:
         engine.boxes.append(sender, OUTBOX, run.part(done) if done else run, turn and turn + done)
     endpoints.reconcile(engine, sender)
     _push(engine, sender)
+
+
+def post_now(engine: Engine, sender: Endpoint, run: Run) -> None:
+    """A post of the daemon's own, from a new endpoint and outside any transaction."""
+    endpoints.establish(engine, sender, sender.group)
+    endpoints.advance(engine, sender, SEND)
+    endpoints.advance(engine, sender, END)
+    transmit(engine, sender, run)
 
 
 def end(

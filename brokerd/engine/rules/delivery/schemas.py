@@ -1,9 +1,10 @@
-"""Checks against XML schemas, which can take any time and so never run in the engine.
+"""Checks against XML and JSON schemas, which can take any time and so never run in the engine.
 
 A send waits for its check, so that its commit finds the verdict and delivers at once. If the
 verdict is missing at delivery, the message waits for a check in the transmission queue.
 """
 
+from brokerd.engine import validation
 from brokerd.engine.core import Engine
 from brokerd.engine.state.catalog import Service
 from brokerd.engine.state.entities import RUN_SIZE
@@ -16,17 +17,17 @@ _MAX_SCHEMA = 1024 * 1024
 _EARLY_BODIES, _EARLY_SIZE = 5000, 1024 * 1024
 
 
-def require_usable(engine: Engine, tx: Transaction, schema: str) -> None:
+def require_usable(engine: Engine, tx: Transaction, kind: str, schema: str) -> None:
     """Waits until the schema has been compiled, and refuses it if that failed."""
     if len(schema) > _MAX_SCHEMA:
         raise errors.InvalidArgument(f"'schema' is longer than {_MAX_SCHEMA} characters.")
-    known = engine.verdicts.on_schema(schema)
+    known = engine.verdicts.on_schema(kind, schema)
     if not known:
-        check = Check("valid_xml", schema, [], None)
+        check = Check(kind, schema, [], None)
         engine.transmission.unstarted_checks.append(check)
         raise engine.waits.watch(tx, check)
     if known[0] is not None:
-        raise errors.InvalidArgument(f"'schema' is not a usable XML schema: {known[0]}")
+        raise validation.unusable_schema(kind, known[0])
 
 
 def start_early(
@@ -46,7 +47,7 @@ def start_early(
         if len(body) > RUN_SIZE or size > _EARLY_SIZE:
             break
         early.append(body)
-    known = engine.verdicts.on_bodies(message_type.schema, encoding, early)
+    known = engine.verdicts.on_bodies(message_type.validation, message_type.schema, encoding, early)
     if len(known) == len(early) or any(known[-1:]):
         return None
     check = Check(message_type.validation, message_type.schema, early[len(known) :], encoding)

@@ -19,7 +19,7 @@ from brokerd.engine.state import dialog_states as states
 from brokerd.engine.state.catalog import Database, Service, quote
 from brokerd.engine.state.entities import DIALOG, POST, REQUEST, Endpoint, Group, Run
 from brokerd.engine.state.peers import Peer
-from brokerd.engine.state.transaction import End, Move, Open, Send, SetTimer, Transaction
+from brokerd.engine.state.transaction import End, Move, Open, Send, SetState, SetTimer, Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 from brokerd_protocol.fields import MAX_SECONDS
@@ -113,7 +113,7 @@ def send(engine: Engine, tx: Transaction, op: ops.Send) -> None:
             raise errors.RetainingQueueDisabled(
                 f"The {queue} retains what {endpoint.service} sends, and is disabled. Enable it."
             )
-        _check_type(engine, tx, endpoint, op.type)
+        check_type(engine, tx.database, endpoint.contract, endpoint.is_initiator, op.type)
         groups.lock(engine, tx, endpoint.group)
         if op.type != system.DEFAULT and not endpoint.peer_id:
             target = _likely_target(engine, endpoint)
@@ -130,7 +130,16 @@ def post(engine: Engine, tx: Transaction, op: ops.Post) -> None:
     if op.type != system.DEFAULT:
         target = engine.catalog.find_service(tx.database, op.to_service, op.broker_instance)
         _await_check(engine, tx, target, op, [op.body])
-    _post(engine, tx, op, op.to_service)
+    if op.label is None and op.at is None:
+        _post(engine, tx, op, op.to_service)
+    else:
+        _post_for_later(engine, tx, op)
+
+
+def withdraw(engine: Engine, tx: Transaction, op: ops.Withdraw) -> bool:
+    withdrawn = _withdraw(engine, tx, _lock_label(engine, tx, op.from_service, op.label))
+    check_transaction_size(engine, tx)
+    return withdrawn
 
 
 def publish(engine: Engine, tx: Transaction, op: ops.Publish) -> None:
@@ -218,7 +227,9 @@ def _open(
     kind: int,
     to_service: str,
     handle: bytes | None = None,
+    own_group: Group | None = None,
 ) -> Endpoint:
+    """With `own_group`, the endpoint joins that, and the operation's group is only locked."""
     service = tx.database.services.need(op.from_service)
     if service.built_in:
         raise errors.BuiltInObject(f"Only the broker sends from {service}.")
@@ -231,10 +242,11 @@ def _open(
             f"'lifetime' is {op.lifetime}; it must be above 0 and at most {MAX_SECONDS} seconds."
         )
     if op.group is None:
-        group = groups.fresh(engine, service)
+        group = own_group or groups.fresh(engine, service)
     else:
         group = groups.related(engine, service, op.group)
     groups.lock(engine, tx, group)
+    group = own_group or group
     endpoint = new_endpoint(engine, service, group, kind, to_service, contract.name, handle)
     endpoint.target_group, endpoint.broker_instance = op.target_group, op.broker_instance
     if op.lifetime is not None:
@@ -254,8 +266,50 @@ def _post(
     endpoint = _open(engine, tx, op, POST, to_service)
     if peer is not None:
         endpoint.peer_id, endpoint.link = peer.id, peer.name
-    _check_type(engine, tx, endpoint, op.type)
+    check_type(engine, tx.database, endpoint.contract, endpoint.is_initiator, op.type)
     return _intend_send(engine, tx, endpoint, op, [op.body], like)
+
+
+def _post_for_later(engine: Engine, tx: Transaction, op: ops.Post) -> None:
+    """A post with a time or a label. It replaces an earlier one with that label."""
+    at = 0
+    if op.at is not None:
+        if op.delay is not None:
+            raise errors.InvalidArgument("Pass only one of 'at' and 'delay'.")
+        if not abs(op.at - engine.now / 1000) <= MAX_SECONDS:
+            raise errors.InvalidArgument(f"'at' must be within {MAX_SECONDS} seconds of now.")
+        at = milliseconds(op.at) if op.at * 1000 > engine.now else 0
+    label = None if op.label is None else _lock_label(engine, tx, op.from_service, op.label)
+    endpoint = _open(engine, tx, op, POST, op.to_service, own_group=label)
+    check_type(engine, tx.database, endpoint.contract, endpoint.is_initiator, op.type)
+    _intend_send(engine, tx, endpoint, op, [op.body], None, at)
+    if label is not None:
+        _withdraw(engine, tx, label)
+        if at or op.delay:
+            engine.cache.endpoints[endpoint.handle] = endpoint  # for a `withdraw` before the commit
+            tx.intend(SetState(label, endpoint.handle))
+
+
+def _lock_label(engine: Engine, tx: Transaction, from_service: str, label: str) -> Group:
+    """While it is locked, the labelled post does not leave, so a withdrawal cannot come late."""
+    check_label("label", label, engine.limits.max_name)
+    service = tx.database.services.need(from_service)
+    group = groups.unchecked_named(engine, service, label, groups.LABEL)
+    groups.lock(engine, tx, group)
+    return group
+
+
+def _withdraw(engine: Engine, tx: Transaction, label: Group) -> bool:
+    handle = groups.state_of(engine, tx, label)
+    post = None if handle is None else engine.cache.endpoint(handle)
+    if post is None:
+        return False
+    is_waiting = post.outbox.count > 0 and post.destination is None and post.state == states.DO
+    if not (is_waiting or post in tx.overlay.opened):
+        return False
+    tx.intend(End(post, None, cleanup=True))
+    tx.intend(SetState(label, None))
+    return True
 
 
 def _likely_target(engine: Engine, sender: Endpoint) -> Service | None:
@@ -284,6 +338,7 @@ def _intend_send(
     op: ops.Send | ops.OneWay,
     bodies: list[bytes],
     like: list[Run] | None,
+    at: int = 0,
 ) -> list[Run]:
     """Returns the runs, which are `like` for the operation's next recipient."""
     if engine.disk_is_low:
@@ -293,40 +348,42 @@ def _intend_send(
         )
     limit = engine.limits.max_transmission
     if engine.instance.transmitting + tx.overlay.sent_count + len(bodies) > limit and (
-        op.delay or delivery.would_wait(engine, sender)
+        op.delay or at or delivery.would_wait(engine, sender)
     ):
         raise errors.TransmissionQueueFull(
             f"A message for service {sender.far_service!r} would have to wait, and the "
             f"transmission queue is at its limit (max_transmission) of {limit}. Try again later."
         )
-    delay = milliseconds(op.delay) if op.delay else 0
+    delay = milliseconds(op.delay) if op.delay else min(at, 1)
     if like is None:
         runs = make_runs(engine, bodies, op.type, op.encoding, op.headers)
     else:
         runs = [run.part() for run in like]
     for run in runs:
-        tx.intend(Send(sender, run, delay))
+        tx.intend(Send(sender, run, delay, at))
     check_transaction_size(engine, tx)
     return runs
 
 
-def _check_type(engine: Engine, tx: Transaction, sender: Endpoint, name: str) -> None:
+def check_type(
+    engine: Engine, database: Database, contract_name: str, is_initiator: bool, name: str
+) -> None:
     if name in system.SYSTEM_TYPES:
         raise errors.TypeNotInContract(f"Only the broker sends {name!r}. Use end or set_timer.")
-    if sender.contract == system.DEFAULT:
+    if contract_name == system.DEFAULT:
         if name != system.DEFAULT:
             check_name(engine, "type", name)
         return
-    contract = tx.database.contracts.need(sender.contract)
+    contract = database.contracts.need(contract_name)
     allowed = contract.types.get(name)
     if allowed is None:
-        tx.database.message_types.need(name)
+        database.message_types.need(name)
         raise errors.TypeNotInContract(
             f"Message type {quote(name)} is not in {contract}, which has: "
             f"{', '.join(map(repr, contract.types))}."
         )
-    if allowed not in ("any", "initiator" if sender.is_initiator else "target"):
-        refusal = errors.TargetOnlyType if sender.is_initiator else errors.InitiatorOnlyType
+    if allowed not in ("any", "initiator" if is_initiator else "target"):
+        refusal = errors.TargetOnlyType if is_initiator else errors.InitiatorOnlyType
         raise refusal(f"Under {contract}, only the {allowed} may send message type {name!r}.")
 
 

@@ -30,6 +30,7 @@ from brokerd.engine.state.entities import (
     INBOX,
     NOTICE,
     NOTIFICATION,
+    PARKED,
     POST,
     RETURNED,
     WITH_FAR_SIDE,
@@ -364,7 +365,7 @@ def _next_deadline(engine: Engine, endpoint: Endpoint) -> int:
     if plain and not endpoint.service.idle_limit:
         return endpoint.timer_at
     deadlines = [endpoint.timer_at, expiry(endpoint), idle_deadline(endpoint)]
-    if endpoint.failures is not None:
+    if endpoint.failures is not None and endpoint.failures.retry_at != PARKED:
         deadlines.append(endpoint.failures.retry_at)
     if (
         endpoint.destination is None

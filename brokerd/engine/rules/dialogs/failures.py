@@ -1,28 +1,40 @@
 """What a rolled-back receive does to its messages and their queue: the poison policies."""
 
+from hashlib import blake2b
+
 from brokerd.engine.core import Engine
+from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import dead_letters, delivery, notifications
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.dialog_states import ENDED
-from brokerd.engine.state.entities import Endpoint, Failures
+from brokerd.engine.state.entities import PARKED, Endpoint, Failures, rank
+from brokerd_protocol import operations as ops
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.text import counted
 
-_PAUSING_POLICIES = ("backoff", "dead_letter")
+_PAUSING_POLICIES = ("backoff", "dead_letter", "park")
 _FIRST_PAUSE_MS = 100
 _LONGEST_PAUSE_MS = 300_000
+_MOST_DOUBLINGS = 48
 _ROLLBACKS_THAT_DISABLE = 5
 _MAX_MARKS = 16
 _MAX_REASON = 4000
+_MAX_REJECTION = 1000  # characters of a handler's reason that the far side is told
+_NO_FAILURES = Failures((), 0, "", 0)
 
 
 def is_suspect(endpoint: Endpoint, message_id: int) -> bool:
+    """Whether the message must be received alone, so that it takes the blame alone."""
+    failures, queue = endpoint.failures, endpoint.service.queue
+    if failures is None:
+        return False
+    rollbacks = failures.rollbacks(message_id)
     return (
-        endpoint.failures is not None
-        and endpoint.service.queue.poison in _PAUSING_POLICIES
-        and endpoint.failures.rollbacks(message_id) >= 2
+        message_id == failures.behind
+        or (rollbacks >= 1 and (failures.crashed or queue.retry_delay > 0))
+        or (rollbacks >= 2 and queue.poison in _PAUSING_POLICIES)
     )
 
 
@@ -30,24 +42,53 @@ def note_success(engine: Engine, endpoint: Endpoint) -> None:
     """The message at the head of the inbox is gone."""
     if endpoint.failures is not None:
         endpoints.end_pause(engine, endpoint)
-        endpoint.failures = endpoint.failures._replace(alone=0)
+        failures, head = endpoint.failures, endpoint.inbox.head
+        if not 0 < head <= failures.behind:
+            endpoint.failures = failures._replace(alone=0)
+        elif head == failures.behind:
+            _pause(engine, endpoint, failures.not_before)
     queue = endpoint.service.queue
     if queue.rollbacks:
         queue.rollbacks = 0
         engine.catalog.changed(queue)
 
 
+def retry_now(engine: Engine, endpoint: Endpoint) -> None:
+    """End the pause. A parked message gets all of its attempts again."""
+    if endpoint.failures is not None and endpoint.failures.retry_at == PARKED:
+        endpoint.failures = endpoint.failures._replace(alone=0)
+    endpoints.end_pause(engine, endpoint)
+    endpoints.reconcile(engine, endpoint)
+
+
 def queues_of(cursors: dict[Endpoint, int]) -> list[Queue]:
     return list({one.service.queue: None for one in cursors if one.state not in ENDED})
 
 
-def blame(engine: Engine, cursors: dict[Endpoint, int], reason: str, alone: bool) -> None:
+def blame(
+    engine: Engine, cursors: dict[Endpoint, int], reason: str, alone: bool, crashed: bool = False
+) -> None:
     """Charge an attempt to the messages before the cursors. `alone` says that there is one."""
-    if len(reason) > _MAX_REASON:  # a traceback says most at its ends
-        reason = f"{reason[: _MAX_REASON // 2]}...{reason[-_MAX_REASON // 2 :]}"
+    reason = _shortened(reason)
     for endpoint, cursor in cursors.items():
         if endpoint.state not in ENDED:
-            _note_failure(engine, endpoint, cursor - 1, alone, reason)
+            failures = _with_failure(endpoint, cursor - 1, alone, reason)
+            endpoint.failures = failures._replace(crashed=crashed)
+            _apply_policy(engine, endpoint, alone, None)
+
+
+def blame_named(engine: Engine, endpoint: Endpoint, op: ops.Rollback, reason: str) -> None:
+    """Charge an attempt to the one message that the rollback names, and do as it asks."""
+    assert op.id is not None
+    if endpoint.state in ENDED:
+        return
+    before, reason = endpoint.failures or _NO_FAILURES, _shortened(reason)
+    if op.id == endpoint.inbox.head:
+        endpoint.failures = _with_failure(endpoint, op.id, True, reason)
+    else:
+        marks = ((op.id, before.rollbacks(op.id) + 1),)
+        endpoint.failures = Failures(marks, 1, reason, before.retry_at, op.id)
+    _apply_policy(engine, endpoint, True, op)
 
 
 def blame_queues(engine: Engine, queues: list[Queue]) -> None:
@@ -56,33 +97,92 @@ def blame_queues(engine: Engine, queues: list[Queue]) -> None:
             _count_rollback(engine, queue)
 
 
-def _note_failure(engine: Engine, endpoint: Endpoint, last: int, alone: bool, reason: str) -> None:
-    before = endpoint.failures or Failures((), 0, "", 0)
+def _shortened(reason: str) -> str:
+    """A traceback says most at its ends."""
+    if len(reason) <= _MAX_REASON:
+        return reason
+    return f"{reason[: _MAX_REASON // 2]}...{reason[-_MAX_REASON // 2 :]}"
+
+
+def _with_failure(endpoint: Endpoint, last: int, alone: bool, reason: str) -> Failures:
+    before = endpoint.failures or _NO_FAILURES
+    if before.behind > endpoint.inbox.head:  # an earlier message fails now
+        before = _NO_FAILURES._replace(retry_at=before.retry_at)
     marks = dict(before.marks)
     if len(marks) >= _MAX_MARKS:
         last = max((reach for reach in marks if reach <= last), default=last)
     marks[last] = marks.get(last, 0) + 1
-    failures = Failures(tuple(marks.items()), before.alone + alone, reason, before.retry_at)
-    endpoint.failures = failures
-    queue, head = endpoint.service.queue, endpoint.inbox.head
-    if queue.poison == "dead_letter" and failures.alone >= queue.max_attempts:
-        _give_up(engine, endpoint, failures)
-        return
-    if is_suspect(endpoint, head) and not endpoint.group.paused:
-        doublings = min(failures.rollbacks(head) - 2, 20)
-        pause = min(_FIRST_PAUSE_MS << doublings, _LONGEST_PAUSE_MS)
-        endpoint.failures = failures._replace(retry_at=engine.now + pause)
-        groups.set_paused(engine, endpoint, True)
+    return Failures(tuple(marks.items()), before.alone + alone, reason, before.retry_at)
+
+
+def _apply_policy(
+    engine: Engine, endpoint: Endpoint, alone: bool, asked: ops.Rollback | None
+) -> None:
+    failures, queue = endpoint.failures, endpoint.service.queue
+    assert failures is not None
+    is_rejected = asked is not None and asked.reject
+    is_spent = failures.alone >= queue.max_attempts and (alone or not failures.crashed)
+    if is_rejected or (is_spent and queue.poison == "dead_letter"):
+        if not failures.behind:  # which would lose the sound messages before it
+            _give_up(engine, endpoint, failures, is_rejected)
+            return
+        until = 0
+    elif is_spent and queue.poison == "park":
+        until = PARKED
+    elif asked is not None and asked.retry_after is not None:
+        until = engine.now + milliseconds(asked.retry_after)
+    else:
+        until = engine.now + _backoff(engine, endpoint, failures, alone)
+    if failures.behind:
+        endpoint.failures = failures._replace(not_before=until)
+    else:
+        _pause(engine, endpoint, until)
     endpoints.reconcile(engine, endpoint)
 
 
-def _give_up(engine: Engine, endpoint: Endpoint, failures: Failures) -> None:
-    summary = (
-        f"Message {endpoint.inbox.head} failed {counted(failures.alone, 'time')} at "
-        f"{endpoint.service}, which failed its dialog."
+def _backoff(engine: Engine, endpoint: Endpoint, failures: Failures, alone: bool) -> int:
+    """The queue's own pause after this failure, in milliseconds."""
+    queue, message_id = endpoint.service.queue, failures.behind or endpoint.inbox.head
+    first = milliseconds(queue.retry_delay)
+    longest = milliseconds(queue.retry_max_delay) or max(first, _LONGEST_PAUSE_MS)
+    if not first:
+        doublings = min(failures.rollbacks(message_id) - 2, _MOST_DOUBLINGS)
+        pauses = doublings >= 0 and queue.poison in _PAUSING_POLICIES
+        return min(_FIRST_PAUSE_MS << doublings, longest) if pauses else 0
+    if not alone:  # the messages of a failed batch come again at once, one by one
+        return 0
+    usual = min(first << min(failures.alone - 1, _MOST_DOUBLINGS), longest)
+    least, most = usual * 4 // 5, min(usual * 6 // 5, longest)
+    noise = blake2b(f"{message_id}/{failures.alone}".encode(), key=engine.epoch, digest_size=8)
+    return least + int.from_bytes(noise.digest()) % (most - least + 1)
+
+
+def _pause(engine: Engine, endpoint: Endpoint, until: int) -> None:
+    if until <= engine.now or endpoint.group.paused:
+        return
+    assert endpoint.failures is not None
+    endpoint.failures = endpoint.failures._replace(retry_at=until)
+    groups.set_paused(engine, endpoint, True)
+    queue, head, priority = endpoint.service.queue, endpoint.inbox.head, endpoint.priority
+    queue.paused_through[priority] = max(
+        queue.paused_through.get(priority, 0), rank(priority, head)
     )
-    reason, code = f"{summary} Last failure: {failures.reason}", DialogFault.POISON_MESSAGE
-    head = engine.boxes.next_run(endpoint.inbox)
+    if until == PARKED:
+        engine.notices.append(
+            f"Parked message {head} of {queue} after {counted(endpoint.failures.alone, 'failure')}."
+            f" Its group waits for `brokerd retry {head}` or `brokerd discard {head}`."
+        )
+
+
+def _give_up(engine: Engine, endpoint: Endpoint, failures: Failures, is_rejected: bool) -> None:
+    message, place = f"Message {endpoint.inbox.head}", f"at {endpoint.service}"
+    if is_rejected:
+        summary = reason = f"{message} was rejected {place}: {failures.reason[:_MAX_REJECTION]}"
+    else:
+        times = counted(failures.alone, "time")
+        summary = f"{message} failed {times} {place}, which failed its dialog."
+        reason = f"{summary} Last failure: {failures.reason}"
+    code, head = DialogFault.POISON_MESSAGE, engine.boxes.next_run(endpoint.inbox)
     # Ending the dialog would discard a system message silently.
     if head is not None and head.type in system.SYSTEM_TYPES:
         dead_letters.bury(engine, endpoint, head, incoming=True, reason=reason, code=code)

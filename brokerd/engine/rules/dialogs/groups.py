@@ -13,10 +13,22 @@ from brokerd_protocol import operations as ops
 
 # A named group's id is computed from its name, so names need no index.
 _NAMED = b"name"
+# The daemon's own groups, which no client can name. A label's holds one post, and its state is that
+# post's handle. A receipt's has no members, and its state is an outbox's receipt.
+LABEL, RECEIPT = b"labl", b"rcpt"
+_OWN = (LABEL, RECEIPT)
 
 
-def named_id(service: Service, name: str) -> bytes:
-    return _NAMED + blake2b(f"{service.id}/{name}".encode(), digest_size=12).digest()
+def named_id(service: Service, name: str, kind: bytes = _NAMED) -> bytes:
+    return kind + blake2b(f"{service.id}/{name}".encode(), digest_size=12).digest()
+
+
+def is_own(group: Group) -> bool:
+    return group.id.startswith(_OWN)
+
+
+def label_of(group: Group) -> str | None:
+    return group.name if group.id.startswith(LABEL) else None
 
 
 def fresh(
@@ -33,14 +45,14 @@ def named(engine: Engine, service: Service, name: str) -> Group:
     return unchecked_named(engine, service, name)
 
 
-def unchecked_named(engine: Engine, service: Service, name: str) -> Group:
+def unchecked_named(engine: Engine, service: Service, name: str, kind: bytes = _NAMED) -> Group:
     """The named group. The name is not checked again, since the sender's limits may differ."""
-    group_id = named_id(service, name)
+    group_id = named_id(service, name, kind)
     return engine.cache.group(group_id) or fresh(engine, service, group_id, name)
 
 
 def existing(engine: Engine, tx: Transaction, group_id: bytes) -> Group | None:
-    group = engine.cache.group(group_id)
+    group = None if group_id.startswith(_OWN) else engine.cache.group(group_id)
     if group is None or group.service.database is not tx.database or group.service.dropped:
         return None
     return group if group.alive or engine.locks.holders.get(group_id) is tx else None
@@ -50,6 +62,8 @@ def related(engine: Engine, service: Service, reference: bytes | str) -> Group:
     """The group that a new dialog asks to join, made if it is absent."""
     if isinstance(reference, str):
         return named(engine, service, reference)
+    if reference.startswith(_OWN):
+        raise errors.InvalidArgument(f"Group {UUID(bytes=reference)} is the daemon's own.")
     group = engine.cache.group(reference)
     if group is None:
         if reference.startswith(_NAMED):
@@ -108,7 +122,7 @@ def leave(engine: Engine, endpoint: Endpoint) -> None:
     group.members -= 1
     if not group.members:
         group.hidden = False
-        if group.has_state and group.name is None:
+        if group.has_state and not _can_keep_state(engine, group):
             store_state(engine, group, None)
     engine.changes.open.groups.add(group)
     engine.waits.wake_all(group.id)
@@ -126,8 +140,10 @@ def set_paused(engine: Engine, endpoint: Endpoint, paused: bool) -> None:
 
 def get_state(engine: Engine, tx: Transaction, op: ops.GetState) -> bytes | None:
     group = _for_state(engine, tx, op)
-    if group is None:
-        return None
+    return None if group is None else state_of(engine, tx, group)
+
+
+def state_of(engine: Engine, tx: Transaction, group: Group) -> bytes | None:
     if group in tx.overlay.values:
         return tx.overlay.values[group].value
     return engine.group_states.get(group.id) if group.has_state else None
@@ -146,7 +162,7 @@ def set_state(engine: Engine, tx: Transaction, op: ops.SetState) -> None:
 
 
 def store_state(engine: Engine, group: Group, value: bytes | None) -> None:
-    can_keep = not group.service.dropped and (group.members or group.name is not None)
+    can_keep = not group.service.dropped and _can_keep_state(engine, group)
     if value is not None and can_keep:
         engine.group_states.put(group.id, value, size=len(value))
     elif group.has_state:
@@ -154,6 +170,22 @@ def store_state(engine: Engine, group: Group, value: bytes | None) -> None:
     if group.has_state != bool(value is not None and can_keep):
         group.has_state = not group.has_state
         engine.changes.open.groups.add(group)
+
+
+def count_letters(engine: Engine, group_id: bytes, change: int) -> None:
+    """Dead letters keep an unnamed group's state, which a retry of one of them may need."""
+    if count := (engine.group_letters.get(group_id) or 0) + change:
+        engine.group_letters.put(group_id, count)
+        return
+    engine.group_letters.delete(group_id)
+    group = engine.cache.group(group_id)
+    if group is not None and not _can_keep_state(engine, group):
+        store_state(engine, group, None)
+
+
+def _can_keep_state(engine: Engine, group: Group) -> bool:
+    is_lasting = group.name is not None and not group.id.startswith(LABEL)
+    return bool(group.members or is_lasting or engine.group_letters.get(group.id))
 
 
 def _for_state(engine: Engine, tx: Transaction, op: ops.GetState | ops.SetState) -> Group | None:

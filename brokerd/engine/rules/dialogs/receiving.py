@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from heapq import heappop, heappush
+from itertools import chain
 from uuid import UUID
 
 from brokerd.engine.core import Engine
@@ -21,6 +22,7 @@ from brokerd_protocol import operations as ops
 #: A receive stops past this many bytes.
 REPLY_SIZE = 4 * 1024 * 1024
 _GROUPS_AT_ONCE = 1000
+_NEW_WORK_TURNS = 3  # between two retries, while both kinds wait
 
 #: A rank, an endpoint, its next run, and the id of the first unread message in that.
 Unread = tuple[int, Endpoint, Run, int]
@@ -51,15 +53,16 @@ def _receive_groups(
     groups_left: int,
 ) -> list[Take]:
     """With a `batch`, this continues a receive of many groups, and returns at least that batch."""
-    for group in _available_groups(engine, tx, queue) if queue.enabled else ():
-        batch = batch or _ReceiveBatch(engine, tx, op.top)
-        if batch.take_from(group):
-            groups_left -= 1
-            if not groups_left or batch.is_full:
-                break
-            if not (op.groups - groups_left) % _GROUPS_AT_ONCE:
-                go_on = partial(_receive_groups, engine, tx, op, queue, batch, groups_left)
-                raise engine.waits.pause(tx, op, go_on)
+    may_take = queue.enabled and op.process not in engine.processes.isolated
+    for group in _groups_in_turn(engine, tx, queue) if may_take else ():
+        batch = batch or _ReceiveBatch(engine, tx, op)
+        took = batch.take_from(group)
+        groups_left -= took
+        if not groups_left or batch.is_full:
+            break
+        if took and not (op.groups - groups_left) % _GROUPS_AT_ONCE:
+            go_on = partial(_receive_groups, engine, tx, op, queue, batch, groups_left)
+            raise engine.waits.pause(tx, op, go_on)
     if batch is None or not batch.takes:
         _find_none(engine, tx, queue, op.timeout)
         return []
@@ -68,7 +71,7 @@ def _receive_groups(
 
 def next_group(engine: Engine, tx: Transaction, op: ops.NextGroup) -> bytes | None:
     queue = _enabled_queue(engine, tx, op.queue)
-    group = next(_available_groups(engine, tx, queue), None)
+    group = next(_groups_in_turn(engine, tx, queue), None)
     if group is not None:
         groups.lock(engine, tx, group)
         return group.id
@@ -116,12 +119,13 @@ def next_to_wake(engine: Engine) -> Transaction | None:
 class _ReceiveBatch:
     """The messages that one receive has taken, and how many more it may take."""
 
-    __slots__ = ("_engine", "_room", "_size", "_tx", "is_full", "takes")
+    __slots__ = ("_engine", "_op", "_room", "_size", "_tx", "is_full", "takes")
 
-    def __init__(self, engine: Engine, tx: Transaction, top: int) -> None:
+    def __init__(self, engine: Engine, tx: Transaction, op: ops.Receive) -> None:
         self._engine = engine
         self._tx = tx
-        self._room = top
+        self._op = op
+        self._room = op.top
         self._size = 0
         self.is_full = False
         self.takes: list[Take] = []
@@ -130,13 +134,19 @@ class _ReceiveBatch:
         engine, tx = self._engine, self._tx
         took = False
         for _, endpoint, run, first in _unread(engine, tx, group, only):
-            if endpoint.failures is not None and failures.is_suspect(endpoint, first):
-                if tx.overlay.cursors:
-                    break  # after two failures a message comes alone, to take the blame alone
-                tx.holds_suspect, self._room = True, 1
+            sound_through = run.last
+            if endpoint.failures is not None:
+                if failures.is_suspect(endpoint, first):
+                    if not self._admit_suspect(endpoint, endpoint.failures.crashed):
+                        break
+                elif first < endpoint.failures.behind <= run.last:
+                    sound_through = endpoint.failures.behind - 1
             if not took:
                 groups.lock(engine, tx, group)
-            last = run.last if run.last - first < self._room else first + self._room - 1
+                if self._op.process is not None:
+                    engine.processes.add(self._op.process, tx)
+                tx.silence = self._op.silence or tx.silence
+            last = sound_through if sound_through - first < self._room else first + self._room - 1
             take = Take(endpoint, run, first, last)
             tx.intend(take)
             self.takes.append(take)
@@ -148,9 +158,24 @@ class _ReceiveBatch:
                 or tx.overlay.received_size > engine.limits.max_transaction
             )
             took = True
-            if self.is_full:
+            if self.is_full or last < run.last:
                 break
         return took
+
+    def _admit_suspect(self, endpoint: Endpoint, crashed: bool) -> bool:
+        """It must be alone in its transaction and, after a crash, in its worker's process."""
+        tx, process, processes = self._tx, self._op.process, self._engine.processes
+        if tx.overlay.cursors:
+            return False
+        if crashed and process is not None:
+            if processes.is_busy(process):
+                self.is_full = True  # the process gets nothing more, so that it runs empty
+                return False
+            processes.isolated.add(process)
+        tx.holds_suspect, self._room = True, 1
+        queue = endpoint.service.queue
+        queue.new_work_turns, queue.last_retried = _NEW_WORK_TURNS, endpoint.group_id
+        return True
 
 
 def _enabled_queue(engine: Engine, tx: Transaction, name: str) -> Queue:
@@ -192,7 +217,7 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
         if engine.locks.holders.get(group_id, tx) is not tx:
             held_by_another = group_id
         elif group is not None and not group.paused and (group.rank or tx.overlay.moved):
-            batch = _ReceiveBatch(engine, tx, op.top)
+            batch = _ReceiveBatch(engine, tx, op)
             if batch.take_from(group, only):
                 return batch.takes
     if op.timeout != 0:
@@ -203,10 +228,27 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
     return []
 
 
-def _available_groups(engine: Engine, tx: Transaction, queue: Queue) -> Iterator[Group]:
+def _groups_in_turn(engine: Engine, tx: Transaction, queue: Queue) -> Iterator[Group]:
+    """Retries are the oldest messages, so by rank alone many of them would starve new work."""
+    best = engine.ready.first(queue) if queue.new_work_turns else None
+    if best is None:
+        return _available_groups(engine, tx, queue, 0)
+    queue.new_work_turns -= 1
+    in_order, member = (
+        _available_groups(engine, tx, queue, 0),
+        engine.cache.first_ready_member(best),
+    )
+    if member and best.id != queue.last_retried and failures.is_suspect(member, member.inbox.head):
+        after_retries = queue.paused_through.get(member.priority, 0) + 1
+        return chain(_available_groups(engine, tx, queue, after_retries), in_order)
+    return in_order
+
+
+def _available_groups(
+    engine: Engine, tx: Transaction, queue: Queue, from_rank: int
+) -> Iterator[Group]:
     """The groups that `tx` holds or could lock and that have something unread, best first."""
     ranking = _held_groups(engine, tx).get(queue) if tx.unranked or tx.held else None
-    from_rank = 0
     while True:
         best = engine.ready.first(queue, from_rank)
         own = ranking and ranking.seek(from_rank, partial(_rank_of_group, engine, tx))

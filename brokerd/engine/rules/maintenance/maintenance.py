@@ -4,8 +4,8 @@ from itertools import islice
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, delivery
-from brokerd.engine.rules.dialogs import endpoints
-from brokerd.engine.rules.maintenance import sweeps
+from brokerd.engine.rules.dialogs import endpoints, groups
+from brokerd.engine.rules.maintenance import schedules, sweeps
 from brokerd.engine.rules.transactions import remainders
 from brokerd.engine.state.entities import POST, REQUEST, Endpoint, weigh_headers
 from brokerd.engine.state.waits import NEXT_SLICE
@@ -24,15 +24,16 @@ def next_due(engine: Engine) -> int:
     """When `run_slice` next has something to do."""
     if engine.has_slices or sweeps.runnable(engine):
         return engine.now
-    first = engine.cache.first_due()
-    return (
-        engine.expire_records_at if first is None else min(first.due_at, engine.expire_records_at)
-    )
+    first, due_at = engine.cache.first_due(), engine.expire_records_at
+    if first is not None:
+        due_at = min(due_at, first.due_at)
+    return min(due_at, schedules.next_due(engine) or due_at)
 
 
 def run_slice(engine: Engine) -> None:
     """Do a bounded amount of the work that is due."""
     caught_up = _meet_deadlines(engine)
+    schedules.post_due(engine)
     deliver_held(engine)
     if engine.remainders and not engine.is_writing_much:
         remainders.advance(engine)
@@ -68,6 +69,9 @@ def _meet_deadlines(engine: Engine) -> bool:
             return True
         if engine.changes.open.size > size_limit or engine.boxes.is_step_full:
             break
+        if endpoint.group_id.startswith(groups.LABEL) and endpoint.group_id in engine.locks.holders:
+            endpoints.set_due(engine, endpoint, engine.now + _LOOK_AGAIN_MS)  # it may be withdrawn
+            continue
         _meet_deadline(engine, endpoint)
         if endpoint.alive and 0 < endpoint.due_at <= engine.now and _is_being_read(endpoint):
             endpoints.set_due(engine, endpoint, engine.now + _LOOK_AGAIN_MS)

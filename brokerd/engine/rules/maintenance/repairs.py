@@ -6,9 +6,9 @@ from brokerd.engine.rules.arguments import make_runs, milliseconds
 from brokerd.engine.rules.delivery import arrival, dead_letters, delivery
 from brokerd.engine.rules.dialogs import dialogs, endpoints, failures, groups
 from brokerd.engine.rules.maintenance import sweeps
-from brokerd.engine.state.catalog import Database
-from brokerd.engine.state.dialog_states import END, ENDED, SEND
-from brokerd.engine.state.entities import POST, DeadLetter, Endpoint
+from brokerd.engine.state.catalog import Database, Service
+from brokerd.engine.state.dialog_states import ENDED
+from brokerd.engine.state.entities import POST, DeadLetter, Endpoint, Group
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
@@ -20,9 +20,7 @@ def retry(engine: Engine, tx: Transaction, op: ops.Retry) -> None:
     if letter is not None:
         _repost(engine, letter)
     else:
-        endpoint = _failing(engine, tx, op.id)
-        endpoints.end_pause(engine, endpoint)
-        endpoints.reconcile(engine, endpoint)
+        failures.retry_now(engine, _failing(engine, tx, op.id))
 
 
 def discard(engine: Engine, tx: Transaction, op: ops.Discard) -> None:
@@ -91,7 +89,8 @@ def _failing(engine: Engine, tx: Transaction, message_id: int) -> Endpoint:
 def _repost(engine: Engine, letter: DeadLetter) -> None:
     if letter.type in system.SYSTEM_TYPES:
         raise errors.InvalidArgument(f"Dead letter {letter.id} is a system message. Discard it.")
-    if not letter.from_database_id:
+    home = engine.catalog.need(Database, letter.database_id)
+    if not letter.from_database_id or (letter.group_id and letter.to_service in home.services):
         _requeue(engine, letter)
         return
     database = engine.catalog.get(Database, letter.from_database_id)
@@ -120,14 +119,11 @@ def _repost(engine: Engine, letter: DeadLetter) -> None:
     elif known is not find(service.database, letter.to_service) and known:
         sender.broker_instance = letter.to_broker
     dead_letters.remove(engine, letter)
-    endpoints.establish(engine, sender, group)
-    endpoints.advance(engine, sender, SEND)
-    endpoints.advance(engine, sender, END)
-    delivery.transmit(engine, sender, run)
+    delivery.post_now(engine, sender, run)
 
 
 def _requeue(engine: Engine, letter: DeadLetter) -> None:
-    """A message that came over a link goes back into its queue, as a post from its sender."""
+    """A message that was in a queue, or came over a link, goes back there as a post."""
     service = engine.catalog.need(Database, letter.database_id).services.need(letter.to_service)
     (run,) = make_runs(engine, [letter.body], letter.type, letter.encoding, letter.headers)
     group = letter.target_group if letter.from_initiator else None
@@ -136,5 +132,21 @@ def _requeue(engine: Engine, letter: DeadLetter) -> None:
         engine, service, handle, conversation, POST, letter.from_service, letter.contract, group
     )
     target.link = letter.link
-    dead_letters.remove(engine, letter)
+    if (source := engine.catalog.get(Database, letter.from_database_id)) is not None:
+        target.far_broker = source.broker_id
+    if (former := _former_group(engine, service, letter)) is not None:
+        endpoints.establish(engine, target, former)
     arrival.place(engine, target, run)
+    dead_letters.remove(engine, letter)  # only now, as the group's state may hang on it
+
+
+def _former_group(engine: Engine, service: Service, letter: DeadLetter) -> Group | None:
+    if letter.group_name is not None:
+        return groups.unchecked_named(engine, service, letter.group_name)
+    if letter.group_id is None:
+        return None
+    group = engine.cache.group(letter.group_id)
+    if group is None:
+        return groups.fresh(engine, service, letter.group_id)
+    is_callers = group.hidden and not group.paused  # no reader of the queue would find it there
+    return group if group.service is service and not is_callers else None

@@ -139,7 +139,7 @@ def _send(engine: Engine, intent: Send) -> None:
         copy.sequence, copy.time, copy.is_sent_copy = sender.send_sequence, engine.now, True
         engine.boxes.append(sender, RETAINED, copy)
     if intent.delay_ms:
-        run.not_before = engine.now + intent.delay_ms
+        run.not_before = max(engine.now + intent.delay_ms, intent.at)
     delivery.transmit(engine, sender, run, intent.turn)
 
 

@@ -6,7 +6,8 @@ from brokerd.engine.rules.arguments import check_label, check_transaction_size
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
 from brokerd.engine.rules.transactions import clients, intents, remainders, storing
-from brokerd.engine.state.transaction import ClaimKey, Open, Transaction
+from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.transaction import ClaimKey, Open, Take, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -35,7 +36,8 @@ def commit(engine: Engine, tx: Transaction, op: ops.Commit) -> list[str] | None:
 
 
 def rollback(engine: Engine, tx: Transaction, op: ops.Rollback) -> None:
-    abort(engine, tx, Abort(op.reason or "The transaction was rolled back."))
+    reason = op.reason or "The transaction was rolled back."
+    abort(engine, tx, Abort(reason, None if op.id is None else op))
 
 
 def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
@@ -46,16 +48,29 @@ def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
         storing.discard_pieces(engine, tx.summary)
     cursors = {} if op.failure is None else tx.overlay.cursors
     queues = failures.queues_of(cursors)
+    culprit = None if op.named is None else _endpoint_of(tx, op.named.id)
     if tx.is_large:
         remainder = remainders.release_in_slices(engine, tx)
-        remainder.failed, remainder.failure = cursors, op.failure or ""
+        remainder.failed, remainder.failure = {} if culprit else cursors, op.failure or ""
     else:
         takes = intents.give_back(tx.intents)
-        if op.failure is not None and takes:
-            alone = len(takes) == 1 and takes[0].first == takes[0].last
-            failures.blame(engine, cursors, op.failure, alone)
+        if op.failure is not None and takes and culprit is None:
+            crashed = op.is_lost and bool(tx.process)
+            had_others = crashed and engine.processes.note_loss(tx)
+            alone = len(takes) == 1 and takes[0].first == takes[0].last and not had_others
+            failures.blame(engine, cursors, op.failure, alone, crashed)
+    if culprit is not None and op.named is not None:
+        failures.blame_named(engine, culprit, op.named, op.failure or "")
     failures.blame_queues(engine, queues)
     finish(engine, tx)
+
+
+def _endpoint_of(tx: Transaction, message_id: int | None) -> Endpoint | None:
+    """None if `tx` lacks the message. A rollback cannot be refused, so all then share the blame."""
+    for take in tx.intents:
+        if isinstance(take, Take) and take.first <= (message_id or 0) <= take.last:
+            return take.endpoint
+    return None
 
 
 def claim_key(engine: Engine, tx: Transaction, op: ops.ClaimKey) -> None:

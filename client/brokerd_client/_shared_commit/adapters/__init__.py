@@ -20,8 +20,8 @@ def adapt_idle(connection: object, is_async: bool) -> Adapter:
     if sql.is_busy():
         raise SharingError(
             "The SQL connection is in a transaction that someone else would commit. End that "
-            "first, or put this transaction around it. If you can do neither, use an outbox: "
-            "insert the message into a table in that transaction, and post it from there."
+            "first, or put this transaction around it. If you can do neither, use the outbox: "
+            "outbox(connection).post(...) joins whatever transaction the connection has."
         )
     return sql
 

@@ -1,0 +1,217 @@
+"""`brokerd outbox`: making, relaying and mending an outbox table."""
+
+import logging
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import click
+
+from brokerd.cli.common import TIME, Target, broker, json_option, options
+from brokerd.cli.output import printable, say, show_json
+from brokerd.outbox import receipts
+from brokerd.outbox.relay import Relay, Stopped
+from brokerd.outbox.tables import Postgres, SqlFailed, Sqlite, State, Table
+from brokerd_client import Broker, ConnectionLost, UnknownObject, connect, outbox_sql
+from brokerd_client.internal import drive, transaction
+from brokerd_protocol.text import counted
+
+log = logging.getLogger("brokerd")
+
+_RECONNECT_TIMEOUT = 1  # the relay then tries again, so this only bounds how long a stop takes
+_COPIED = "It was pending when this copy of the outbox was adopted, so the original sends it."
+
+_where = options(
+    click.option(
+        "--postgres",
+        metavar="DSN",
+        envvar="BROKERD_OUTBOX_POSTGRES",
+        help="The application's database. Default: BROKERD_OUTBOX_POSTGRES.",
+    ),
+    click.option(
+        "--sqlite", type=click.Path(dir_okay=False, path_type=Path), help="Or its SQLite file."
+    ),
+)
+
+
+@click.group()
+def outbox() -> None:
+    """Outboxes: tables that send messages from an application's own transactions."""
+
+
+@contextmanager
+def _open(postgres: str | None, sqlite: Path | None, may_create: bool = False) -> Iterator[Table]:
+    source = click.get_current_context().get_parameter_source("postgres")
+    if sqlite is not None and source is click.core.ParameterSource.ENVIRONMENT:
+        postgres = None
+    if (postgres is None) == (sqlite is None):
+        raise click.UsageError("Give either --postgres DSN or --sqlite FILE.")
+    try:
+        table = Postgres(postgres or "") if sqlite is None else Sqlite(sqlite, may_create)
+        with closing(table):
+            yield table
+    except ImportError:
+        raise click.ClickException(
+            "--postgres needs psycopg: pip install 'psycopg[binary]'."
+        ) from None
+    except (SqlFailed, Stopped) as error:
+        raise click.ClickException(str(error)) from None
+
+
+@outbox.command()
+@_where
+@click.option("--print", "only_print", is_flag=True, help="Print the SQL, and run nothing.")
+def init(postgres: str | None, sqlite: Path | None, only_print: bool) -> None:
+    """Create the outbox's tables, if they are absent. --print alone gives PostgreSQL's SQL."""
+    if only_print:
+        for statement in outbox_sql("postgresql" if sqlite is None else "sqlite"):
+            click.echo(f"{statement};")
+        return
+    with _open(postgres, sqlite, may_create=True) as table:
+        table.create()
+        say(f"The outbox's tables are in {table.title}.")
+
+
+@outbox.command()
+@_where
+@click.option(
+    "--poll", type=TIME, default="20ms", show_default=True, help="The time between looks."
+)
+@click.option("--until-idle", is_flag=True, help="Stop when no row is pending, or at a failure.")
+@click.pass_obj
+def run(
+    target: Target, postgres: str | None, sqlite: Path | None, poll: float, until_idle: bool
+) -> None:
+    """Relay the outbox until SIGTERM. Several relays may run, and they take turns."""
+    if not 0 < poll <= 5:
+        raise click.UsageError("--poll must be above 0, and at most 5 s.")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    for number in (signal.SIGTERM, signal.SIGINT):  # it is safe to end a relay at any moment
+        signal.signal(number, _end)
+    with _open(postgres, sqlite) as table:
+        try:
+            table.state()
+        except SqlFailed as error:  # a database that is down is waited for
+            if error.lacks_tables or sqlite is not None:
+                raise
+        with _connect(target, waits=not until_idle) as connected:
+            log.info("Relaying %s.", printable(table.title))
+            Relay(connected, table, poll).run(until_idle)
+
+
+def _end(number: int, frame: object) -> None:
+    raise SystemExit(0)
+
+
+def _connect(target: Target, waits: bool) -> Broker:
+    is_logged = False
+    while True:
+        try:
+            url, database = target
+            return connect(url, database=database, reconnect_timeout=_RECONNECT_TIMEOUT)
+        except ConnectionLost as error:
+            if not waits:
+                raise
+            if not is_logged:
+                log.warning("%s", error)
+            is_logged = True
+            time.sleep(0.25)
+
+
+@outbox.command()
+@_where
+@json_option
+def status(postgres: str | None, sqlite: Path | None, as_json: bool) -> None:
+    """Count the pending and the refused rows. It needs no daemon."""
+    with _open(postgres, sqlite) as table:
+        identity, backlog, refusals = table.state().identity, table.backlog(), table.refusals()
+    if as_json:
+        listed = [{"id": row, "reason": reason} for row, reason in refusals]
+        show_json({"identity": identity, **backlog._asdict(), "refusals": listed})
+        return
+    oldest = f", the oldest for {backlog.oldest_age:.1f} s" if backlog.pending else ""
+    say(
+        f"Identity: {identity or 'none, as no relay has run'}",
+        f"Pending: {backlog.pending}{oldest}",
+        f"Refused: {backlog.refused}",
+        *(f"  row {row}: {reason}" for row, reason in refusals),
+    )
+
+
+@outbox.command()
+@_where
+def retry(postgres: str | None, sqlite: Path | None) -> None:
+    """Have the relay try every refused row again."""
+    with _open(postgres, sqlite) as table:
+        count = table.backlog().refused
+        table.clear_refusals()
+    say(f"{counted(count, 'row')} will be tried again.")
+
+
+@outbox.command()
+@_where
+@click.option("--moved", is_flag=True, help="This database has replaced the original.")
+@click.option("--force", is_flag=True, help="With --moved: accept repeated or lost messages.")
+@click.option("--copy", is_flag=True, help="The original lives on, and sends what was pending.")
+@click.option("--owner", metavar="USER", help="As an admin: let this broker user relay it.")
+def adopt(
+    postgres: str | None,
+    sqlite: Path | None,
+    moved: bool,
+    force: bool,
+    copy: bool,
+    owner: str | None,
+) -> None:
+    """Let relays go on after a restore, a copy or a change of user."""
+    if moved + copy + (owner is not None) != 1 or (force and not moved):
+        raise click.UsageError("Give one of --moved, --moved --force, --copy and --owner.")
+    with _open(postgres, sqlite) as table:
+        state = table.state()
+        if state.identity is None:
+            raise click.ClickException("No relay has run on this outbox, so any relay may start.")
+        if owner is not None:
+            with transaction(broker()) as tx:
+                tx.defer({"op": "register_outbox", "name": state.identity, "owner": owner})
+                drive(tx.commit())
+            say(f"The outbox now belongs to user {owner!r}.")
+        elif copy:
+            pending = table.backlog().pending
+            table.become_copy(_COPIED)
+            say(f"The outbox has a new identity. {counted(pending, 'pending row')} marked refused.")
+        else:
+            _adopt_moved(table, state, force)
+            say("The outbox goes on from here. Start its relay.")
+
+
+def _adopt_moved(table: Table, state: State, force: bool) -> None:
+    assert state.identity is not None
+    with transaction(broker()) as tx:
+        last = None
+        with suppress(UnknownObject):
+            last = receipts.lock(tx, state.identity)
+        applied = table.state().receipt
+        if applied in ((None,) if last is None else (last.id, last.predecessor)):
+            table.continue_here(applied)
+        elif not force:
+            raise click.ClickException(
+                "The outbox and the daemon disagree on the last batch, so one was restored. "
+                "An older outbox repeats messages, and an older daemon has lost some. Add --force "
+                "to accept that."
+            )
+        else:  # a relay then applies the last receipt, which spares its rows a repeat
+            table.continue_here(None if last is None else last.predecessor)
+
+
+@outbox.command()
+@click.argument("identity")
+def forget(identity: str) -> None:
+    """Have the daemon forget an outbox that is gone. `brokerd view outboxes` lists them."""
+    with transaction(broker()) as tx:
+        tx.defer({"op": "drop_outbox", "name": identity})
+        drive(tx.commit())
+    say(f"The outbox {identity!r} is forgotten.")
+
+
+COMMANDS = [outbox]

@@ -1,0 +1,34 @@
+"""This process, and what its forks and signal handlers mean for its sockets."""
+
+import os
+import sys
+from collections.abc import Callable
+
+#: Drawn anew in the child of a fork, which must leave its parent's transactions alone.
+identity = os.urandom(16)
+
+
+def after_fork(action: Callable[[], None]) -> None:
+    """Have the child of every fork call `action`."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+
+
+def reraise_if_foreign(error: OSError) -> None:
+    """A signal handler's TimeoutError is an OSError too, and must not pass for a broken socket."""
+    place = error.__traceback__
+    if error.errno is not None or place is None:
+        return
+    while place.tb_next is not None:
+        place = place.tb_next
+    package = place.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+    if package != "brokerd_client" and package not in sys.stdlib_module_names:
+        raise error
+
+
+def _draw_identity() -> None:
+    global identity
+    identity = os.urandom(16)
+
+
+after_fork(_draw_identity)

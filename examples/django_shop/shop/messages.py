@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+from decimal import Decimal
+
+
+@dataclass
+class OrderPlaced:
+    order: int
+    total: Decimal
