@@ -24,7 +24,7 @@ from brokerd.admin import status, views
 from brokerd.admin.backups import Backups
 from brokerd.admin.diagnosis import diagnose
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import MASTER
+from brokerd.engine.state.entries import MASTER
 from brokerd.engine.state.limits import Limits
 from brokerd.http.listener import HttpListener
 from brokerd.links.manager import LinkManager

@@ -12,9 +12,9 @@ from brokerd.admin.status import HALF_CLOSED_PILE
 from brokerd.admin.views.base import moment
 from brokerd.engine import permissions, queries
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import MASTER, Database, DestinationQueue, Queue, Service
 from brokerd.engine.state.dialog_states import HALF_CLOSED, SO
 from brokerd.engine.state.entities import DIALOG, PARKED, Endpoint, Group
+from brokerd.engine.state.entries import MASTER, Database, DestinationQueue, Queue, Service
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.spelling import nearest

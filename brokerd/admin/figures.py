@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from brokerd.admin.slices import in_slices
-from brokerd.engine.state.catalog import Queue
+from brokerd.engine.state.entries import Queue
 from brokerd.runtime.runtime import Runtime
 
 

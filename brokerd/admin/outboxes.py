@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from brokerd.engine.state.catalog import OutboxTable
+from brokerd.engine.state.entries import OutboxTable
 from brokerd.runtime.runtime import Runtime
 from brokerd_protocol.text import counted
 

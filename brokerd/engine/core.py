@@ -6,9 +6,10 @@ from hashlib import blake2b
 from brokerd.engine.state import records
 from brokerd.engine.state.boxes import Boxes
 from brokerd.engine.state.cache import Cache
-from brokerd.engine.state.catalog import Catalog, DestinationQueue, Entry, History, Instance, Queue
+from brokerd.engine.state.catalog import Catalog
 from brokerd.engine.state.changes import Batch, Changes
 from brokerd.engine.state.entities import DeadLetter
+from brokerd.engine.state.entries import DestinationQueue, Entry, History, Instance, Queue
 from brokerd.engine.state.limits import Limits
 from brokerd.engine.state.monitors import Monitor
 from brokerd.engine.state.peers import Links, Peer

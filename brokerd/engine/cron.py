@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
-from brokerd.engine.state.catalog import quote
+from brokerd.engine.state.entries import quote
 from brokerd.engine.state.spelling import did_you_mean
 from brokerd_protocol.errors import InvalidArgument
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from brokerd.engine.state.catalog import Named, Queue
+from brokerd.engine.state.entries import Named, Queue
 from brokerd.engine.state.transaction import Client
 from brokerd_protocol.operations import Operation, Rollback
 

@@ -21,7 +21,7 @@ from brokerd.engine.rules.dialogs import dialogs, groups, receiving
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.maintenance import repairs, sweeps
 from brokerd.engine.rules.transactions import clients, intents, prepared, remainders, transactions
-from brokerd.engine.state import catalog
+from brokerd.engine.state import entries
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
 from brokerd_protocol import errors
@@ -95,35 +95,35 @@ OPERATIONS = dict([
     _row(ops.AlterDatabase, databases.alter_database, _admin, _FATAL),
     _row(ops.DropDatabase, databases.drop_database, _admin, _FATAL),
     _row(ops.CreateMessageType, contracts.create_message_type,
-         _create(catalog.MessageType), _FATAL),
-    _row(ops.AlterMessageType, contracts.alter_message_type, _change(catalog.MessageType), _FATAL),
-    _row(ops.DropMessageType, contracts.drop_message_type, _change(catalog.MessageType), _FATAL),
-    _row(ops.CreateContract, contracts.create_contract, _create(catalog.Contract), _FATAL),
-    _row(ops.AlterContract, contracts.alter_contract, _change(catalog.Contract), _FATAL),
-    _row(ops.DropContract, contracts.drop_contract, _change(catalog.Contract), _FATAL),
-    _row(ops.CreatePriority, contracts.create_priority, _create(catalog.Priority), _FATAL),
-    _row(ops.AlterPriority, contracts.alter_priority, _change(catalog.Priority), _FATAL),
-    _row(ops.DropPriority, contracts.drop_priority, _change(catalog.Priority), _FATAL),
-    _row(ops.CreateQueue, services.create_queue, _create(catalog.Queue), _FATAL),
-    _row(ops.AlterQueue, services.alter_queue, _change(catalog.Queue), _FATAL),
-    _row(ops.DropQueue, services.drop_queue, _change(catalog.Queue), _FATAL),
+         _create(entries.MessageType), _FATAL),
+    _row(ops.AlterMessageType, contracts.alter_message_type, _change(entries.MessageType), _FATAL),
+    _row(ops.DropMessageType, contracts.drop_message_type, _change(entries.MessageType), _FATAL),
+    _row(ops.CreateContract, contracts.create_contract, _create(entries.Contract), _FATAL),
+    _row(ops.AlterContract, contracts.alter_contract, _change(entries.Contract), _FATAL),
+    _row(ops.DropContract, contracts.drop_contract, _change(entries.Contract), _FATAL),
+    _row(ops.CreatePriority, contracts.create_priority, _create(entries.Priority), _FATAL),
+    _row(ops.AlterPriority, contracts.alter_priority, _change(entries.Priority), _FATAL),
+    _row(ops.DropPriority, contracts.drop_priority, _change(entries.Priority), _FATAL),
+    _row(ops.CreateQueue, services.create_queue, _create(entries.Queue), _FATAL),
+    _row(ops.AlterQueue, services.alter_queue, _change(entries.Queue), _FATAL),
+    _row(ops.DropQueue, services.drop_queue, _change(entries.Queue), _FATAL),
     _row(ops.CreateService, services.create_service, access.create_service, _FATAL),
     _row(ops.AlterService, services.alter_service, access.alter_service, _FATAL),
-    _row(ops.DropService, services.drop_service, _change(catalog.Service), _FATAL),
-    _row(ops.CreateTopic, services.create_topic, _create(catalog.Topic), _FATAL),
-    _row(ops.DropTopic, services.drop_topic, _change(catalog.Topic), _FATAL),
+    _row(ops.DropService, services.drop_service, _change(entries.Service), _FATAL),
+    _row(ops.CreateTopic, services.create_topic, _create(entries.Topic), _FATAL),
+    _row(ops.DropTopic, services.drop_topic, _change(entries.Topic), _FATAL),
     _row(ops.Subscribe, services.subscribe, access.subscribe, _FATAL),
     _row(ops.Unsubscribe, services.unsubscribe, access.subscribe, _FATAL),
     _row(ops.CreateEventNotification, services.create_event_notification,
-         _create(catalog.EventNotification), _FATAL),
+         _create(entries.EventNotification), _FATAL),
     _row(ops.DropEventNotification, services.drop_event_notification,
-         _change(catalog.EventNotification), _FATAL),
-    _row(ops.CreateRoute, routes.create_route, _create(catalog.Route), _FATAL),
-    _row(ops.AlterRoute, routes.alter_route, _change(catalog.Route), _FATAL),
-    _row(ops.DropRoute, routes.drop_route, _change(catalog.Route), _FATAL),
+         _change(entries.EventNotification), _FATAL),
+    _row(ops.CreateRoute, routes.create_route, _create(entries.Route), _FATAL),
+    _row(ops.AlterRoute, routes.alter_route, _change(entries.Route), _FATAL),
+    _row(ops.DropRoute, routes.drop_route, _change(entries.Route), _FATAL),
     _row(ops.CreateSchedule, schedules.create_schedule, access.schedule, _FATAL),
     _row(ops.AlterSchedule, schedules.alter_schedule, access.schedule, _FATAL),
-    _row(ops.DropSchedule, schedules.drop_schedule, _change(catalog.Schedule), _FATAL),
+    _row(ops.DropSchedule, schedules.drop_schedule, _change(entries.Schedule), _FATAL),
 
     _row(ops.RegisterOutbox, outboxes.register_outbox, access.use_outbox, _FATAL),
     _row(ops.DropOutbox, outboxes.drop_outbox, access.use_outbox, _FATAL),
@@ -192,7 +192,7 @@ def execute(engine: Engine, tx: Transaction, op: ops.Operation) -> object:
     first = engine.instance.next_definition
     result = rule(engine, tx, op)
     for created in range(first, engine.instance.next_definition):
-        engine.catalog.need(catalog.Named, created).owner_id = user.id
+        engine.catalog.need(entries.Named, created).owner_id = user.id
     return result
 
 

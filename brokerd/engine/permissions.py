@@ -3,8 +3,8 @@
 import shlex
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Database, Queue
 from brokerd.engine.state.entities import DeadLetter
+from brokerd.engine.state.entries import Database, Queue
 from brokerd.engine.state.users import User
 from brokerd_protocol import errors
 

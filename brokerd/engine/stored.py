@@ -10,11 +10,11 @@ from operator import attrgetter
 from typing import Any
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state import catalog, peers, prepared, users
+from brokerd.engine.state import entries, peers, prepared, users
 from brokerd.engine.state import transaction as intents
-from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.dialog_states import CD, SO
 from brokerd.engine.state.entities import Endpoint, Group, Return, Run
+from brokerd.engine.state.entries import Entry
 from brokerd.engine.state.transaction import Intent, LockKey
 from brokerd_protocol import system, values
 
@@ -44,29 +44,29 @@ _NAMED = "name database_id built_in owner_id"
 
 # fmt: off
 ENTRY_FORMATS = (
-    EntryFormat("instance", catalog.Instance,
+    EntryFormat("instance", entries.Instance,
                 "commit_number next_number next_definition transmitting"),
-    EntryFormat("history", catalog.History, "epochs"),
-    EntryFormat("database", catalog.Database,
+    EntryFormat("history", entries.History, "epochs"),
+    EntryFormat("database", entries.Database,
                 f"{_NAMED} broker_id enabled dropped dead_letters honor_priority table_commits"),
-    EntryFormat("message_type", catalog.MessageType, f"{_NAMED} validation schema"),
-    EntryFormat("contract", catalog.Contract, f"{_NAMED} types"),
-    EntryFormat("queue", catalog.Queue,
+    EntryFormat("message_type", entries.MessageType, f"{_NAMED} validation schema"),
+    EntryFormat("contract", entries.Contract, f"{_NAMED} types"),
+    EntryFormat("queue", entries.Queue,
                 f"{_NAMED} enabled retention poison max_attempts max_messages rollbacks "
                 "activation activation_user max_readers activation_enabled retry_delay "
                 "retry_max_delay"),
-    EntryFormat("service", catalog.Service,
+    EntryFormat("service", entries.Service,
                 f"{_NAMED} queue_id contracts idle_limit dropped messages dialogs half_closed"),
-    EntryFormat("priority", catalog.Priority,
+    EntryFormat("priority", entries.Priority,
                 f"{_NAMED} level contract local_service remote_service"),
-    EntryFormat("topic", catalog.Topic, f"{_NAMED} subscribers linked"),
-    EntryFormat("event_notification", catalog.EventNotification,
+    EntryFormat("topic", entries.Topic, f"{_NAMED} subscribers linked"),
+    EntryFormat("event_notification", entries.EventNotification,
                 f"{_NAMED} queue_id service event broker_instance created_at dialog"),
-    EntryFormat("route", catalog.Route, f"{_NAMED} address service broker_instance expires_at"),
-    EntryFormat("schedule", catalog.Schedule,
+    EntryFormat("route", entries.Route, f"{_NAMED} address service broker_instance expires_at"),
+    EntryFormat("schedule", entries.Schedule,
                 f"{_NAMED} cron timezone from_service to_service contract type body encoding "
                 "next_at last_at"),
-    EntryFormat("outbox", catalog.OutboxTable, f"{_NAMED} place"),
+    EntryFormat("outbox", entries.OutboxTable, f"{_NAMED} place"),
     EntryFormat("identity", peers.Identity, "keys secrets"),
     EntryFormat("invitation", peers.Invitation, f"{_NAMED} key expires_at home_id allow joined_by"),
     EntryFormat("peer", peers.Peer,
@@ -78,8 +78,8 @@ ENTRY_FORMATS = (
                 "marker table database_id prepared_at service_ids content place server turn "
                 "barrier"),
     EntryFormat("piece", prepared.Piece, "prepared_id count offset content"),
-    EntryFormat("lane", catalog.DestinationQueue, "key messages"),
-    EntryFormat("sweep", catalog.Sweep,
+    EntryFormat("lane", entries.DestinationQueue, "key messages"),
+    EntryFormat("sweep", entries.Sweep,
                 "action subject service_ids up_to starts_after contract state active_before "
                 "peer_id enables position letters_position dialogs messages"),
 )

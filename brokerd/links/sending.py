@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from brokerd.engine import link_events, stored
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.entities import POST, REQUEST, RETURNED, Endpoint, Run
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.peers import Channel, Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd_protocol.errors import ProtocolError

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from brokerd import settings
 from brokerd.engine.queries import AUTO_CREATED_LOCAL, host_and_port
-from brokerd.engine.state.catalog import LINK, LOCAL, TCP
+from brokerd.engine.state.entries import LINK, LOCAL, TCP
 from brokerd.engine.state.spelling import did_you_mean
 from brokerd_client import Broker, BrokerError, UnknownObject
 from brokerd_protocol import operations as ops

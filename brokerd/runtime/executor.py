@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 from brokerd.engine import operations
 from brokerd.engine.operations import HANDLER, OPERATIONS, Op
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.transaction import Take, Transaction
 from brokerd.engine.state.users import User
 from brokerd.engine.state.waits import Wait

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Protocol, cast
 
 from brokerd.engine.internal import Abort, AwaitRemainder
-from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.entities import weigh_values
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.waits import Wait
 from brokerd.runtime import answers, budgets, messages

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.transaction import Client
 from brokerd.engine.state.users import User
 from brokerd.runtime import answers

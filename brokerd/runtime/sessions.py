@@ -1,7 +1,7 @@
 """The connected clients. A client's identity has at most one session at a time."""
 
 from brokerd.engine import events, permissions, queries
-from brokerd.engine.state.catalog import quote
+from brokerd.engine.state.entries import quote
 from brokerd.engine.state.users import User
 from brokerd.runtime.budgets import Budget
 from brokerd.runtime.executor import Executor

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from brokerd.engine.state import catalog, peers, records
+from brokerd.engine.state import entries, peers, records
 from brokerd.engine.state.entities import POST
 from brokerd.sqlite import version
 from brokerd.sqlite.faults import obstacle
@@ -136,15 +136,15 @@ def _counters(db: sqlite3.Connection) -> Iterator[str]:
     half_closed = totals(f"state IN ('DI', 'ER') AND kind != {POST}", "service_id")
     for entry in RowReader(db).entries():
         match entry:
-            case catalog.Instance():
+            case entries.Instance():
                 counters = [("Instance", "transmitting", entry.transmitting, transmitting)]
-            case catalog.Database():
+            case entries.Database():
                 counters = [("Database", "dead_letters", entry.dead_letters, letters)]
-            case catalog.DestinationQueue():
+            case entries.DestinationQueue():
                 counters = [("Destination queue", "messages", entry.messages, waiting)]
             case peers.Channel():
                 counters = [("Channel", "messages", entry.messages, in_flight)]
-            case catalog.Service():
+            case entries.Service():
                 counters = [
                     ("Service", "messages", entry.messages, unread),
                     ("Service", "dialogs", entry.dialogs, dialogs),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from brokerd.engine.state.catalog import Database, Instance
+from brokerd.engine.state.entries import Database, Instance
 from brokerd.sqlite import faults
 from brokerd.store import files, journal, wal
 from brokerd.tables import files as table_files

@@ -6,7 +6,6 @@ from zlib import crc32
 import msgpack
 
 from brokerd.engine.state import records
-from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.entities import (
     FLIGHT,
     INBOX,
@@ -19,6 +18,7 @@ from brokerd.engine.state.entities import (
     Group,
     Run,
 )
+from brokerd.engine.state.entries import Entry
 from brokerd.engine.state.prepared import Piece, Prepared
 from brokerd.engine.state.rows import Member
 from brokerd.engine.stored import ENTRY_FORMATS

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 
-from brokerd.engine.state.catalog import Entry
+from brokerd.engine.state.entries import Entry
 from brokerd.store import codec
 from brokerd.store.statements import SQL, Statements, in_order
 

@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 
-from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.changes import Record, RecordKey
 from brokerd.engine.state.entities import INBOX, DeadLetter, Group, Run, rank, weigh_headers
+from brokerd.engine.state.entries import Entry
 from brokerd.engine.state.records import DEAD_LETTERS
 from brokerd.engine.state.rows import Member
 from brokerd.store import codec

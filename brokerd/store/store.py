@@ -13,8 +13,8 @@ from typing import Self, TypeVar
 
 import aiosqlite
 
-from brokerd.engine.state.catalog import Entry
 from brokerd.engine.state.changes import Batch
+from brokerd.engine.state.entries import Entry
 from brokerd.sqlite import connections, faults, pages, syncs, version
 from brokerd.sqlite.lock_wait import LockWait
 from brokerd.store import check, codec, files, journal

@@ -8,7 +8,7 @@ from uuid import UUID
 from brokerd.admin.slices import in_slices
 from brokerd.admin.views import activity, definitions, dialogs, links, visibility
 from brokerd.admin.views.base import PageRequest, View
-from brokerd.engine.state.catalog import quote
+from brokerd.engine.state.entries import quote
 from brokerd.engine.state.spelling import did_you_mean
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime import messages

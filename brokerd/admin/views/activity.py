@@ -7,7 +7,7 @@ from uuid import UUID
 from brokerd.admin.views.base import EngineView, View, moment, uuid
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Database, OutboxTable, Queue
+from brokerd.engine.state.entries import Database, OutboxTable, Queue
 from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import LockKey, Take, Transaction

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from brokerd.admin.views.base import Page, PageRequest, View, moment, page_of, uuid
-from brokerd.engine.state.catalog import (
+from brokerd.engine.state.entries import (
     LOCAL,
     Contract,
     Database,

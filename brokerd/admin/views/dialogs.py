@@ -7,7 +7,6 @@ from brokerd.admin.views.definitions import id_of, shown_id
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
 from brokerd.engine.state import dialog_states as states
-from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.entities import (
     FLIGHT,
     NOTICE,
@@ -21,6 +20,7 @@ from brokerd.engine.state.entities import (
     Return,
     Run,
 )
+from brokerd.engine.state.entries import DestinationQueue, Service
 from brokerd.engine.stored import read_return
 from brokerd.store.scanner import Stored
 from brokerd_protocol import system

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from brokerd.admin.views.base import EngineView, View, moment
 from brokerd.engine import queries
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Database, DestinationQueue
+from brokerd.engine.state.entries import Database, DestinationQueue
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.reasons import Cause
 

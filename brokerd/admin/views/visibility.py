@@ -3,7 +3,8 @@
 from brokerd.admin.views.dialogs import StoredMessage
 from brokerd.engine import permissions
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import (
+from brokerd.engine.state.entities import DeadLetter, Endpoint, Group
+from brokerd.engine.state.entries import (
     LOCAL,
     Contract,
     Database,
@@ -13,7 +14,6 @@ from brokerd.engine.state.catalog import (
     Route,
     Service,
 )
-from brokerd.engine.state.entities import DeadLetter, Endpoint, Group
 from brokerd.engine.state.transaction import Transaction
 
 #: Columns that may hold what applications wrote.

@@ -20,7 +20,8 @@ from brokerd.engine.permissions import (
     may_send,
 )
 from brokerd.engine.rules.dialogs import groups
-from brokerd.engine.state.catalog import (
+from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.entries import (
     EventNotification,
     Named,
     Names,
@@ -30,7 +31,6 @@ from brokerd.engine.state.catalog import (
     Topic,
     quote,
 )
-from brokerd.engine.state.entities import Endpoint
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
 from brokerd_protocol import errors

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from brokerd.engine.state.catalog import Instance
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.entities import FLIGHT, INBOX, NO_BOX, OUTBOX, Box, Endpoint, Run
+from brokerd.engine.state.entries import Instance
 from brokerd.engine.state.rows import Rows
 from brokerd.engine.state.window import COMPLETE, Window
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection
 from itertools import islice
 
 from brokerd.engine.state.boxes import Boxes
-from brokerd.engine.state.catalog import Catalog, DestinationQueue, Service
+from brokerd.engine.state.catalog import Catalog
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.entities import Endpoint, Group
+from brokerd.engine.state.entries import DestinationQueue, Service
 from brokerd.engine.state.peers import Channel
 from brokerd.engine.state.rows import Member, Rows
 from brokerd.engine.state.waits import Locks

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from brokerd.engine.state.entities import Endpoint, Group, Run
 
 if TYPE_CHECKING:
-    from brokerd.engine.state.catalog import Entry
+    from brokerd.engine.state.entries import Entry
 
 RecordKey = bytes | str | int
 #: When a record expires, and its value.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from brokerd.engine.state.window import COMPLETE, Window
 
 if TYPE_CHECKING:
-    from brokerd.engine.state.catalog import DestinationQueue, Service
+    from brokerd.engine.state.entries import DestinationQueue, Service
 
 Headers = dict[str, object]
 

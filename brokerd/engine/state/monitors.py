@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from brokerd.engine.state.catalog import Queue
+from brokerd.engine.state.entries import Queue
 from brokerd.engine.state.users import User
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from brokerd.engine.state.catalog import Catalog, Entry, Named
+from brokerd.engine.state.catalog import Catalog
 from brokerd.engine.state.changes import Changes
+from brokerd.engine.state.entries import Entry, Named
 from brokerd.engine.state.reasons import Reason
 from brokerd.engine.state.window import COMPLETE, Window
 

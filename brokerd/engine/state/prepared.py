@@ -7,8 +7,8 @@ one step: it is stored in pieces, committed by one entry, and then applied a pie
 from collections import deque
 from dataclasses import dataclass, field
 
-from brokerd.engine.state.catalog import DestinationKey, DestinationQueue, Entry, Service
 from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.entries import DestinationKey, DestinationQueue, Entry, Service
 from brokerd.engine.state.transaction import Client, Transaction
 
 

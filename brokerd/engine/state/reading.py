@@ -1,7 +1,7 @@
 """Where a transaction has got to in the groups that it holds, so that no receive looks twice."""
 
-from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.entities import Endpoint, Group
+from brokerd.engine.state.entries import Queue
 from brokerd.engine.state.ranking import Ranking
 
 

@@ -1,10 +1,10 @@
 """The ready index: which endpoint of a group, and which group of a service, is received next."""
 
 from brokerd.engine.state.cache import Cache
-from brokerd.engine.state.catalog import Queue, Service
 from brokerd.engine.state.changes import Changes
 from brokerd.engine.state.dialog_states import ENDED
 from brokerd.engine.state.entities import Endpoint, Group, rank
+from brokerd.engine.state.entries import Queue, Service
 from brokerd.engine.state.waits import Locks, Waits
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from brokerd.engine.state.catalog import Database, Queue, Sweep
 from brokerd.engine.state.entities import Endpoint, Group, Headers, Run, rank, weigh_trace
+from brokerd.engine.state.entries import Database, Queue, Sweep
 from brokerd.engine.state.reading import HeldGroups, Members
 from brokerd.engine.state.users import User
 from brokerd.engine.state.window import Window

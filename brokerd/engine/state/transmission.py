@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable
 
-from brokerd.engine.state.catalog import Catalog, DestinationKey, DestinationQueue, Service
+from brokerd.engine.state.catalog import Catalog
 from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.entries import DestinationKey, DestinationQueue, Service
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.verdicts import Check
 from brokerd.engine.state.window import COMPLETE

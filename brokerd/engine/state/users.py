@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from brokerd.engine.state.catalog import Named
+from brokerd.engine.state.entries import Named
 
 ADMIN = "admin"
 

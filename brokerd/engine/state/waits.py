@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable
 
-from brokerd.engine.state.catalog import Queue
+from brokerd.engine.state.entries import Queue
 from brokerd.engine.state.transaction import LockKey, Transaction
 from brokerd_protocol.errors import Deadlock
 

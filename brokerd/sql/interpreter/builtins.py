@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from brokerd.engine import permissions
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.catalog import DBO, Stored
 from brokerd.sql.compile.binder import check_count

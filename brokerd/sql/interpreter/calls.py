@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from brokerd.engine import permissions
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.users import User
 from brokerd.sql.catalog import PUBLIC, Stored
 from brokerd.sql.errors import SqlError, unsupported

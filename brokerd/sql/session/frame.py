@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError
 from brokerd.sql.syntax.statements import Exit, Layout, Program
 from brokerd.sql.syntax.tree import Variable

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from brokerd import descriptors
 from brokerd.engine.internal import NoteCommit, NoteTableCommits
-from brokerd.engine.state.catalog import MASTER, Database
+from brokerd.engine.state.entries import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.executor import Executor
 from brokerd.sql.catalog import SqlCatalog, load

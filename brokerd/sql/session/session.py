@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 from brokerd.engine import permissions
 from brokerd.engine.core import Engine
 from brokerd.engine.internal import Abort
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.monitors import ActivatedReader
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.catalog import Stored
 from brokerd.sql.compile.expr import collate_clause, key_sql
 from brokerd.sql.compile.layouts import positions

@@ -14,7 +14,7 @@ from brokerd.engine.internal import (
     NoteTableCommits,
     RollbackTo,
 )
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.catalog import SqlCatalog, Stored, dump
 from brokerd.sql.errors import TOO_LARGE, Ends, Interrupted, SqlError, unsupported

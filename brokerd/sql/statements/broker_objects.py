@@ -5,7 +5,7 @@ from uuid import UUID
 
 from brokerd.engine import queries
 from brokerd.engine.internal import ActivateProcedure, SetOwner
-from brokerd.engine.state.catalog import Database, EventNotification, Named, Names, Queue
+from brokerd.engine.state.entries import Database, EventNotification, Named, Names, Queue
 from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.errors import SqlError, name_taken, unsupported
 from brokerd.sql.session.frame import Frame

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from brokerd.engine.queries import find_endpoint
-from brokerd.engine.state.catalog import Database, Queue
+from brokerd.engine.state.entries import Database, Queue
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.scope import row_scope
 from brokerd.sql.errors import SqlError, unknown_object

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.errors import Ends, SqlError
 from brokerd.sql.interpreter import calls, interpreter, resolver
 from brokerd.sql.interpreter.resolver import Resolver

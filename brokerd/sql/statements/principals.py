@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from brokerd.engine.internal import RevokeAll
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.users import User
 from brokerd.sql.catalog import DATABASE_GRANTS, PUBLIC
 from brokerd.sql.errors import SqlError, unsupported

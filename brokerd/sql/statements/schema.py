@@ -6,7 +6,7 @@ from typing import Any
 
 from brokerd.engine import permissions
 from brokerd.engine.internal import CheckSchema
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.catalog import COLLECTION, SqlCatalog, Stored
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, name_taken, unsupported

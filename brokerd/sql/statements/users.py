@@ -1,6 +1,6 @@
 """Finds the daemon's user that a statement names."""
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.users import ADMIN, User
 from brokerd.sql.catalog import DBO
 from brokerd.sql.errors import SqlError

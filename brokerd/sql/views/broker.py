@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from brokerd.admin import views as broker_views
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError
 from brokerd.sql.session.session import SqlSession

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.users import User
 from brokerd.sql.catalog import DBO, Stored
 from brokerd.sql.session.session import SqlSession

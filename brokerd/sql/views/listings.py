@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from brokerd.engine import permissions
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import statements as st

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from brokerd.admin.views.definitions import id_of, shown_id
-from brokerd.engine.state.catalog import Database, Queue
 from brokerd.engine.state.entities import RETAINED, Endpoint, Group, Run
+from brokerd.engine.state.entries import Database, Queue
 from brokerd.sql.catalog import DBO, Stored
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, unknown_object
 from brokerd.sql.session.session import SqlSession

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.errors import unsupported
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.session.storage import FileTable

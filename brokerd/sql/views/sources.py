@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.sql.session.session import Columns, SqlSession
 from brokerd.sql.values import dates
 from brokerd.sql.values.types import DATETIME, Type

@@ -14,7 +14,7 @@ from brokerd.engine.rules.catalog.definitions import (
 )
 from brokerd.engine.rules.delivery import schemas
 from brokerd.engine.rules.maintenance import sweeps
-from brokerd.engine.state.catalog import Contract, Criteria, MessageType, Priority, quote
+from brokerd.engine.state.entries import Contract, Criteria, MessageType, Priority, quote
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops

@@ -5,7 +5,7 @@ from brokerd.engine.internal import AwaitRemainder, NoteTableCommits
 from brokerd.engine.rules.catalog import grants, routes, services
 from brokerd.engine.rules.catalog.definitions import alterable, define, exists, retry_held, update
 from brokerd.engine.rules.maintenance import sweeps
-from brokerd.engine.state.catalog import (
+from brokerd.engine.state.entries import (
     LOCAL,
     MASTER,
     Contract,

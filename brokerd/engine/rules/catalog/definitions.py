@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.maintenance import maintenance
-from brokerd.engine.state.catalog import Database, Named, Names, Queue
+from brokerd.engine.state.entries import Database, Named, Names, Queue
 from brokerd_protocol import errors
 
 N = TypeVar("N", bound=Named)

@@ -6,7 +6,7 @@ A link's allowed services are part of the link, and may name a service before or
 from collections.abc import Callable
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Database, Queue
+from brokerd.engine.state.entries import Database, Queue
 from brokerd.engine.state.users import Grant
 
 

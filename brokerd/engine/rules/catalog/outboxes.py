@@ -4,8 +4,8 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_transaction_size
 from brokerd.engine.rules.catalog.definitions import define, exists, update
 from brokerd.engine.rules.dialogs import groups
-from brokerd.engine.state.catalog import OutboxReport, OutboxTable
 from brokerd.engine.state.entities import Group
+from brokerd.engine.state.entries import OutboxReport, OutboxTable
 from brokerd.engine.state.transaction import SetState, Transaction
 from brokerd.engine.state.users import ADMIN
 from brokerd_protocol import errors, system

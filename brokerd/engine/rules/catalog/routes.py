@@ -12,7 +12,7 @@ from brokerd.engine.rules.catalog.definitions import (
     retry_held,
     update,
 )
-from brokerd.engine.state.catalog import LINK, LOCAL, TCP, Database, Route, quote
+from brokerd.engine.state.entries import LINK, LOCAL, TCP, Database, Route, quote
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops

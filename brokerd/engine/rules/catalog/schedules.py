@@ -7,8 +7,8 @@ from brokerd.engine.cron import Cron
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.catalog.definitions import Options, define, exists, passed, update
 from brokerd.engine.rules.dialogs import dialogs
-from brokerd.engine.state.catalog import Schedule
 from brokerd.engine.state.entities import RUN_SIZE
+from brokerd.engine.state.entries import Schedule
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops

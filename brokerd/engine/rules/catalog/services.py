@@ -20,14 +20,7 @@ from brokerd.engine.rules.catalog.definitions import (
 )
 from brokerd.engine.rules.delivery import notifications
 from brokerd.engine.rules.maintenance import activation, sweeps
-from brokerd.engine.state.catalog import (
-    Database,
-    EventNotification,
-    Queue,
-    Service,
-    Topic,
-    quote,
-)
+from brokerd.engine.state.entries import Database, EventNotification, Queue, Service, Topic, quote
 from brokerd.engine.state.spelling import did_you_mean
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system

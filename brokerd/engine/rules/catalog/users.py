@@ -7,7 +7,7 @@ from brokerd.engine.internal import RevokeAll, SetOwner
 from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.catalog.definitions import update
 from brokerd.engine.rules.links import peers
-from brokerd.engine.state.catalog import Named
+from brokerd.engine.state.entries import Named
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import ADMIN, Grant, User
 from brokerd_protocol import errors

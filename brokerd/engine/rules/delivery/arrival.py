@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 from brokerd.engine import validation
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.dialogs import endpoints, groups
-from brokerd.engine.state.catalog import MessageType, Service
 from brokerd.engine.state.dialog_states import DO, END_ARRIVES, MESSAGE_ARRIVES, OPEN, SI
 from brokerd.engine.state.entities import POST, RUN_SIZE, Endpoint, Run
+from brokerd.engine.state.entries import MessageType, Service
 from brokerd.engine.state.reasons import Cause
 from brokerd.engine.state.transmission import Held
 from brokerd.engine.state.verdicts import Check, Verdict

@@ -6,8 +6,8 @@ from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.dialogs import groups
-from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.entities import POST, DeadLetter, Endpoint, Run, weigh
+from brokerd.engine.state.entries import Database
 
 
 class Envelope(TypedDict):

@@ -4,9 +4,9 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import arrival, dead_letters, order, routing
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.dialog_states import DO, END, OPEN, SEND
 from brokerd.engine.state.entities import DIALOG, NOTIFICATION, OUTBOX, POST, Endpoint, Headers, Run
+from brokerd.engine.state.entries import DestinationQueue, Service
 from brokerd.engine.state.reasons import Cause
 from brokerd.engine.state.transmission import AWAITING_VALIDATION, Held
 from brokerd_protocol import system

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import delivery
 from brokerd.engine.rules.dialogs import dialogs, endpoints, groups
-from brokerd.engine.state.catalog import EventNotification, Queue
 from brokerd.engine.state.dialog_states import OPEN, SEND
 from brokerd.engine.state.entities import NOTIFICATION, Endpoint, Run, weigh
+from brokerd.engine.state.entries import EventNotification, Queue
 from brokerd_protocol import system
 
 

@@ -11,8 +11,8 @@ not overtake it waits in an order queue, and later messages wait behind that one
 """
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import DestinationKey, DestinationQueue
 from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.entries import DestinationKey, DestinationQueue
 from brokerd.engine.state.prepared import Prepared, Summary
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transaction import End, Intent, Send

@@ -9,7 +9,9 @@ from uuid import UUID
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import order
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import (
+from brokerd.engine.state.dialog_states import CO, DO
+from brokerd.engine.state.entities import POST, Endpoint
+from brokerd.engine.state.entries import (
     LINK,
     LOCAL,
     TCP,
@@ -19,8 +21,6 @@ from brokerd.engine.state.catalog import (
     Route,
     Service,
 )
-from brokerd.engine.state.dialog_states import CO, DO
-from brokerd.engine.state.entities import POST, Endpoint
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.spelling import did_you_mean

@@ -6,8 +6,8 @@ verdict is missing at delivery, the message waits for a check in the transmissio
 
 from brokerd.engine import validation
 from brokerd.engine.core import Engine
-from brokerd.engine.state.catalog import Service
 from brokerd.engine.state.entities import RUN_SIZE
+from brokerd.engine.state.entries import Service
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.verdicts import Check, Verdict
 from brokerd_protocol import errors

@@ -16,8 +16,8 @@ from brokerd.engine.rules.arguments import (
 from brokerd.engine.rules.delivery import delivery, routing, schemas
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state import dialog_states as states
-from brokerd.engine.state.catalog import Database, Service, quote
 from brokerd.engine.state.entities import DIALOG, POST, REQUEST, Endpoint, Group, Run
+from brokerd.engine.state.entries import Database, Service, quote
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.transaction import End, Move, Open, Send, SetState, SetTimer, Transaction
 from brokerd_protocol import errors, system

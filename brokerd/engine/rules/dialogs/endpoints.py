@@ -8,7 +8,6 @@ from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import dead_letters, routing
 from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import DestinationQueue, Service
 from brokerd.engine.state.dialog_states import (
     ACKNOWLEDGED,
     CD,
@@ -43,6 +42,7 @@ from brokerd.engine.state.entities import (
     weigh,
     weigh_trace,
 )
+from brokerd.engine.state.entries import DestinationQueue, Service
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.records import DEAD_LETTERS
 from brokerd_protocol import system

@@ -6,9 +6,9 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import dead_letters, delivery, notifications
 from brokerd.engine.rules.dialogs import endpoints, groups
-from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.dialog_states import ENDED
 from brokerd.engine.state.entities import PARKED, Endpoint, Failures, rank
+from brokerd.engine.state.entries import Queue
 from brokerd_protocol import operations as ops
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault

@@ -5,8 +5,8 @@ from uuid import UUID
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_label, check_transaction_size
-from brokerd.engine.state.catalog import Service
 from brokerd.engine.state.entities import Endpoint, Group
+from brokerd.engine.state.entries import Service
 from brokerd.engine.state.transaction import LockKey, SetState, Transaction
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops

@@ -9,9 +9,9 @@ from uuid import UUID
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_transaction_size
 from brokerd.engine.rules.dialogs import dialogs, failures, groups
-from brokerd.engine.state.catalog import Queue
 from brokerd.engine.state.dialog_states import ENDED
 from brokerd.engine.state.entities import Endpoint, Group, Run, rank
+from brokerd.engine.state.entries import Queue
 from brokerd.engine.state.ranking import Ranking
 from brokerd.engine.state.reading import HeldGroups
 from brokerd.engine.state.transaction import Bury, Take, Transaction

@@ -12,7 +12,6 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import arrival, dead_letters, order, schemas
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import Database, Service
 from brokerd.engine.state.dialog_states import DO, OPEN
 from brokerd.engine.state.entities import (
     POST,
@@ -23,6 +22,7 @@ from brokerd.engine.state.entities import (
     weigh,
     weigh_headers,
 )
+from brokerd.engine.state.entries import Database, Service
 from brokerd.engine.state.peers import Channel, Inflow, Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.engine.state.transmission import Held

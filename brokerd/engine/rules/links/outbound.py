@@ -8,7 +8,6 @@ from zlib import crc32
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters
-from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.dialog_states import DO, OPEN
 from brokerd.engine.state.entities import (
     DEFAULT_PRIORITY,
@@ -19,6 +18,7 @@ from brokerd.engine.state.entities import (
     Endpoint,
     Run,
 )
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.peers import Channel, ChannelKey, Peer
 from brokerd_protocol import system
 from brokerd_protocol.errors import DialogFault

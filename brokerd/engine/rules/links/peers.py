@@ -7,7 +7,7 @@ from brokerd.engine.rules.arguments import check_name
 from brokerd.engine.rules.catalog import routes
 from brokerd.engine.rules.catalog.definitions import exists, retry_held, update
 from brokerd.engine.rules.maintenance import sweeps
-from brokerd.engine.state.catalog import LINK, LOCAL, Database, Route
+from brokerd.engine.state.entries import LINK, LOCAL, Database, Route
 from brokerd.engine.state.peers import Identity, Invitation, Key, Peer
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors

@@ -3,7 +3,7 @@
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.catalog import users
 from brokerd.engine.rules.delivery import notifications
-from brokerd.engine.state.catalog import EventNotification, Queue
+from brokerd.engine.state.entries import EventNotification, Queue
 from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.engine.state.users import User
 from brokerd_protocol.system import QUEUE_ACTIVATION

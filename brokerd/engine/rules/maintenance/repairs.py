@@ -6,9 +6,9 @@ from brokerd.engine.rules.arguments import make_runs, milliseconds
 from brokerd.engine.rules.delivery import arrival, dead_letters, delivery
 from brokerd.engine.rules.dialogs import dialogs, endpoints, failures, groups
 from brokerd.engine.rules.maintenance import sweeps
-from brokerd.engine.state.catalog import Database, Service
 from brokerd.engine.state.dialog_states import ENDED
 from brokerd.engine.state.entities import POST, DeadLetter, Endpoint, Group
+from brokerd.engine.state.entries import Database, Service
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops

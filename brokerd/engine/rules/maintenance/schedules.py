@@ -6,8 +6,8 @@ from brokerd.engine.core import Engine
 from brokerd.engine.cron import Cron
 from brokerd.engine.rules.delivery import delivery
 from brokerd.engine.rules.dialogs import dialogs, groups
-from brokerd.engine.state.catalog import Schedule
 from brokerd.engine.state.entities import POST, Run, weigh, weigh_trace
+from brokerd.engine.state.entries import Schedule
 from brokerd_protocol import errors
 
 _SLICE = 10_000  # of Cron's effort

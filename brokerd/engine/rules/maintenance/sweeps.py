@@ -6,9 +6,9 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, routing
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.rules.links import outbound
-from brokerd.engine.state.catalog import Database, Named, Service, Sweep
 from brokerd.engine.state.dialog_states import CD, DO
 from brokerd.engine.state.entities import ALONE, DESTROYED, NOTICE, POST, Endpoint
+from brokerd.engine.state.entries import Database, Named, Service, Sweep
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol import operations as ops

@@ -9,8 +9,8 @@ from brokerd.engine.rules.delivery import dead_letters, delivery
 from brokerd.engine.rules.dialogs import endpoints, failures, groups
 from brokerd.engine.rules.maintenance import sweeps
 from brokerd.engine.state import dialog_states as states
-from brokerd.engine.state.catalog import Database
 from brokerd.engine.state.entities import DESTROYED, POST, RETAINED, RUN_SIZE, Endpoint, Run, weigh
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.transaction import (
     Bury,
     ClaimKey,

@@ -4,7 +4,7 @@ from brokerd.engine import stored
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import order
 from brokerd.engine.rules.transactions.intents import join_sends
-from brokerd.engine.state.catalog import Database
+from brokerd.engine.state.entries import Database
 from brokerd.engine.state.prepared import Piece, Prepared, Remainder, Summary
 from brokerd.engine.state.transaction import (
     Bury,
