@@ -14,6 +14,8 @@ import brokerd_client as client
 from brokerd.server import tcp
 from brokerd_client import Worker
 from support.helpers import PATIENCE, column, dead, do, eventually, take, texts
+from support.shops import postgres as postgres
+from support.shops import where
 
 PRELUDE = """
 import asyncio, ctypes, multiprocessing, os, resource, signal, sys, threading, time
@@ -332,3 +334,34 @@ def test_reload_outlasts_a_broken_file_and_its_processes_end_with_it(broker, sta
     assert done(broker, 1) == ["two"]
     parent.send_signal(signal.SIGKILL)
     eventually(lambda: not (tmp_path / "two").exists())
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+@pytest.mark.parametrize(("age", "attempts"), [(0, "1"), (None, "2")])
+def test_a_django_worker_renews_a_dropped_connection(broker, start, postgres, kind, age, attempts):
+    server = {key.upper(): value for key, value in where(postgres.dsn).items()}
+    database = server | {"ENGINE": "django.db.backends.postgresql", "NAME": server["DBNAME"]}
+    code = f"""
+        import django.conf, django.db, psycopg
+        from asgiref.sync import sync_to_async
+        django.conf.settings.configure(DATABASES={{"default": {database | {"CONN_MAX_AGE": age}}}})
+        worker = Worker("jobs", concurrency=1)
+
+        def query_and_be_dropped():
+            backend = django.db.connection.cursor().execute("SELECT pg_backend_pid()").fetchone()
+            with psycopg.connect({postgres.dsn!r}) as other:
+                other.execute("SELECT pg_terminate_backend(%s, 10000)", backend)
+
+        def plain(tx, message):
+            query_and_be_dropped()
+            tx.post("jobs", "done", str(message.attempts))
+
+        async def awaiting(tx, message):
+            await sync_to_async(query_and_be_dropped)()
+            await tx.post("jobs", "done", str(message.attempts))
+
+        worker.on("DEFAULT")({"plain" if kind == "plain" else "awaiting"})
+    """
+    post(broker, "a", "b")
+    assert start(code, *WORK, "--until-idle").wait(PATIENCE) == 0
+    assert texts(broker.peek("done")) == ["1", attempts]

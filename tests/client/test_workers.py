@@ -317,3 +317,15 @@ def test_a_queue_that_failures_disable_is_idle(broker, make_worker):
     begin(broker, "x")
     make_worker({"DEFAULT": lambda tx, m: 1 / 0}).run(broker, until_idle=True)
     assert column(broker, "service_queues", "is_receive_enabled", name="billing") == [False]
+
+
+def test_a_stop_of_the_daemon_blames_no_message_of_its_readers(activating, gate):
+    daemon, broker = activating
+    broker.alter_queue("billing", activation="reader")
+    begin(broker, str(gate))
+    eventually(lambda: broker.status()["queues"][1]["busy_readers"])
+    broker.alter_queue("billing", activation=None)
+    daemon.process.terminate()
+    daemon.process.wait()
+    daemon.start()
+    assert [message.attempts for message in broker.peek("billing")] == [1]

@@ -28,6 +28,13 @@ BUGS = {
         "vanished|replaced state|never committed|times|sequence|CommitUnknown",
         "aimed power",
     ),
+    "a schedule's next time is not stored": Bug(
+        "brokerd.engine.state.catalog:Catalog.set_next_tick",
+        "self.changed(schedule)",
+        "pass",
+        "times",
+        "schedules kill",
+    ),
     "no sync": Bug(
         "brokerd.store.store:Store.open",
         "executescript(_PRAGMAS)",
