@@ -11,6 +11,7 @@ from brokerd.runtime.runtime import Runtime
 async def of_queues(runtime: Runtime, queues: list[Queue]) -> list[dict[str, Any]]:
     engine, rows, now = runtime.engine, runtime.store.rows, runtime.now()
     failing = rows.failing_groups()
+    parked = rows.parked_groups() if failing else {}
     busy = Counter(
         queue
         for tx in set(engine.locks.holders.values())
@@ -34,6 +35,7 @@ async def of_queues(runtime: Runtime, queues: list[Queue]) -> list[dict[str, Any
             "readers": len(engine.waits.watchers.get(queue, ())),
             "busy_readers": busy[queue],
             "failing_groups": sum(failing.get(service.id, 0) for service in queue.services),
+            "parked_groups": sum(parked.get(service.id, 0) for service in queue.services),
         }
         async for queue in in_slices(queues)
     ]

@@ -33,6 +33,7 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
         for one, count in links.summarise(engine)[:_REASONS_SHOWN]
     ]
     peers = list(engine.links.peers.values())
+    of_queues = await figures.of_queues(runtime, queues)
     problems = find_problems(runtime)
     warnings = [f"{row['messages']} held: {row['reason']}" for row in held if row["to_service"]]
     warnings += [queries.why_down(peer) for peer in peers if links.state(peer) == "down"]
@@ -48,6 +49,12 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
         for sweep in engine.catalog.sweeps
     ]
     warnings += [monitor.last_failure for monitor in engine.monitors.values() if monitor.failures]
+    warnings += [
+        f"The queue {row['name']!r} has {counted(row['parked_groups'], 'parked group')}. See the "
+        "view failing_messages, and retry or discard."
+        for row in of_queues
+        if row["parked_groups"]
+    ]
     warnings += runtime.disk.warnings() + descriptors.warnings()
     warnings += map(" ".join, outboxes.refusals(runtime))
     orphans = sum(queries.is_orphan(engine, entry) for entry in engine.prepared.values())
@@ -73,7 +80,7 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
         "links": [
             {"name": p.name, "state": links.state(p), "backlog": links.backlog(p)} for p in peers
         ],
-        "queues": await figures.of_queues(runtime, queues),
+        "queues": of_queues,
         "services": [
             {
                 "name": s.name,

@@ -81,7 +81,8 @@ def supervise(job: Job, count: int, reload: bool) -> int:
 class _Child:
     """It is stopped by closing a pipe, so it also stops if its parent dies."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, is_replacement: bool = False) -> None:
+        self.is_replacement = is_replacement  # of a process that was able to start
         context = multiprocessing.get_context("spawn")
         theirs, self.pipe = context.Pipe(duplex=False)
         self.process = context.Process(target=_work_in_child, args=(job, theirs))
@@ -135,12 +136,13 @@ class _Supervisor:
             self._children.remove(child)
             child.pipe.close()
             is_done = self._job.until_idle or "BROKERD_IDLE_EXIT" in os.environ
-            if status == _CANNOT_WORK and not self._reload:
+            cannot_work = status == _CANNOT_WORK and not child.is_replacement
+            if cannot_work and not self._reload:
                 self._is_stopping, self._status = True, 1
-            elif status != _CANNOT_WORK and not (self._is_stopping or (is_done and not status)):
+            elif not (cannot_work or self._is_stopping or (is_done and not status)):
                 how = f"by signal {-status}" if status < 0 else f"with status {status}"
                 log.error("Process %d ended %s, and is replaced.", child.process.pid, how)
-                self._children.append(_Child(self._job))
+                self._children.append(_Child(self._job, is_replacement=True))
 
 
 def _work_in_child(job: Job, pipe: Connection) -> None:

@@ -40,7 +40,8 @@ def find_zone(name: str) -> ZoneInfo:
     """Its rules are the system's, or else those of the package tzdata. They are read once."""
     if name not in _ZONES:
         cities = (zone for zone in _ZONES if zone.lower().endswith(f"/{name[:64].lower()}"))
-        cure = did_you_mean(min(cities, default=name[:64]), _ZONES)
+        near = min(cities, default=name[:64])
+        cure = did_you_mean(near, _ZONES) if "/" in near else ""  # CEST is not near EST
         raise InvalidArgument(
             f"There is no time zone {quote(name)}."
             + (cure or " Give its IANA name, such as 'Europe/Berlin'.")

@@ -13,7 +13,7 @@ from brokerd.engine.rules.delivery.routing import (
     resolve,
 )
 from brokerd.engine.rules.dialogs.dialogs import find_endpoint, new_endpoint
-from brokerd.engine.rules.dialogs.groups import is_own, label_of
+from brokerd.engine.rules.dialogs.groups import is_internal_group, label_of
 from brokerd.engine.rules.links.outbound import explain_channel, why_down
 from brokerd.engine.rules.links.peers import awaiting_key, check_pairing, own_identity
 from brokerd.engine.rules.maintenance.activation import monitor_state
@@ -35,8 +35,8 @@ __all__ = [
     "find_endpoint",
     "host_and_port",
     "is_client_of",
+    "is_internal_group",
     "is_orphan",
-    "is_own",
     "label_of",
     "matching_routes",
     "milliseconds",
@@ -48,4 +48,4 @@ __all__ = [
     "refuse_if_notifying",
     "resolve",
     "why_down",
-]  # fmt: skip
+]

@@ -50,7 +50,7 @@ ENTRY_FORMATS = (
     EntryFormat("database", entries.Database,
                 f"{_NAMED} broker_id enabled dropped dead_letters honor_priority table_commits"),
     EntryFormat("message_type", entries.MessageType, f"{_NAMED} validation schema"),
-    EntryFormat("contract", entries.Contract, f"{_NAMED} types"),
+    EntryFormat("contract", entries.Contract, f"{_NAMED} types has_gained"),
     EntryFormat("queue", entries.Queue,
                 f"{_NAMED} enabled retention poison max_attempts max_messages rollbacks "
                 "activation activation_user max_readers activation_enabled retry_delay "

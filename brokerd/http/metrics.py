@@ -58,6 +58,7 @@ FAMILIES = {
     "queue_readers": Family(_QUEUE, "Readers that wait for a message."),
     "queue_busy_readers": Family(_QUEUE, "Open transactions that have received from the queue."),
     "queue_failing_groups": Family(_QUEUE, "Groups with a message that was rolled back."),
+    "queue_parked_groups": Family(_QUEUE, "Groups that wait for an operator."),
     "service_dialogs": Family(_SERVICE, "The service's dialog endpoints."),
     "service_half_closed_dialogs": Family(_SERVICE, "Those that only the far side has ended."),
     "outbox_pending_rows": Family(_OUTBOX, "Rows that wait for the outbox's relay."),
@@ -79,6 +80,7 @@ _QUEUE_FIGURES = {
     "queue_readers": "readers",
     "queue_busy_readers": "busy_readers",
     "queue_failing_groups": "failing_groups",
+    "queue_parked_groups": "parked_groups",
 }
 _DESTINATIONS = 50  # senders choose these names, so there could be any number
 

@@ -43,7 +43,7 @@ class Relay:
         self._broker, self._table, self._poll = broker, table, poll
         self._identity: str | None = None  # once the daemon knows it
         self._backlog = Backlog(0, 0, 0)
-        self._report_at = 0.0
+        self._report_at = self._failing_since = 0.0
         self._slow_polls = 0
         self._logged_at: dict[str, float] = {}
 
@@ -53,10 +53,10 @@ class Relay:
         while True:
             try:
                 rest = self._step()
-                if rest is not None and until_idle and not self._table.has_pending():
+                if rest and until_idle and not self._table.has_pending():
                     self._report(None)
                     return
-                pause = _FIRST_PAUSE
+                pause, self._failing_since = _FIRST_PAUSE, 0
             except (SqlFailed, errors.BrokerError) as error:
                 is_refusal = isinstance(error, errors.LoginFailed | errors.UnknownOperation)
                 if until_idle or is_refusal:
@@ -64,18 +64,20 @@ class Relay:
                 self._log_now_and_then(f"Cannot relay {self._table.title} yet: {error}")
                 self._report_failure(error)
                 rest, pause = pause, min(2 * pause, _LONGEST_PAUSE)
-            time.sleep(rest or 0)
+            time.sleep(rest)
 
-    def _step(self) -> float | None:
-        """Returns how long to rest, or None if more rows are surely waiting."""
+    def _step(self) -> float:
+        """Returns how long to rest."""
         if self._identity is None or time.monotonic() >= self._report_at:
             self._register()
-            self._report(None)
             self._turn()  # which also finds a restore while no row is pending
+            if self._identity is None:
+                return 0
+            self._report(None)
         began = time.monotonic()
         has_pending = self._table.has_pending()
         rest = self._rest_after_poll(time.monotonic() - began)
-        return None if has_pending and self._turn() else rest
+        return 0 if has_pending and self._turn() else rest
 
     def _register(self) -> None:
         state = self._table.claim()
@@ -86,7 +88,7 @@ class Relay:
         self._identity = state.identity
 
     def _turn(self) -> bool:
-        """Relay one batch. Returns whether it was full."""
+        """Relay one batch. Returns whether there is more to do at once."""
         identity = self._identity
         assert identity is not None
         with transaction(self._broker) as tx:
@@ -101,9 +103,8 @@ class Relay:
                 self._identity = None
                 return True
             if state.receipt != (last and last.id):
-                receipts.lock(
-                    tx, identity
-                )  # which raises if the lock was lost, and another went on
+                # This raises if the lock was lost, and so another relay may have gone on.
+                receipts.lock(tx, identity)
                 self._stop_for_restore()
             if not rows:
                 return False
@@ -125,7 +126,6 @@ class Relay:
             "is another daemon or database, or a copy of the outbox has been relayed. To go on, "
             "and accept repeated or lost messages: brokerd outbox adopt --moved --force"
         )
-        self._report_at = 0
         self._report_failure(error)
         raise error
 
@@ -148,15 +148,13 @@ class Relay:
 
     def _report_failure(self, error: Exception) -> None:
         """Only a lasting one, as a restart of the database should not make the daemon unhealthy."""
-        is_lasting = time.monotonic() > self._report_at + _REPORT_EVERY
-        if (
-            self._identity is not None
-            and is_lasting
-            and not isinstance(error, errors.ConnectionLost)
-        ):
+        now = time.monotonic()
+        self._failing_since = self._failing_since or now
+        is_lasting = isinstance(error, Stopped) or now > self._failing_since + _REPORT_EVERY
+        if self._identity and is_lasting and not isinstance(error, errors.ConnectionLost):
             with suppress(errors.BrokerError):
                 self._report(error)
-                self._report_at = time.monotonic()
+        self._report_at = 0  # so that a recovery is reported at once
 
     def _log_now_and_then(self, text: str) -> None:
         now = time.monotonic()

@@ -44,7 +44,7 @@ def describe(
         if run.is_sent_copy:
             described["from"], described["to"] = described["to"], described["from"]
     elif failures is not None:
-        reaches = [failures.behind - 1, *(reach for reach, _ in failures.marks)]
+        reaches = [failures.culprit - 1, *(reach for reach, _ in failures.marks)]
         reach = min((reach for reach in reaches if reach >= first), default=last)
         if reach < last:
             head = describe(endpoint, group, run, first, reach)

@@ -10,6 +10,7 @@ from brokerd.engine.state.entities import (
     FLIGHT,
     INBOX,
     OUTBOX,
+    PARKED,
     RETAINED,
     Box,
     DeadLetter,
@@ -52,6 +53,7 @@ _CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own CRC-3
 _REUSED_BUFFER_LIMIT = 256 * 1024
 
 _pack = msgpack.Packer().pack  # only the event loop writes
+PACKED_PARKED: bytes = _pack(PARKED)
 
 
 def seal(value: object, size: int = 0) -> bytes:

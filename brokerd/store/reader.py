@@ -153,6 +153,14 @@ class RowReader:
         )
         return dict(self.db.execute(query, (_MOST_SCANNED,)))
 
+    def parked_groups(self) -> dict[int, int]:
+        """By service, among the same dialogs. No text in their failures can have those bytes."""
+        query = (
+            "SELECT service_id, count(*) FROM (SELECT service_id, failures FROM endpoints "
+            "WHERE failures IS NOT NULL LIMIT ?) WHERE instr(failures, ?) GROUP BY service_id"
+        )
+        return dict(self.db.execute(query, (_MOST_SCANNED, codec.PACKED_PARKED)))
+
     def dead_letters(self, after: int, limit: int, room: int) -> tuple[list[DeadLetter], bool]:
         query = "SELECT value FROM dead_letters WHERE key > ? ORDER BY key"
         page = []

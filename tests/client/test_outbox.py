@@ -25,10 +25,11 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 import brokerd_client as client
+from brokerd.outbox import relay
 from brokerd.outbox.tables import Postgres, Sqlite
 from brokerd.throwaway import ChildDaemon
 from brokerd_client import outbox, tracing
-from support.helpers import PATIENCE, column, drain, eventually, texts
+from support.helpers import PATIENCE, column, drain, eventually, in_thread, texts
 from support.shops import pgbouncer as pgbouncer
 from support.shops import postgres as postgres
 from support.shops import run, where
@@ -360,3 +361,17 @@ def test_kills_pauses_and_crashes_neither_lose_nor_repeat(request, postgres, pgb
         received[int(message.group_name)].append(int(message.text))
     assert received == {k: list(range(1, n + 1)) for n, k in db.sql("SELECT n, k FROM orders")}
     print(f"{sum(map(len, received.values()))} messages through {len(faults)} faults")
+
+
+def test_a_relay_that_keeps_failing_says_so(request, daemon, broker, monkeypatch):
+    db = Database("sqlite", request)
+    db.sql("CREATE TRIGGER t BEFORE DELETE ON brokerd_outbox BEGIN SELECT RAISE(FAIL, 'no'); END")
+    db.post("a")
+    monkeypatch.setattr(relay, "_REPORT_EVERY", 0.1)
+    ended = in_thread(relay.Relay(broker, Sqlite(db.place), 0.01).run)
+    eventually(lambda: "cannot go on" in str(broker.status()["problems"]))
+    db.sql("DROP TRIGGER t")
+    eventually(lambda: broker.status()["healthy"])
+    assert texts(drain(broker)) == ["a"]
+    db.sql("UPDATE brokerd_outbox_state SET place = 'elsewhere'")
+    assert isinstance(ended.exception(PATIENCE), relay.Stopped)

@@ -168,7 +168,7 @@ def test_a_frozen_worker_loses_its_message_at_its_timeout(broker, start):
     post(broker, "x")
     start(code, *WORK)
     failures = eventually(lambda: column(broker, "failing_messages", "last_failure"))
-    assert failures == ["The client went silent."]
+    assert failures == ["The client went silent. Its worker may have crashed."]
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -365,3 +365,63 @@ def test_a_django_worker_renews_a_dropped_connection(broker, start, postgres, ki
     post(broker, "a", "b")
     assert start(code, *WORK, "--until-idle").wait(PATIENCE) == 0
     assert texts(broker.peek("done")) == ["1", attempts]
+
+
+def test_a_call_that_stops_every_handler_times_none_of_them_out(broker, start):
+    code = """
+        worker, together = Worker("jobs", concurrency=3, timeout=1), threading.Barrier(3)
+
+        @worker.on("DEFAULT")
+        def handle(tx, message):
+            together.wait()
+            if message.text == "a":
+                ctypes.PyDLL(None).sleep(2)
+            time.sleep(0.1)
+            tx.post("jobs", "done", f"{message.text}{message.attempts}")
+    """
+    post(broker, *"abc")
+    start(code, *WORK)
+    assert done(broker, 3) == ["a1", "b1", "c1"]
+
+
+def test_a_busy_worker_beside_it_and_a_failed_start_do_not_hold_up_a_crashed_message(broker, start):
+    broker.create_service("busy")
+    code = """
+        worker, busy = Worker("jobs"), Worker("busy", concurrency=4)
+
+        @worker.on_start
+        def fail_once():
+            if os.path.exists("crashed"):
+                os.remove("crashed")
+                raise ConnectionError
+            time.sleep(0.3)
+
+        @worker.on("DEFAULT")
+        def handle(tx, message):
+            if message.attempts == 1:
+                open("crashed", "w").close()
+                os._exit(1)
+            tx.post("jobs", "done", message.text)
+
+        @busy.on("DEFAULT")
+        def again(tx, message):
+            time.sleep(0.05 * (1 + message.id % 3))
+            tx.post("busy", "busy")
+    """
+    post(broker, *"wxyz", to="busy")
+    post(broker, "a")
+    start(code, *WORK, "app:busy", "--processes", "1")
+    assert done(broker, 1) == ["a"]
+
+
+def test_a_forgotten_await_in_middleware_fails_the_message(broker):
+    worker = Worker("jobs")
+    worker.otherwise(print)
+
+    @worker.middleware
+    async def forgetful(tx, message, call_next):
+        call_next()
+
+    post(broker, "x")
+    with pytest.raises(client.InvalidArgument, match="must await call_next"):
+        worker.run(broker, until_idle=True, raise_errors=True)

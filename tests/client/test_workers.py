@@ -295,7 +295,7 @@ def test_a_handler_cannot_commit_away_the_rest_of_its_batch(broker, make_worker)
     make_worker({"DEFAULT": lambda tx, m: seen.append(m.text) or tx.commit()}, batch=3).run(
         broker, True
     )
-    assert seen == list("aaabbbc") and broker.peek("billing") == []
+    assert seen == list("aabbc") and broker.peek("billing") == []
 
 
 def test_a_cancellation_from_inside_a_handler_is_a_failure_like_any_other(broker):

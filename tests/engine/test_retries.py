@@ -152,6 +152,7 @@ def test_due_retries_leave_most_turns_to_new_work(daemon, broker):
     for _ in range(6):
         fail(broker)
     post(broker, *["new"] * 6)
+    daemon.restart()
     daemon.advance(200)
     order = [take(broker)[0].text for _ in range(12)]
     assert order == ["old", *["new"] * 3, "old", *["new"] * 3, *["old"] * 4]
@@ -206,3 +207,34 @@ def test_the_log_names_each_failure_and_shows_a_traceback_once(daemon, broker, c
         f"Message {ids[0]} of queue 'billing' (type 'DEFAULT', group 'one\\nline', attempt 1) "
         "was rolled back: 'ZeroDivisionError: division by zero'"
     )
+
+
+@pytest.mark.parametrize("poison", ["park", "off", "disable"])
+@pytest.mark.parametrize("target_group", ["one", None])
+def test_sound_posts_commit_before_the_guilty_one_pauses(daemon, broker, poison, target_group):
+    broker.alter_queue("billing", poison=poison, max_attempts=1)
+    post(broker, "a", "bad", target_group=target_group)
+
+    def handler(tx, message):
+        if message.text == "bad":
+            raise Retry(after=1000)
+
+    work(daemon, handler, batch=5)
+    assert [(m.text, m.attempts) for m in broker.peek("billing")] == [("bad", 2)]
+    assert column(broker, "failing_messages", "is_parked") == [poison == "park"]
+    assert ("1 parked group" in str(broker.status()["warnings"])) == (poison == "park")
+
+
+@pytest.mark.parametrize(("poison", "batch"), [("backoff", 1), ("off", 1), ("off", 5)])
+def test_retries_without_a_pause_leave_turns_to_new_work(daemon, broker, poison, batch):
+    broker.alter_queue("billing", poison=poison)
+    post(broker, "bad", *"abcdef")
+    seen = []
+
+    def handler(tx, message):
+        seen.append(message.text)
+        if message.text == "bad" and "f" not in seen and len(seen) < 50:
+            raise Retry(after=0) if batch == 1 else ValueError
+
+    work(daemon, handler, batch=batch)
+    assert seen.count("bad") <= 5 and sorted(set(seen)) == ["a", "b", "bad", *"cdef"]

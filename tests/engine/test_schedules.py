@@ -117,6 +117,7 @@ def test_schedules_and_a_growing_contract_in_the_definitions_file(daemon, comman
         do(broker, "send", dialog, "new", type="b")
         assert texts(drain(broker, "shop")) == ["new"]
         assert sorted(column(broker, "schedules", "message_body")) == [b"e", b"\xff"]
+        broker.create_contract("c", {"a": "initiator"})  # as an older program does at its start
         with pytest.raises(client.InvalidArgument, match="only become 'any'"):
             broker.alter_contract("c", {"a": "target"})
     file.write_text(command(*url, "export"), "utf-8")
@@ -157,6 +158,7 @@ def test_a_post_waits_for_its_time_and_a_label_replaces_or_withdraws_it(daemon, 
     assert broker.view("conversation_endpoints") == []
 
 
+@pytest.mark.settings(cache_dialogs=10)
 @pytest.mark.parametrize("commits", [True, False])
 def test_a_post_that_falls_due_waits_for_an_open_cancel(daemon, broker, commits):
     with broker.transaction() as tx:
@@ -164,9 +166,13 @@ def test_a_post_that_falls_due_waits_for_an_open_cancel(daemon, broker, commits)
     with broker.transaction() as tx:
         assert tx.cancel("shop", "r")
         daemon.advance(2000)
+        broker.alter_service("shop", idle_limit=10**6)  # which looks at each of its dialogs
         assert broker.peek("billing") == []
         if not commits:
             tx.rollback()
+    assert not do(broker, "cancel", "shop", "r")
+    for _ in range(30):  # which push it out of the cache
+        do(broker, "post", "billing", "shop")
     daemon.advance(1)
     assert texts(drain(broker)) == ([] if commits else ["late"])
 

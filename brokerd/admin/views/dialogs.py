@@ -92,7 +92,11 @@ async def _endpoints(request: PageRequest) -> Page[Endpoint]:
 async def _groups(request: PageRequest) -> Page[Group]:
     page, after = await request.runtime.scan(lambda s: s.group_page(request.after, request.limit))
     services = {service.id: service for service in request.tx.database.services.values()}
-    found = [group for group in page if group.service_id in services and not queries.is_own(group)]
+    found = [
+        group
+        for group in page
+        if group.service_id in services and not queries.is_internal_group(group)
+    ]
     for group in found:
         group.service = services[group.service_id]
     return found, after

@@ -22,6 +22,7 @@ from brokerd.engine.permissions import (
 from brokerd.engine.rules.dialogs import groups
 from brokerd.engine.state.entities import Endpoint
 from brokerd.engine.state.entries import (
+    Contract,
     EventNotification,
     Named,
     Names,
@@ -184,6 +185,8 @@ def _is_repeat(engine: Engine, user: User, entry: Named | None, op: Any) -> bool
     """Whether the object is just as the operation would create it, and the user may use it."""
     if entry is None or not (user.owns(entry) or _may_use(engine, user, entry)):
         return False
+    if isinstance(entry, Contract):
+        return entry.agrees(op.types)
     given = ((field.name, getattr(op, field.name)) for field in fields(op))
     return all(value is None or _agrees(getattr(entry, name, None), value) for name, value in given)
 
@@ -193,7 +196,7 @@ def _agrees(stored: object, given: object) -> bool:
         return stored.name == given
     if isinstance(stored, tuple) and isinstance(given, list):
         return set(stored) == set(given)
-    return stored == given or (stored is None and given in ("", "ANY"))
+    return stored == given or (stored is None and given in ("", "ANY"))  # which unset an option
 
 
 def _may_use(engine: Engine, user: User, entry: Named) -> bool:
@@ -230,7 +233,7 @@ def use_outbox(engine: Engine, tx: Transaction, user: User, op: _Naming) -> None
     outbox = tx.database.outboxes.get(op.name)
     if isinstance(op, ops.RegisterOutbox) and op.owner is not None:
         admin(engine, tx, user, op)
-    if outbox is None and not any(grant[0] == "receive" for grant in user.grants):
+    if outbox is None and not any(one[:2] == ("receive", tx.database.id) for one in user.grants):
         if not any(map(user.owns, tx.database.queues.values())):
             _need_queue(tx, user, None, "on the queue of a service to send from")
     elif outbox is not None and not user.owns(outbox):

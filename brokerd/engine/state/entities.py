@@ -28,6 +28,10 @@ RETURNED = "\0returned"
 # When a closed endpoint is removed: with its far side, alone, or alone and with no dead letters.
 WITH_FAR_SIDE, ALONE, DESTROYED = 0, 1, 2
 
+# How the ids of the daemon's own groups begin. No client can name them. A label's group holds one
+# post, and its state is that post's handle. A receipt's state is the receipt of an outbox table.
+LABEL, RECEIPT = b"labl", b"rcpt"
+
 DEFAULT_PRIORITY = 5
 #: Larger batches are cut into several runs, so that reading one message never loads many.
 RUN_SIZE = 64 * 1024
@@ -149,13 +153,12 @@ class Failures(NamedTuple):
     alone: int  # how often the first of them failed with no other message to blame
     reason: str
     retry_at: int  # when this endpoint's pause on its group ends, or 0
-    # A message may fail behind others of its batch. They are not blamed, and come before its pause.
-    behind: int = 0  # that message's id
-    not_before: int = 0  # when its pause ends
+    culprit: int = 0  # the id of a message that a worker has blamed. Those before it are sound.
+    deferred_until: int = 0  # the end of a pause that begins only when the culprit's turn comes
     crashed: bool = False  # the last failure was a worker's lost connection
 
     def rollbacks(self, message_id: int) -> int:
-        if message_id < self.behind:
+        if message_id < self.culprit:
             return 0
         return sum(count for reach, count in self.marks if message_id <= reach)
 

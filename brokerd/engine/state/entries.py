@@ -124,6 +124,12 @@ class Contract(Named):
     noun, unknown, folds_case = "contract", errors.UnknownContract, False
 
     types: dict[str, str]  # who may send each type
+    has_gained: bool = False  # whether it was altered
+
+    def agrees(self, types: dict[str, str]) -> bool:
+        """A program from before it gained types must still be able to start."""
+        is_covered = all(self.types.get(name) in (sender, "any") for name, sender in types.items())
+        return types == self.types or (self.has_gained and is_covered)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -152,10 +158,9 @@ class Queue(Named):
     def __post_init__(self) -> None:
         self.services: dict[Service, None] = {}
         self.notifications: dict[EventNotification, None] = {}
-        #: How many receives prefer new work before the next retry, and the group last retried.
-        self.new_work_turns, self.last_retried = 0, b""
-        #: By priority: the highest rank of a message that has paused its group.
-        self.paused_through: dict[int, int] = {}
+        self.new_work_turns = 0  # how many receives prefer new work before the next retry
+        #: By priority: the rank up to which those receives have found nothing but retries.
+        self.retries_through: dict[int, int] = {}
         #: Its services by the rank of their first ready group, once it has had more than one.
         self.ranking: Ranking[Service] | None = None
 

@@ -69,6 +69,6 @@ class Remainder:
         self.tx, self.committed = tx, committed
         #: After a rollback: the endpoints to charge with `failure`, each with its cursor.
         self.failed: dict[Endpoint, int] = {}
-        self.failure = ""
+        self.failure, self.crashed = "", False
         self.destinations: set[DestinationQueue] = set()  # where its messages had to wait
         self.is_done = False

@@ -83,7 +83,7 @@ class Send:
 
     def __init__(self, endpoint: Endpoint, run: Run, delay_ms: int, at: int = 0) -> None:
         self.endpoint, self.run, self.delay_ms = endpoint, run, delay_ms
-        self.at = at  # with a delay: it also waits for this time
+        self.at = at  # a post's time, in place of a delay
         self.turn = 0  # the first message id that a prepare has reserved for the run
 
     def show(self, overlay: Overlay) -> None:

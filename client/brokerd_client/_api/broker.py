@@ -4,6 +4,7 @@
 option left at None is not passed: a new object gets its default, and an old one keeps its value.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Unpack
@@ -364,7 +365,10 @@ def _senders(field: str, types: Mapping[str, str]) -> dict[str, str]:
 
 
 def _as_text(schema: Schema | None) -> str | None:
-    return arguments.encode_body(schema)[0].decode() if isinstance(schema, dict) else schema
+    """With sorted keys, as the daemon compares a schema by its text."""
+    if not isinstance(schema, dict):
+        return schema
+    return json.dumps(json.loads(arguments.encode_body(schema)[0]), sort_keys=True)
 
 
 def _with_encoding(options: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from brokerd_client import tracing
 from brokerd_client._core import arguments
 from brokerd_client._core.arguments import Body, Time
 from brokerd_client._core.state import CALL_SIZE, TransactionState
-from brokerd_client._outbox.tables import COLUMNS
+from brokerd_client._outbox.tables import COLUMNS, NAMES
 from brokerd_client._shared_commit.adapters.base import as_text
 from brokerd_protocol import errors
 from brokerd_protocol.errors import InvalidArgument
@@ -130,7 +130,7 @@ def post_row(tx: TransactionState, row: Row) -> None:
     if row.body is not None and row.data is not None:
         raise InvalidArgument("A row has 'body' or 'data', but not both.")
     op: Frame = {"op": "post" if row.topic is None else "publish"}
-    for column in COLUMNS[:6]:
+    for column in NAMES:
         if (name := _text(row, column)) is not None:
             op[column] = name
     for column in ("type", "contract"):

@@ -2,16 +2,14 @@
 
 from brokerd_protocol.errors import InvalidArgument
 
-#: What a writer may set, in the order of `rows.values_of`.
-COLUMNS = (
-    *("from_service", "to_service", "topic", "type", "contract", "target_group"),
-    *("headers", "body", "data", "delay"),
-)
+# What a writer may set.
+NAMES = ("from_service", "to_service", "topic", "type", "contract", "target_group")
+_CONTENTS = ("headers", "body", "data")
+COLUMNS = (*NAMES, *_CONTENTS, "delay")
 BATCH_ROWS = 500
 BATCH_BYTES = 4 * 1024 * 1024
 NO_TABLES = "Create the outbox's tables with `brokerd outbox init`, or in a migration."
 
-_NAMES, _CONTENTS = COLUMNS[:6], COLUMNS[6:9]
 # No name may be this long, so a longer one is read only in part, and is refused all the same.
 _NAME_CUT = 4100
 
@@ -73,7 +71,7 @@ class Dialect:
             f"{self._prefix(f'r.{c}')} = {self._prefix(f'o.{c}')} AND r.{c} = o.{c}"
             for c in ("from_service", "target_group")
         )
-        names = ", ".join(f"{self._name(column)} AS {column}" for column in _NAMES)
+        names = ", ".join(f"{self._name(column)} AS {column}" for column in NAMES)
         contents = ", ".join(
             f"CASE WHEN size <= {largest} THEN {self._bytes(column)} END AS {column}"
             for column in _CONTENTS
@@ -147,7 +145,9 @@ class _Sqlite(Dialect):
     mistyped = "CASE {} END".format(
         " ".join(
             f"WHEN typeof({column}) NOT IN ('null', '{kind}') THEN '{column}'"
-            for column, kind in zip(COLUMNS, ["text"] * 8 + ["blob", "real"], strict=True)
+            for column, kind in (
+                dict.fromkeys(COLUMNS, "text") | {"data": "blob", "delay": "real"}
+            ).items()
         )
     )
     _definitions = {  # noqa: RUF012

@@ -7,6 +7,8 @@ from collections.abc import Callable
 #: Drawn anew in the child of a fork, which must leave its parent's transactions alone.
 identity = os.urandom(16)
 
+_SOCKET_PACKAGES = ("brokerd_client", "eventlet", "gevent")  # besides the standard library
+
 
 def after_fork(action: Callable[[], None]) -> None:
     """Have the child of every fork call `action`."""
@@ -22,7 +24,7 @@ def reraise_if_foreign(error: OSError) -> None:
     while place.tb_next is not None:
         place = place.tb_next
     package = place.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-    if package != "brokerd_client" and package not in sys.stdlib_module_names:
+    if package not in _SOCKET_PACKAGES and package not in sys.stdlib_module_names:
         raise error
 
 

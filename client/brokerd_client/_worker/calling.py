@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -48,8 +48,11 @@ class TaskCalls:
         if id(chain[0]) not in self._async:
             return await self._call_on_thread(chain, tx, message)
 
-        async def call_next(_: object = tx, message: Message = message) -> object:
-            return await self.call(chain[1:], tx, message)
+        rest: list[Coroutine[Any, Any, object]] = []
+
+        def call_next(_: object = tx, message: Message = message) -> Awaitable[object]:
+            rest.append(self.call(chain[1:], tx, message))
+            return rest[-1]
 
         if len(chain) == 1 and django.is_in_use():
             await django.renew_connections_of_async_orm()
@@ -60,6 +63,9 @@ class TaskCalls:
             _reraise(error, identity)
         if identity is not process.identity:
             _end_child(None)
+        if rest and inspect.getcoroutinestate(rest[-1]) == inspect.CORO_CREATED:
+            rest[-1].close()
+            raise errors.InvalidArgument(f"{chain[0]!r} must await call_next.")
         return result
 
     async def _call_on_thread(self, chain: Chain, tx: AsyncTransaction, message: Message) -> object:

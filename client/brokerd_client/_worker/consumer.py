@@ -39,7 +39,7 @@ _FATAL_AT_START = (
 class Consumer:
     def __init__(self, worker: "Worker", broker: AnyBroker, call: Caller, until_idle: bool) -> None:
         self.deadline = math.inf  # of the handlers that are running
-        self.is_busy = self.is_abandoned = False
+        self.is_busy = self.is_abandoned = self._is_excused = False
         self.found_empty_at = 0.0  # when the last empty receive began
         self._tx: SharedTransaction | None = None
         self._worker, self._broker, self._call = worker, broker, call
@@ -69,6 +69,8 @@ class Consumer:
             except Exception as raised:
                 was_busy, failed = self.is_busy, raised if type(raised) is HandlerFailed else None
                 error = raised if failed is None else failed.error
+                # A deferred call's error may come in a later handler, or at the commit.
+                is_known = not tx.is_in_batch or (failed is not None and not tx.is_over)
                 if isinstance(error, errors.ConnectionLost | errors.Deadlock):
                     tx.finish(cancel=True)  # without a reason, so that no message is blamed
                 if failed is not None:
@@ -83,7 +85,7 @@ class Consumer:
                 if self.is_abandoned:  # which has been logged
                     break
                 if was_busy and not isinstance(error, errors.ConnectionLost):
-                    worker.note_failure(None if failed is None else failed.message, error)
+                    worker.note_failure(tx.message if is_known else None, error)
                 elif not was_busy:
                     self._raise_if_fatal(error)
                     if isinstance(error, errors.QueueDisabled):
@@ -96,6 +98,12 @@ class Consumer:
                 self.is_abandoned = True
         if self._database:
             yield from self._database.close()
+
+    def excuse(self, seconds: float) -> None:
+        """The whole process stood still, and no one knows whose fault it was. Once for a batch."""
+        with self._deadline_lock:
+            if not self._is_excused and self.deadline < time.monotonic() + seconds:
+                self.deadline, self._is_excused = self.deadline + seconds, True
 
     def abandon_if_late(self, reason: str) -> bool:
         """From any thread. Once its handlers have ended, the consumer is left to commit."""
@@ -130,7 +138,7 @@ class Consumer:
             self.is_busy = True
             if database:
                 yield from self._share(tx, database)
-            self.deadline = time.monotonic() + worker.timeout
+            self.deadline, self._is_excused = time.monotonic() + worker.timeout, False
             try:
                 yield from handle(public, runs, worker.registered, self._call)
             finally:

@@ -5,6 +5,7 @@ import threading
 import time
 import traceback
 from collections.abc import Collection
+from datetime import timedelta
 
 from brokerd_client._core.arguments import Time, seconds
 from brokerd_client.message import Message
@@ -23,6 +24,8 @@ class Retry(Exception):
     """Raise it in a handler to have the message again, `after` seconds or the queue's own delay."""
 
     def __init__(self, reason: str = "", *, after: Time | None = None) -> None:
+        if isinstance(reason, int | float | timedelta):
+            raise errors.InvalidArgument(f"Give a time by its name: Retry(after={reason!r}).")
         self.after = seconds("after", after)
         if self.after is not None and not 0 <= self.after <= MAX_SECONDS:
             raise errors.InvalidArgument(f"'after' must be from 0 to {MAX_SECONDS} seconds.")

@@ -26,6 +26,7 @@ log = logging.getLogger("brokerd_client")
 _TICK = 0.01
 _CONNECT_PAUSE = 0.25
 _IDLE_AFTER_FAILURE = 0.5  # long enough for a failing message's first pauses
+_STANDSTILL = 0.5  # a tick that takes this long was held up by a handler
 _TIME_TO_CANCEL = 1.0
 
 _previous_handlers: dict[int, Any] = {}
@@ -104,7 +105,9 @@ async def run(
 ) -> None:
     handlers = worker.registered
     if not (handlers.by_type or handlers.otherwise):
-        raise errors.InvalidArgument("The worker has no handlers. Add one with @worker.on.")
+        raise errors.InvalidArgument(
+            f"The worker of {worker.queue!r} has no handlers. Add one with @worker.on."
+        )
     worker.found_empty_at, worker.first_error = 0, None
     try:
         for hook in handlers.on_start:
@@ -169,9 +172,12 @@ async def _supervise(
     for _ in range(worker.concurrency):
         pool.add(broker, until_idle)
     while consumers:
+        before = time.monotonic()
         await asyncio.wait(consumers.values(), timeout=_TICK * (1 if until_idle else 10))
         now = time.monotonic()
         for consumer, running in list(consumers.items()):
+            if now - before > _STANDSTILL:
+                consumer.excuse(now - before)
             if running.done():
                 consumers.pop(consumer).result()
             elif consumer.deadline < now and consumer.abandon_if_late(too_long):

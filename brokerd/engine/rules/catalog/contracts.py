@@ -45,7 +45,9 @@ def drop_message_type(engine: Engine, tx: Transaction, op: ops.DropMessageType) 
 
 def create_contract(engine: Engine, tx: Transaction, op: ops.CreateContract) -> None:
     _check_types(tx, "types", op.types)
-    if exists(engine, tx.database.contracts, op.name, {"types": op.types}):
+    before = tx.database.contracts.get(op.name)
+    wanted = {} if before and before.agrees(op.types) else {"types": op.types}
+    if exists(engine, tx.database.contracts, op.name, wanted):
         return
     if all(sender == "target" or name in system.SYSTEM_TYPES for name, sender in op.types.items()):
         raise errors.NothingToInitiate(
@@ -64,7 +66,7 @@ def alter_contract(engine: Engine, tx: Transaction, op: ops.AlterContract) -> No
                 f"The {contract} has {name!r} sent by {contract.types[name]!r}, which can only "
                 "become 'any'. Make another contract."
             )
-    update(engine, contract, {"types": contract.types | op.add_types})
+    update(engine, contract, {"types": contract.types | op.add_types, "has_gained": True})
 
 
 def drop_contract(engine: Engine, tx: Transaction, op: ops.DropContract) -> None:
@@ -110,6 +112,8 @@ def _check_types(tx: Transaction, field: str, types: dict[str, object]) -> None:
 
 
 def _check_schema(engine: Engine, tx: Transaction, kind: str | None, schema: str | None) -> None:
+    if kind == "valid_json" and schema is None:
+        raise errors.InvalidArgument("'valid_json' needs a 'schema'. For any JSON, use 'json'.")
     if (kind in ops.SCHEMA_VALIDATIONS) != (schema is not None):
         raise errors.InvalidArgument(
             "'schema' goes with validation 'valid_xml' or 'valid_json', and only with them."

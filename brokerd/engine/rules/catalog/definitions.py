@@ -13,6 +13,8 @@ N = TypeVar("N", bound=Named)
 #: Values by the name of an entry's field. The protocol has checked each one's type.
 Options = dict[str, Any]
 
+_UNSHOWN = {"schema": "schema", "body": "body", "encoding": "kind of body"}
+
 
 def passed(op: object, *fields: str) -> Options:
     return {name: value for name in fields if (value := getattr(op, name)) is not None}
@@ -26,8 +28,8 @@ def exists(engine: Engine, names: Names[N], name: str, wanted: Options) -> bool:
         return False
     differences = [
         f"its {field} is {_show(getattr(entry, field))}, not {_show(value)}"
-        if field not in ("schema", "body")
-        else f"its {field} is another"
+        if field not in _UNSHOWN
+        else f"its {_UNSHOWN[field]} is another"
         for field, value in wanted.items()
         if getattr(entry, field) != value
     ]

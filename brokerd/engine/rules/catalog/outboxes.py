@@ -4,7 +4,7 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_transaction_size
 from brokerd.engine.rules.catalog.definitions import define, exists, update
 from brokerd.engine.rules.dialogs import groups
-from brokerd.engine.state.entities import Group
+from brokerd.engine.state.entities import RECEIPT, Group
 from brokerd.engine.state.entries import OutboxReport, OutboxTable
 from brokerd.engine.state.transaction import SetState, Transaction
 from brokerd.engine.state.users import ADMIN
@@ -12,12 +12,18 @@ from brokerd_protocol import errors, system
 from brokerd_protocol import operations as ops
 
 _MAX_RECEIPT = 2 * 1024 * 1024
+_MOST_OUTBOXES = 1000
 _MAX_TEXT = 500
 
 
 def register_outbox(engine: Engine, tx: Transaction, op: ops.RegisterOutbox) -> None:
-    owner = None if op.owner in (None, ADMIN) else engine.users.need(op.owner or "")
+    owner = None if op.owner is None or op.owner == ADMIN else engine.users.need(op.owner)
     if not exists(engine, tx.database.outboxes, op.name, {}):
+        if len(tx.database.outboxes) >= _MOST_OUTBOXES:
+            raise errors.InvalidArgument(
+                f"The {tx.database} has {_MOST_OUTBOXES} outboxes, its limit. Remove those that "
+                "are gone with `brokerd outbox forget`."
+            )
         define(engine, tx.database, OutboxTable(name=op.name))
     if op.owner is not None:
         update(engine, tx.database.outboxes[op.name], {"owner_id": owner.id if owner else 0})
@@ -49,6 +55,6 @@ def report_outbox(engine: Engine, tx: Transaction, op: ops.ReportOutbox) -> None
 def _lock_receipt(engine: Engine, tx: Transaction, name: str) -> Group:
     outbox = tx.database.outboxes.need(name)
     service = tx.database.services[system.NOTIFICATION_SERVICE]
-    group = groups.unchecked_named(engine, service, f"receipt of {outbox}", groups.RECEIPT)
+    group = groups.unchecked_named(engine, service, f"receipt of {outbox}", RECEIPT)
     groups.lock(engine, tx, group)
     return group

@@ -46,7 +46,8 @@ def drop_schedule(engine: Engine, tx: Transaction, op: ops.DropSchedule) -> None
 def _settings(op: ops.ScheduleOptions) -> Options:
     if op.body is None and op.encoding is not None:
         raise errors.InvalidArgument("'encoding' goes only with 'body'.")
-    return passed(op, *_SETTINGS) | ({} if op.body is None else {"encoding": op.encoding})
+    encoding = {} if op.body is None else {"encoding": op.encoding if op.body else None}
+    return passed(op, *_SETTINGS) | encoding
 
 
 def _first_tick(engine: Engine, tx: Transaction, schedule: Schedule) -> int:

@@ -10,7 +10,7 @@ from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import order
 from brokerd.engine.rules.links import outbound
 from brokerd.engine.state.dialog_states import CO, DO
-from brokerd.engine.state.entities import POST, Endpoint
+from brokerd.engine.state.entities import LABEL, POST, Endpoint, Run
 from brokerd.engine.state.entries import (
     LINK,
     LOCAL,
@@ -33,6 +33,7 @@ _MAX_WARNINGS = 20
 IN_LINE = "It is waiting its turn."
 
 _PINNED = b""  # as a destination's broker: the dialog has its peer, and needs no route
+_LOOK_AGAIN_MS = 100
 
 
 class RemoteTarget(NamedTuple):
@@ -182,12 +183,24 @@ def destination_at(engine: Engine, sender: Endpoint, place: int) -> DestinationK
     return order.queue_for(engine, sender, place) or destination_key(engine, sender)
 
 
+def waits_until(engine: Engine, sender: Endpoint, head: Run) -> int:
+    """When to look at a delayed message again; 0 if it is due.
+
+    A labelled post also waits while a transaction holds its label, which may be withdrawing it.
+    """
+    if head.not_before > engine.now:
+        return head.not_before
+    group_id, has_left = sender.group_id, sender.destination is not None
+    is_held = group_id.startswith(LABEL) and group_id in engine.locks.holders and not has_left
+    return engine.now + _LOOK_AGAIN_MS if head.not_before and is_held else 0
+
+
 def line_up(engine: Engine, sender: Endpoint) -> None:
     """Put the endpoint in a destination queue if it has a message that is due, else in none."""
     head = engine.boxes.next_run(sender.outbox) if sender.state in (CO, DO) else None
     if (
         head is None
-        or head.not_before > engine.now
+        or (head.not_before and waits_until(engine, sender, head))
         or outbound.awaits_bulk_track(engine, sender, head)
     ):
         engine.transmission.leave(sender)

@@ -16,7 +16,7 @@ from brokerd.engine.rules.arguments import (
 from brokerd.engine.rules.delivery import delivery, routing, schemas
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state import dialog_states as states
-from brokerd.engine.state.entities import DIALOG, POST, REQUEST, Endpoint, Group, Run
+from brokerd.engine.state.entities import DIALOG, LABEL, POST, REQUEST, Endpoint, Group, Run
 from brokerd.engine.state.entries import Database, Service, quote
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.transaction import End, Move, Open, Send, SetState, SetTimer, Transaction
@@ -294,7 +294,7 @@ def _lock_label(engine: Engine, tx: Transaction, from_service: str, label: str) 
     """While it is locked, the labelled post does not leave, so a withdrawal cannot come late."""
     check_label("label", label, engine.limits.max_name)
     service = tx.database.services.need(from_service)
-    group = groups.unchecked_named(engine, service, label, groups.LABEL)
+    group = groups.unchecked_named(engine, service, label, LABEL)
     groups.lock(engine, tx, group)
     return group
 
@@ -304,7 +304,8 @@ def _withdraw(engine: Engine, tx: Transaction, label: Group) -> bool:
     post = None if handle is None else engine.cache.endpoint(handle)
     if post is None:
         return False
-    is_waiting = post.outbox.count > 0 and post.destination is None and post.state == states.DO
+    head = engine.boxes.next_run(post.outbox) if post.state == states.DO else None
+    is_waiting = head is not None and head.not_before > engine.now
     if not (is_waiting or post in tx.overlay.opened):
         return False
     tx.intend(End(post, None, cleanup=True))
@@ -354,7 +355,7 @@ def _intend_send(
             f"A message for service {sender.far_service!r} would have to wait, and the "
             f"transmission queue is at its limit (max_transmission) of {limit}. Try again later."
         )
-    delay = milliseconds(op.delay) if op.delay else min(at, 1)
+    delay = milliseconds(op.delay) if op.delay else 0
     if like is None:
         runs = make_runs(engine, bodies, op.type, op.encoding, op.headers)
     else:

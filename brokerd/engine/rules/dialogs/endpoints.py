@@ -247,6 +247,7 @@ def set_due(engine: Engine, endpoint: Endpoint, due_at: int) -> None:
     if endpoint.due_at:
         engine.cache.due.remove(endpoint.due_key)
     endpoint.due_at = due_at
+    engine.changes.open.endpoints.add(endpoint)  # or an eviction would lose the deadline
     if due_at:
         engine.cache.due.add(endpoint.due_key, endpoint)
 
@@ -371,7 +372,7 @@ def _next_deadline(engine: Engine, endpoint: Endpoint) -> int:
         endpoint.destination is None
         and (head := engine.boxes.next_run(endpoint.outbox)) is not None
     ):
-        deadlines.append(head.not_before if head.not_before > engine.now else 0)
+        deadlines.append(routing.waits_until(engine, endpoint, head))
     return min(filter(None, deadlines), default=0)
 
 

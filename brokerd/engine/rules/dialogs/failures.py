@@ -7,7 +7,7 @@ from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import dead_letters, delivery, notifications
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state.dialog_states import ENDED
-from brokerd.engine.state.entities import PARKED, Endpoint, Failures, rank
+from brokerd.engine.state.entities import PARKED, Endpoint, Failures
 from brokerd.engine.state.entries import Queue
 from brokerd_protocol import operations as ops
 from brokerd_protocol import system
@@ -32,7 +32,7 @@ def is_suspect(endpoint: Endpoint, message_id: int) -> bool:
         return False
     rollbacks = failures.rollbacks(message_id)
     return (
-        message_id == failures.behind
+        message_id == failures.culprit
         or (rollbacks >= 1 and (failures.crashed or queue.retry_delay > 0))
         or (rollbacks >= 2 and queue.poison in _PAUSING_POLICIES)
     )
@@ -42,11 +42,8 @@ def note_success(engine: Engine, endpoint: Endpoint) -> None:
     """The message at the head of the inbox is gone."""
     if endpoint.failures is not None:
         endpoints.end_pause(engine, endpoint)
-        failures, head = endpoint.failures, endpoint.inbox.head
-        if not 0 < head <= failures.behind:
-            endpoint.failures = failures._replace(alone=0)
-        elif head == failures.behind:
-            _pause(engine, endpoint, failures.not_before)
+        if not 0 < endpoint.inbox.head <= endpoint.failures.culprit:
+            endpoint.failures = endpoint.failures._replace(alone=0, deferred_until=0)
     queue = endpoint.service.queue
     if queue.rollbacks:
         queue.rollbacks = 0
@@ -55,10 +52,25 @@ def note_success(engine: Engine, endpoint: Endpoint) -> None:
 
 def retry_now(engine: Engine, endpoint: Endpoint) -> None:
     """End the pause. A parked message gets all of its attempts again."""
-    if endpoint.failures is not None and endpoint.failures.retry_at == PARKED:
-        endpoint.failures = endpoint.failures._replace(alone=0)
+    failures = endpoint.failures
+    assert failures is not None
+    is_parked = PARKED in (failures.retry_at, failures.deferred_until)
+    endpoint.failures = failures._replace(
+        alone=0 if is_parked else failures.alone, deferred_until=0
+    )
     endpoints.end_pause(engine, endpoint)
     endpoints.reconcile(engine, endpoint)
+
+
+def begin_deferred_pause(engine: Engine, endpoint: Endpoint) -> bool:
+    """The culprit's turn has come. Returns whether its group now pauses."""
+    failures = endpoint.failures
+    if failures is None or failures.deferred_until <= engine.now:
+        return False
+    endpoint.failures = failures._replace(deferred_until=0)
+    _pause(engine, endpoint, failures.deferred_until)
+    endpoints.reconcile(engine, endpoint)
+    return True
 
 
 def queues_of(cursors: dict[Endpoint, int]) -> list[Queue]:
@@ -69,7 +81,7 @@ def blame(
     engine: Engine, cursors: dict[Endpoint, int], reason: str, alone: bool, crashed: bool = False
 ) -> None:
     """Charge an attempt to the messages before the cursors. `alone` says that there is one."""
-    reason = _shortened(reason)
+    reason = _shortened(f"{reason} Its worker may have crashed." if crashed else reason)
     for endpoint, cursor in cursors.items():
         if endpoint.state not in ENDED:
             failures = _with_failure(endpoint, cursor - 1, alone, reason)
@@ -77,14 +89,19 @@ def blame(
             _apply_policy(engine, endpoint, alone, None)
 
 
-def blame_named(engine: Engine, endpoint: Endpoint, op: ops.Rollback, reason: str) -> None:
+def blame_named(
+    engine: Engine, endpoint: Endpoint, op: ops.Rollback, reason: str, was_alone: bool
+) -> None:
     """Charge an attempt to the one message that the rollback names, and do as it asks."""
     assert op.id is not None
     if endpoint.state in ENDED:
         return
     before, reason = endpoint.failures or _NO_FAILURES, _shortened(reason)
     if op.id == endpoint.inbox.head:
-        endpoint.failures = _with_failure(endpoint, op.id, True, reason)
+        # Naming the culprit has it come alone, and makes its attempts take turns with new work.
+        is_named = not was_alone or op.retry_after is not None or before.culprit == op.id
+        failures = _with_failure(endpoint, op.id, True, reason)
+        endpoint.failures = failures._replace(culprit=op.id if is_named else 0)
     else:
         marks = ((op.id, before.rollbacks(op.id) + 1),)
         endpoint.failures = Failures(marks, 1, reason, before.retry_at, op.id)
@@ -106,7 +123,7 @@ def _shortened(reason: str) -> str:
 
 def _with_failure(endpoint: Endpoint, last: int, alone: bool, reason: str) -> Failures:
     before = endpoint.failures or _NO_FAILURES
-    if before.behind > endpoint.inbox.head:  # an earlier message fails now
+    if before.culprit > endpoint.inbox.head:  # an earlier message fails now
         before = _NO_FAILURES._replace(retry_at=before.retry_at)
     marks = dict(before.marks)
     if len(marks) >= _MAX_MARKS:
@@ -123,7 +140,7 @@ def _apply_policy(
     is_rejected = asked is not None and asked.reject
     is_spent = failures.alone >= queue.max_attempts and (alone or not failures.crashed)
     if is_rejected or (is_spent and queue.poison == "dead_letter"):
-        if not failures.behind:  # which would lose the sound messages before it
+        if failures.culprit <= endpoint.inbox.head:  # or sound messages before it would be lost
             _give_up(engine, endpoint, failures, is_rejected)
             return
         until = 0
@@ -133,8 +150,9 @@ def _apply_policy(
         until = engine.now + milliseconds(asked.retry_after)
     else:
         until = engine.now + _backoff(engine, endpoint, failures, alone)
-    if failures.behind:
-        endpoint.failures = failures._replace(not_before=until)
+    is_first = engine.cache.first_ready_member(endpoint.group) is endpoint
+    if failures.culprit > endpoint.inbox.head or (failures.culprit and not is_first):
+        endpoint.failures = failures._replace(deferred_until=until)
     else:
         _pause(engine, endpoint, until)
     endpoints.reconcile(engine, endpoint)
@@ -142,7 +160,7 @@ def _apply_policy(
 
 def _backoff(engine: Engine, endpoint: Endpoint, failures: Failures, alone: bool) -> int:
     """The queue's own pause after this failure, in milliseconds."""
-    queue, message_id = endpoint.service.queue, failures.behind or endpoint.inbox.head
+    queue, message_id = endpoint.service.queue, failures.culprit or endpoint.inbox.head
     first = milliseconds(queue.retry_delay)
     longest = milliseconds(queue.retry_max_delay) or max(first, _LONGEST_PAUSE_MS)
     if not first:
@@ -163,10 +181,7 @@ def _pause(engine: Engine, endpoint: Endpoint, until: int) -> None:
     assert endpoint.failures is not None
     endpoint.failures = endpoint.failures._replace(retry_at=until)
     groups.set_paused(engine, endpoint, True)
-    queue, head, priority = endpoint.service.queue, endpoint.inbox.head, endpoint.priority
-    queue.paused_through[priority] = max(
-        queue.paused_through.get(priority, 0), rank(priority, head)
-    )
+    queue, head = endpoint.service.queue, endpoint.inbox.head
     if until == PARKED:
         engine.notices.append(
             f"Parked message {head} of {queue} after {counted(endpoint.failures.alone, 'failure')}."

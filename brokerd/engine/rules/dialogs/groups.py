@@ -5,7 +5,7 @@ from uuid import UUID
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.arguments import check_label, check_transaction_size
-from brokerd.engine.state.entities import Endpoint, Group
+from brokerd.engine.state.entities import LABEL, RECEIPT, Endpoint, Group
 from brokerd.engine.state.entries import Service
 from brokerd.engine.state.transaction import LockKey, SetState, Transaction
 from brokerd_protocol import errors
@@ -13,9 +13,6 @@ from brokerd_protocol import operations as ops
 
 # A named group's id is computed from its name, so names need no index.
 _NAMED = b"name"
-# The daemon's own groups, which no client can name. A label's holds one post, and its state is that
-# post's handle. A receipt's has no members, and its state is an outbox's receipt.
-LABEL, RECEIPT = b"labl", b"rcpt"
 _OWN = (LABEL, RECEIPT)
 
 
@@ -23,7 +20,7 @@ def named_id(service: Service, name: str, kind: bytes = _NAMED) -> bytes:
     return kind + blake2b(f"{service.id}/{name}".encode(), digest_size=12).digest()
 
 
-def is_own(group: Group) -> bool:
+def is_internal_group(group: Group) -> bool:
     return group.id.startswith(_OWN)
 
 

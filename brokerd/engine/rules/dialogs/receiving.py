@@ -22,6 +22,7 @@ from brokerd_protocol import operations as ops
 #: A receive stops past this many bytes.
 REPLY_SIZE = 4 * 1024 * 1024
 _GROUPS_AT_ONCE = 1000
+_RETRIES_PASSED_AT_ONCE = 200
 _NEW_WORK_TURNS = 3  # between two retries, while both kinds wait
 
 #: A rank, an endpoint, its next run, and the id of the first unread message in that.
@@ -53,8 +54,10 @@ def _receive_groups(
     groups_left: int,
 ) -> list[Take]:
     """With a `batch`, this continues a receive of many groups, and returns at least that batch."""
-    may_take = queue.enabled and op.process not in engine.processes.isolated
-    for group in _groups_in_turn(engine, tx, queue) if may_take else ():
+    may_take = queue.enabled and (
+        op.process is None or engine.processes.may_receive(op.process, queue, engine.now)
+    )
+    for group in _take_turn(engine, tx, queue) if may_take else ():
         batch = batch or _ReceiveBatch(engine, tx, op)
         took = batch.take_from(group)
         groups_left -= took
@@ -71,7 +74,7 @@ def _receive_groups(
 
 def next_group(engine: Engine, tx: Transaction, op: ops.NextGroup) -> bytes | None:
     queue = _enabled_queue(engine, tx, op.queue)
-    group = next(_groups_in_turn(engine, tx, queue), None)
+    group = next(_take_turn(engine, tx, queue), None)
     if group is not None:
         groups.lock(engine, tx, group)
         return group.id
@@ -139,8 +142,8 @@ class _ReceiveBatch:
                 if failures.is_suspect(endpoint, first):
                     if not self._admit_suspect(endpoint, endpoint.failures.crashed):
                         break
-                elif first < endpoint.failures.behind <= run.last:
-                    sound_through = endpoint.failures.behind - 1
+                elif first < endpoint.failures.culprit <= run.last:
+                    sound_through = endpoint.failures.culprit - 1
             if not took:
                 groups.lock(engine, tx, group)
                 if self._op.process is not None:
@@ -165,16 +168,15 @@ class _ReceiveBatch:
     def _admit_suspect(self, endpoint: Endpoint, crashed: bool) -> bool:
         """It must be alone in its transaction and, after a crash, in its worker's process."""
         tx, process, processes = self._tx, self._op.process, self._engine.processes
-        if tx.overlay.cursors:
-            return False
-        if crashed and process is not None:
-            if processes.is_busy(process):
-                self.is_full = True  # the process gets nothing more, so that it runs empty
-                return False
-            processes.isolated.add(process)
-        tx.holds_suspect, self._room = True, 1
         queue = endpoint.service.queue
-        queue.new_work_turns, queue.last_retried = _NEW_WORK_TURNS, endpoint.group_id
+        if tx.overlay.cursors or failures.begin_deferred_pause(self._engine, endpoint):
+            return False
+        if crashed and process and not processes.isolate(process, queue, self._engine.now):
+            self.is_full = True  # no later message may keep the process busy
+            return False
+        tx.holds_suspect, self._room = True, 1
+        if queue.poison != "disable":  # which counts failures in a row
+            queue.new_work_turns = _NEW_WORK_TURNS
         return True
 
 
@@ -228,20 +230,27 @@ def _receive_filtered(engine: Engine, tx: Transaction, op: ops.Receive, queue: Q
     return []
 
 
-def _groups_in_turn(engine: Engine, tx: Transaction, queue: Queue) -> Iterator[Group]:
-    """Retries are the oldest messages, so by rank alone many of them would starve new work."""
-    best = engine.ready.first(queue) if queue.new_work_turns else None
-    if best is None:
-        return _available_groups(engine, tx, queue, 0)
+def _take_turn(engine: Engine, tx: Transaction, queue: Queue) -> Iterator[Group]:
+    """The groups to try. Retries are the oldest, so by rank alone they would starve new work."""
+    in_order = _available_groups(engine, tx, queue, 0)
+    if not queue.new_work_turns:
+        return in_order
     queue.new_work_turns -= 1
-    in_order, member = (
-        _available_groups(engine, tx, queue, 0),
-        engine.cache.first_ready_member(best),
-    )
-    if member and best.id != queue.last_retried and failures.is_suspect(member, member.inbox.head):
-        after_retries = queue.paused_through.get(member.priority, 0) + 1
-        return chain(_available_groups(engine, tx, queue, after_retries), in_order)
-    return in_order
+    if (retry := _retry_in(engine, engine.ready.first(queue))) is None:
+        return in_order
+    through = queue.retries_through.get(retry.priority, 0)
+    for _ in range(_RETRIES_PASSED_AT_ONCE):
+        later = _retry_in(engine, engine.ready.first(queue, through + 1))
+        if later is None or later.priority < retry.priority:
+            break
+        through = queue.retries_through[retry.priority] = later.rank
+    # If those give too little, it goes on with all. A group that was read has nothing left.
+    return chain(_available_groups(engine, tx, queue, through + 1), in_order)
+
+
+def _retry_in(engine: Engine, group: Group | None) -> Endpoint | None:
+    first = None if group is None else engine.cache.first_ready_member(group)
+    return first if first and failures.is_suspect(first, first.inbox.head) else None
 
 
 def _available_groups(

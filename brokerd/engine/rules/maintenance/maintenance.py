@@ -4,7 +4,7 @@ from itertools import islice
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, delivery
-from brokerd.engine.rules.dialogs import endpoints, groups
+from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.maintenance import schedules, sweeps
 from brokerd.engine.rules.transactions import remainders
 from brokerd.engine.state.entities import POST, REQUEST, Endpoint, weigh_headers
@@ -69,9 +69,6 @@ def _meet_deadlines(engine: Engine) -> bool:
             return True
         if engine.changes.open.size > size_limit or engine.boxes.is_step_full:
             break
-        if endpoint.group_id.startswith(groups.LABEL) and endpoint.group_id in engine.locks.holders:
-            endpoints.set_due(engine, endpoint, engine.now + _LOOK_AGAIN_MS)  # it may be withdrawn
-            continue
         _meet_deadline(engine, endpoint)
         if endpoint.alive and 0 < endpoint.due_at <= engine.now and _is_being_read(endpoint):
             endpoints.set_due(engine, endpoint, engine.now + _LOOK_AGAIN_MS)

@@ -138,8 +138,8 @@ def _send(engine: Engine, intent: Send) -> None:
         copy = run.part()
         copy.sequence, copy.time, copy.is_sent_copy = sender.send_sequence, engine.now, True
         engine.boxes.append(sender, RETAINED, copy)
-    if intent.delay_ms:
-        run.not_before = max(engine.now + intent.delay_ms, intent.at)
+    if intent.delay_ms or intent.at:  # a later intent may withdraw it, so it cannot go at once
+        run.not_before = max(engine.now + (intent.delay_ms or 1), intent.at)
     delivery.transmit(engine, sender, run, intent.turn)
 
 

@@ -55,7 +55,7 @@ def advance(engine: Engine) -> None:
         del tx.intents[-_FREED_AT_ONCE:]
     elif failed := remainder.failed:
         some = dict(failed.popitem() for _ in range(min(len(failed), storing.PIECE)))
-        failures.blame(engine, some, remainder.failure, alone=False)
+        failures.blame(engine, some, remainder.failure, alone=False, crashed=remainder.crashed)
     elif tx.locks:
         groups.release(engine, tx.locks[:LARGE])  # oldest first, so readers keep the order
         del tx.locks[:LARGE]

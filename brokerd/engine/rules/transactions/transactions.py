@@ -49,18 +49,19 @@ def abort(engine: Engine, tx: Transaction, op: Abort) -> None:
     cursors = {} if op.failure is None else tx.overlay.cursors
     queues = failures.queues_of(cursors)
     culprit = None if op.named is None else _endpoint_of(tx, op.named.id)
+    crashed = op.is_lost and bool(tx.process)
+    alone = not (crashed and engine.processes.note_loss(tx))
     if tx.is_large:
         remainder = remainders.release_in_slices(engine, tx)
         remainder.failed, remainder.failure = {} if culprit else cursors, op.failure or ""
+        remainder.crashed, alone = crashed, False
     else:
         takes = intents.give_back(tx.intents)
-        if op.failure is not None and takes and culprit is None:
-            crashed = op.is_lost and bool(tx.process)
-            had_others = crashed and engine.processes.note_loss(tx)
-            alone = len(takes) == 1 and takes[0].first == takes[0].last and not had_others
+        alone = alone and len(takes) == 1 and takes[0].first == takes[0].last
+        if op.failure is not None and culprit is None:
             failures.blame(engine, cursors, op.failure, alone, crashed)
     if culprit is not None and op.named is not None:
-        failures.blame_named(engine, culprit, op.named, op.failure or "")
+        failures.blame_named(engine, culprit, op.named, op.failure or "", alone)
     failures.blame_queues(engine, queues)
     finish(engine, tx)
 
