@@ -15,6 +15,7 @@ log = logging.getLogger("brokerd")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 _POLL = 0.5
+_TIME_TO_START = 3.0  # a relay that cannot reach its tables has ended by then
 
 
 class Relays:
@@ -41,11 +42,10 @@ class Relays:
     async def _keep(self, name: str, outbox: Outbox) -> None:
         loop, engine, pause = self._runtime.loop, self._runtime.engine, _FIRST_PAUSE
         while True:
-            if not self._can_log_in(outbox):
-                failure = f"It waits for user {outbox.user!r} and database {outbox.database!r}."
-                engine.relay_failures[name] = failure
+            if failure := self._lack(outbox):
                 log.warning("The relay of outbox %r is not running. %s", name, failure)
-                while not self._can_log_in(outbox):
+                while failure := self._lack(outbox):
+                    engine.relay_failures[name] = failure
                     await asyncio.sleep(_POLL)
             started_at = loop.time()
             try:
@@ -58,10 +58,14 @@ class Relays:
             pause = min(2 * pause, _LONGEST_PAUSE) if is_brief else _FIRST_PAUSE
             await asyncio.sleep(pause)
 
-    def _can_log_in(self, outbox: Outbox) -> bool:
+    def _lack(self, outbox: Outbox) -> str:
+        """What must exist before the relay can log in; empty if nothing."""
         engine = self._runtime.engine
-        has_user = outbox.user == ADMIN or outbox.user in engine.users
-        return has_user and outbox.database in engine.catalog.databases
+        if outbox.user != ADMIN and outbox.user not in engine.users:
+            return f"It waits for user {outbox.user!r}. Run `brokerd user create`."
+        if outbox.database not in engine.catalog.databases:
+            return f"It waits for database {outbox.database!r}. Run `brokerd database create`."
+        return ""
 
     async def _run(self, name: str, outbox: Outbox, user: User | None) -> str:
         """Returns the relay's last words."""
@@ -77,8 +81,7 @@ class Relays:
             assert child.stdin is not None and child.stdout is not None
             output = asyncio.ensure_future(log_output(child.stdout, f"outbox {name}", secret))
             try:
-                for _ in range(4):  # one that lasts this long has started
-                    await asyncio.wait([output], timeout=_POLL)
+                await asyncio.wait([output], timeout=_TIME_TO_START)
                 while not output.done() and engine.users.get(outbox.user) is user:
                     engine.relay_failures.pop(name, None)
                     await asyncio.wait([output], timeout=_POLL)

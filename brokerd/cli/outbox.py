@@ -3,6 +3,7 @@
 import logging
 import signal
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -21,7 +22,6 @@ from brokerd_protocol.text import counted
 log = logging.getLogger("brokerd")
 
 _RECONNECT_TIMEOUT = 1  # the relay then tries again, so this only bounds how long a stop takes
-_COPIED = "It was pending when this copy of the outbox was adopted, so the original sends it."
 
 _where = options(
     click.option(
@@ -91,11 +91,7 @@ def run(
     for number in (signal.SIGTERM, signal.SIGINT):  # it is safe to end a relay at any moment
         signal.signal(number, _end)
     with _open(postgres, sqlite) as table:
-        try:
-            table.state()
-        except SqlFailed as error:  # a database that is down is waited for
-            if error.lacks_tables or sqlite is not None:
-                raise
+        table.state()  # so that a mistake in the address is an error, and not a wait
         with _connect(target, waits=not until_idle) as connected:
             log.info("Relaying %s.", printable(table.title))
             Relay(connected, table, poll).run(until_idle)
@@ -145,9 +141,8 @@ def status(postgres: str | None, sqlite: Path | None, as_json: bool) -> None:
 def retry(postgres: str | None, sqlite: Path | None) -> None:
     """Have the relay try every refused row again."""
     with _open(postgres, sqlite) as table:
-        count = table.backlog().refused
         table.clear_refusals()
-    say(f"{counted(count, 'row')} will be tried again.")
+    say("The refused rows will be tried again.")
 
 
 @outbox.command()
@@ -176,9 +171,14 @@ def adopt(
                 tx.defer({"op": "register_outbox", "name": state.identity, "owner": owner})
                 drive(tx.commit())
             say(f"The outbox now belongs to user {owner!r}.")
+        elif copy and state.place == state.here:
+            raise click.ClickException(
+                "This outbox is where its relay found it, so it is the original or a physical "
+                "copy. For a copy: UPDATE brokerd_outbox_state SET place = NULL, and try again."
+            )
         elif copy:
             pending = table.backlog().pending
-            table.become_copy(_COPIED)
+            table.become_copy()
             say(f"The outbox has a new identity. {counted(pending, 'pending row')} marked refused.")
         else:
             _adopt_moved(table, state, force)
@@ -188,20 +188,26 @@ def adopt(
 def _adopt_moved(table: Table, state: State, force: bool) -> None:
     assert state.identity is not None
     with transaction(broker()) as tx:
-        last = None
+        last, is_known = None, False
         with suppress(UnknownObject):
-            last = receipts.lock(tx, state.identity)
+            last, is_known = receipts.lock(tx, state.identity), True
         applied = table.state().receipt
-        if applied in ((None,) if last is None else (last.id, last.predecessor)):
-            table.continue_here(applied)
-        elif not force:
+        if not force and applied not in ((None,) if last is None else (last.id, last.predecessor)):
             raise click.ClickException(
-                "The outbox and the daemon disagree on the last batch, so one was restored. "
-                "An older outbox repeats messages, and an older daemon has lost some. Add --force "
-                "to accept that."
+                "The outbox and the daemon disagree on the last batch, so one was restored. An "
+                "older outbox repeats messages, and an older daemon has lost some. Add --force to "
+                "accept that."
             )
-        else:  # a relay then applies the last receipt, which spares its rows a repeat
-            table.continue_here(None if last is None else last.predecessor)
+        if last is not None and last.rows and applied != last.id:
+            table.apply(state.identity, last._replace(predecessor=applied))
+        if not is_known:
+            table.continue_here(None)
+            return
+        # A receipt that only this table has stops any relay of the original.
+        fresh = receipts.Receipt(str(uuid.uuid4()), str(uuid.uuid4()), [])
+        receipts.replace(tx, state.identity, fresh)
+        drive(tx.commit())
+        table.continue_here(fresh.id)
 
 
 @outbox.command()

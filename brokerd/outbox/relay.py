@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from brokerd.outbox import receipts
 from brokerd.outbox.receipts import Receipt
-from brokerd.outbox.tables import Backlog, SqlFailed, State, Table
+from brokerd.outbox.tables import BEHIND, Backlog, SqlFailed, State, Table
 from brokerd_client import Broker
 from brokerd_client.internal import (
     InternalTransaction,
@@ -74,6 +74,8 @@ class Relay:
             if self._identity is None:
                 return 0
             self._report(None)
+            if self._backlog.refused:
+                self._table.free_followers()
         began = time.monotonic()
         has_pending = self._table.has_pending()
         rest = self._rest_after_poll(time.monotonic() - began)
@@ -106,6 +108,9 @@ class Relay:
                 # This raises if the lock was lost, and so another relay may have gone on.
                 receipts.lock(tx, identity)
                 self._stop_for_restore()
+            if last is not None and _survivors(last, rows):
+                self._delete_again(identity, last, largest)
+                return True
             if not rows:
                 return False
             outcomes = _post(tx, rows)
@@ -114,16 +119,24 @@ class Relay:
             receipts.replace(tx, identity, receipt)
             drive(tx.commit())
         self._table.apply(identity, receipt)
-        if refused := [(row, why) for row, _, why in listed if why is not None]:
+        if refused := [(row, why) for row, _, why in listed if why and not why.startswith(BEHIND)]:
             log.warning("Refused %d of the rows. The first is %d: %s", len(refused), *refused[0])
         size = sum(row.size for row in rows)
         is_full = len(rows) == outbox_tables.BATCH_ROWS or size > outbox_tables.BATCH_BYTES // 2
         return is_full or len(outcomes) < len(rows)
 
+    def _delete_again(self, identity: str, last: Receipt, largest: int) -> None:
+        """Something kept sent rows from being deleted, and they must not be sent twice."""
+        sent = [row for row in last.rows if row[2] is None]
+        self._table.apply(identity, Receipt(last.id, last.id, sent))
+        if left := _survivors(last, self._table.read_batch(largest)[1]):
+            cure = "Remove the trigger, rule or policy that keeps it."
+            raise SqlFailed(f"Row {min(left)} has been sent, but DELETE leaves it there", cure)
+
     def _stop_for_restore(self) -> None:
         error = Stopped(
             "The outbox and the daemon disagree on the last batch: one of them was restored, this "
-            "is another daemon or database, or a copy of the outbox has been relayed. To go on, "
+            "is another daemon or database, or a copy has been relayed or adopted. To go on here, "
             "and accept repeated or lost messages: brokerd outbox adopt --moved --force"
         )
         self._report_failure(error)
@@ -172,6 +185,11 @@ def _check_place(state: State) -> None:
         )
 
 
+def _survivors(last: Receipt, rows: list[Row]) -> list[int]:
+    sent = {(row, token) for row, token, refusal in last.rows if refusal is None}
+    return [row.id for row in rows if (row.id, row.token) in sent]
+
+
 def _post(tx: InternalTransaction, rows: list[Row]) -> Outcomes:
     """All together if the daemon takes them all, and otherwise one by one."""
     if not any(row.behind for row in rows) and _attempt(tx, rows) is None:
@@ -181,7 +199,7 @@ def _post(tx: InternalTransaction, rows: list[Row]) -> Outcomes:
     for row in rows:
         group = row.from_service, row.target_group
         if behind := row.behind or first_refused.get(group):
-            outcomes.append(f"It is behind row {behind}, which was refused.")
+            outcomes.append(f"{BEHIND}{behind}, which was refused.")
         elif (error := _attempt(tx, [row])) is None:
             outcomes.append(None)
         elif isinstance(error, errors.TransactionTooLarge) and None in outcomes:

@@ -16,15 +16,26 @@ Rows = list[Sequence[Any]]
 
 _TIMEOUT = 10  # seconds, for a statement and for connecting
 _SHOWN_REFUSALS = 20
+_DSN_FORMS = (
+    "Write postgresql://USER:PASSWORD@HOST/NAME, with no +driver and with @ and % in a password as "
+    "%40 and %25; or KEY=VALUE pairs with spaces between them."
+)
+_GRANTS = (
+    "A relay needs: GRANT SELECT, UPDATE, DELETE ON brokerd_outbox, and GRANT SELECT, INSERT, "
+    "UPDATE ON brokerd_outbox_state."
+)
+
+# The marks in `refused` that are no refusal of the daemon's. Queries know the rows by them.
+BEHIND = "It is behind row "
+_COPIED = "It was pending when this copy was adopted, so the original sends it. Delete it."
 
 
 class SqlFailed(Exception):
     """The database could not be reached, or refused a statement."""
 
-    def __init__(self, error: Exception, lacks_tables: bool = False) -> None:
-        self.lacks_tables = lacks_tables
+    def __init__(self, error: object, cure: str = "") -> None:
         words = " ".join(str(error).split("\nLINE ")[0].split()).rstrip(".")
-        super().__init__(f"{words}. {outbox_tables.NO_TABLES}" if lacks_tables else f"{words}.")
+        super().__init__(f"{words}{'' if words.endswith('?') else '.'} {cure}".rstrip())
 
 
 class State(NamedTuple):
@@ -110,14 +121,30 @@ class Table(ABC):
         return [(row_id, str(reason)) for row_id, reason in rows]
 
     def clear_refusals(self) -> None:
-        self._run("UPDATE brokerd_outbox SET refused = NULL WHERE refused IS NOT NULL")
+        self._run(
+            f"UPDATE brokerd_outbox SET refused = NULL WHERE refused <> {self._mark}", _COPIED
+        )
+
+    def free_followers(self) -> None:
+        """Clear the marks in each group whose refused row has since been retried or deleted."""
+        group, is_own = (
+            "from_service, target_group",
+            f"substr(refused, 1, {len(BEHIND)}) <> '{BEHIND}'",
+        )
+        self._run(
+            f"UPDATE brokerd_outbox SET refused = NULL WHERE refused IS NOT NULL AND ({group}) IN "
+            f"(SELECT {group} FROM brokerd_outbox WHERE refused IS NOT NULL GROUP BY {group} "
+            f"HAVING count(*) FILTER (WHERE {is_own}) = 0)"
+        )
 
     def continue_here(self, receipt_id: str | None) -> None:
         self._run(f"{self._placing()}, receipt = {self._mark}", receipt_id)
 
-    def become_copy(self, reason: str) -> None:
+    def become_copy(self) -> None:
         """The rows are marked first, so an interruption leaves none for a relay to send again."""
-        self._run(f"UPDATE brokerd_outbox SET refused = {self._mark} WHERE refused IS NULL", reason)
+        self._run(
+            f"UPDATE brokerd_outbox SET refused = {self._mark} WHERE refused IS NULL", _COPIED
+        )
         self._run(f"{self._placing()}, receipt = NULL, identity = {self._mark}", _new_id())
 
     def _placing(self) -> str:
@@ -152,13 +179,22 @@ class Postgres(Table):
         try:
             given = psycopg.conninfo.conninfo_to_dict(dsn)
         except psycopg.Error:  # whose text may quote the password
-            raise SqlFailed(ValueError("The DSN is neither a URL nor KEY=VALUE pairs")) from None
+            raise SqlFailed("The DSN cannot be read", _DSN_FORMS) from None
+        shown = " ".join(str(given.get(key)) for key in ("host", "port", "dbname", "user"))
+        if "@" in f"{given.get('host')}{given.get('port')}" or "password=" in shown.lower():
+            raise SqlFailed("The DSN seems to have its password in the wrong place", _DSN_FORMS)
         patience = {"connect_timeout": _TIMEOUT, "keepalives_idle": _TIMEOUT}
         patience |= {"tcp_user_timeout": 3 * _TIMEOUT * 1000}
         self._options: dict[str, Any] = {"application_name": "brokerd", **patience, **given}
         self._options["client_encoding"] = "utf8"
         self._connection: psycopg.Connection[Any] | None = None
         self.title = f"{given.get('dbname') or 'PostgreSQL'} at {given.get('host') or 'localhost'}"
+
+    def state(self) -> State:
+        if self._run("SELECT row_security_active('brokerd_outbox')")[0][0]:
+            cure = "Give this role BYPASSRLS, or turn that off."
+            raise SqlFailed("Row-level security may hide rows of brokerd_outbox", cure)
+        return super().state()
 
     def apply(self, identity: str, receipt: Receipt) -> None:
         ids, tokens, reasons = map(list, zip(*receipt.rows, strict=True))
@@ -192,7 +228,8 @@ class Postgres(Table):
                 return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
             self.close()
-            raise SqlFailed(error, isinstance(error, psycopg.errors.UndefinedTable)) from None
+            cures = {"42P01": outbox_tables.NO_TABLES, "42501": _GRANTS}
+            raise SqlFailed(error, cures.get(error.sqlstate or "", "")) from None
 
 
 class Sqlite(Table):
@@ -230,8 +267,8 @@ class Sqlite(Table):
             return self._connect().execute(statement, parameters).fetchall()
         except (sqlite3.Error, OSError) as error:
             self.close()
-            said = ValueError(f"{self._path}: {error}")
-            raise SqlFailed(said, str(error).startswith("no such table")) from None
+            cure = outbox_tables.NO_TABLES if str(error).startswith("no such table") else ""
+            raise SqlFailed(f"{self._path}: {error}", cure) from None
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is not None and not self._connection.in_transaction:

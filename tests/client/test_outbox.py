@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -241,6 +242,7 @@ def test_a_restored_outbox_stops_until_it_is_adopted(db, broker):
 def test_a_copy_is_not_relayed_until_it_is_adopted(db, broker, tmp_path, how, sent):
     db.relay()
     db.post("pending")
+    original = db.place
     if db.kind == "sqlite":
         db.place = shutil.copy(db.place, tmp_path / "copy.db")
     else:
@@ -249,8 +251,15 @@ def test_a_copy_is_not_relayed_until_it_is_adopted(db, broker, tmp_path, how, se
         db.place = db.place.replace("dbname=postgres", "dbname=copy")
     assert "adopt --copy" in db.relay(status=1)
     db.command("adopt", how)
+    db.command("retry")
     db.post("new")
     db.relay()
+    copy, db.place = db.place, original
+    if how == "--moved":
+        assert "disagree" in db.relay(status=1)
+    else:
+        assert "is the original" in db.command("adopt", "--copy", status=1)
+    db.place = copy
     assert texts(drain(broker)) == sent
     with db.connect() as connection, pytest.raises(client.InvalidArgument, match="A relay has run"):
         broker.drain_outbox(connection)
@@ -354,7 +363,7 @@ def test_kills_pauses_and_crashes_neither_lose_nor_repeat(request, postgres, pgb
     stop.set()
     for writer in writers:
         writer.join(PATIENCE)
-    assert [relay.poll() for relay in relays] == [None] * 3
+    relays.append(start_relay(0))  # the others may have started while the database was down
     eventually(lambda: not db.sql("SELECT id FROM brokerd_outbox"))
     received = defaultdict(list)
     for message in drain(broker):
@@ -375,3 +384,56 @@ def test_a_relay_that_keeps_failing_says_so(request, daemon, broker, monkeypatch
     assert texts(drain(broker)) == ["a"]
     db.sql("UPDATE brokerd_outbox_state SET place = 'elsewhere'")
     assert isinstance(ended.exception(PATIENCE), relay.Stopped)
+
+
+def test_a_row_that_delete_leaves_is_not_sent_again(db, broker):
+    keep = "CREATE TRIGGER keep BEFORE DELETE ON brokerd_outbox "
+    if db.kind == "sqlite":
+        db.sql(f"{keep} BEGIN SELECT RAISE(IGNORE); END")
+    else:
+        body = "LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'"
+        db.sql(f"CREATE OR REPLACE FUNCTION keep() RETURNS trigger {body}")
+        db.sql(f"{keep} FOR EACH ROW EXECUTE FUNCTION keep()")
+    db.post("a")
+    for _ in range(2):
+        assert "DELETE leaves it there" in db.relay(status=1)
+    db.sql("DROP TRIGGER keep" + " ON brokerd_outbox" * (db.kind == "postgres"))
+    db.post("b")
+    db.relay()
+    assert texts(drain(broker)) == ["a", "b"]
+
+
+def test_rows_follow_once_the_refused_one_before_them_is_gone(db, broker):
+    db.post("bad", contract="absent", target_group="g")
+    db.post("a", "b", target_group="g")
+    db.relay()
+    assert drain(broker) == []
+    db.sql("DELETE FROM brokerd_outbox WHERE id = 1")
+    db.relay()
+    assert texts(drain(broker)) == ["a", "b"]
+
+
+def test_a_relay_that_cannot_see_its_rows_says_why(request, command):
+    db = Database("postgres", request)
+    clerk = db.place.replace("user=brokerd", "user=clerk")
+    assert "GRANT SELECT" in command("outbox", "status", "--postgres", clerk, status=1)
+    db.sql("ALTER TABLE brokerd_outbox ENABLE ROW LEVEL SECURITY")
+    assert "BYPASSRLS" in command("outbox", "status", "--postgres", clerk, status=1)
+    port = where(db.place)["port"]
+    for dsn in (
+        f"postgresql://clerk:a@s3cret@127.0.0.1:{port}/postgres?hostaddr=127.0.0.1",
+        f"postgresql+psycopg://clerk:s3cret@127.0.0.1:{port}/postgres",
+        f"{clerk};password=s3cret",
+    ):
+        said = command("outbox", "status", "--postgres", dsn, status=1)
+        assert "no +driver" in said and "s3cret" not in said
+
+
+def test_a_configured_relay_that_cannot_start_is_unhealthy(start_daemon):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        dsn = f"host=127.0.0.1 port={reserved.getsockname()[1]}"
+        daemon = start_daemon(outboxes={"shop": {"postgres": dsn, "user": "admin"}})
+        with client.connect(daemon.url) as broker:
+            eventually(lambda: "refused" in str(broker.status()["problems"]))
+        daemon.stop()

@@ -52,7 +52,7 @@ def values_of(
     else:
         row["body"] = data.decode(encoding)
     if headers is not None:
-        row["headers"] = _headers_as_json(arguments.copy_headers(headers)[0])
+        row["headers"] = _headers_as_json(headers)
     if (seconds := arguments.seconds("delay", delay)) is not None:
         row["delay"] = _check_delay(seconds)
     return tuple(map(row.get, COLUMNS))
@@ -65,8 +65,8 @@ def _check_name(column: str, name: object) -> str:
         encoded = name.encode()
     except UnicodeError as error:
         raise InvalidArgument(f"{column!r} cannot be stored: {error}.") from None
-    if b"\0" in encoded:
-        raise InvalidArgument(f"{column!r} cannot hold a NUL character.")
+    if not encoded or b"\0" in encoded:
+        raise InvalidArgument(f"{column!r} cannot be empty, or hold a NUL character.")
     return encoded.decode()  # a plain str, as a driver may store an enum's member by its name
 
 
@@ -76,11 +76,13 @@ def _check_delay(seconds: float) -> float:
     return float(seconds)
 
 
-def _headers_as_json(headers: dict[str, Any]) -> str:
+def _headers_as_json(headers: Mapping[str, Any]) -> str:
     try:
-        return json.dumps(headers, allow_nan=False, separators=(",", ":"))
-    except (TypeError, ValueError) as error:
+        text = json.dumps({**headers}, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
         raise InvalidArgument(f"An outbox stores 'headers' as JSON: {error}.") from None
+    arguments.copy_headers(headers)  # which refuses what JSON would change, such as a key of 1
+    return text
 
 
 class Row(NamedTuple):
