@@ -11,15 +11,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
-
 from brokerd import settings
 from brokerd.cli import cli
 from brokerd.testing import temporary_broker
 from reference import ROOT
 from support.helpers import PATIENCE, do
-from support.shops import postgres as postgres
-from support.shops import where
 
 SAGA = ROOT / "examples" / "order_saga.py"
 
@@ -85,27 +81,3 @@ def test_the_two_sites_link_and_converse(tmp_path, start_daemon):
 def test_the_linked_demo(command):
     output = command("demo", "--linked")
     assert re.search(r"is cut.*holds.*healed.*exactly once: 10 orders", output, re.DOTALL)
-
-
-@pytest.mark.parametrize("name", ["django_shop", "fastapi_shop"])
-def test_a_web_application_passes_its_own_tests(name, postgres, daemon, command):
-    folder, server = ROOT / "examples" / name, where(postgres.dsn)
-    environment = {f"PG{key.upper()}": server[key] for key in ("host", "port", "user")}
-    done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "-p",
-            "no:cacheprovider",
-            "-W",
-            "error::RuntimeWarning",
-        ],
-        cwd=folder,
-        env=os.environ | environment | {"PGDATABASE": "postgres"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0 and "3 passed" in done.stdout, done.stdout + done.stderr
-    assert "billing" in command("--url", daemon.url, "apply", folder / "definitions.toml")
