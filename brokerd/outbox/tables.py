@@ -279,7 +279,7 @@ class Sqlite(Table):
         if self._connection is None:
             address = f"{self._path.as_uri()}?mode={self._mode}"
             db = self._connection = sqlite3.connect(
-                address, _TIMEOUT, isolation_level=None, uri=True
+                address, timeout=_TIMEOUT, isolation_level=None, uri=True
             )
             db.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
             self._inode = os.stat(self._path).st_ino
