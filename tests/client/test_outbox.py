@@ -35,6 +35,8 @@ from support.shops import pgbouncer as pgbouncer
 from support.shops import postgres as postgres
 from support.shops import run, where
 
+_LONGER = float(os.environ.get("OUTBOX_SECONDS", 0))
+
 
 @dataclass
 class Placed:
@@ -304,8 +306,8 @@ def test_the_daemon_runs_a_configured_relay(db, start_daemon):
         eventually(lambda: broker.status()["healthy"])
 
 
+@pytest.mark.timeout(120 + _LONGER)
 def test_kills_pauses_and_crashes_neither_lose_nor_repeat(request, postgres, pgbouncer, tmp_path):
-    """OUTBOX_SECONDS makes it longer."""
     db, chance = Database("postgres", request), random.Random(1)
     db.sql("CREATE TABLE orders (n int, k int); INSERT INTO orders VALUES (0, 0), (0, 1), (0, 2)")
     daemon = ChildDaemon(tmp_path, "--client-timeout", "0.5s")
@@ -339,7 +341,7 @@ def test_kills_pauses_and_crashes_neither_lose_nor_repeat(request, postgres, pgb
     for writer in writers:
         writer.start()
     eventually(lambda: broker.peek("billing", top=1))
-    faults, end = [], time.monotonic() + float(os.environ.get("OUTBOX_SECONDS", 0))
+    faults, end = [], time.monotonic() + _LONGER
     while len(faults) < 8 or time.monotonic() < end:
         faults.append(
             fault := ["kill", "pause", "daemon", "kill", "pause", "database"][len(faults) % 6]
