@@ -1,5 +1,6 @@
 """What the commands share: the connection, and kinds of argument."""
 
+import logging
 import math
 import signal
 import sys
@@ -28,6 +29,11 @@ def broker(database: str | None = None) -> Broker:
     return context.with_resource(
         connect(url, database=database or chosen, reconnect_timeout=_RECONNECT_TIMEOUT)
     )
+
+
+def log_to_stderr() -> None:
+    """For a command that keeps running. A user's own setup of logging comes first."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
 
 
 def clean_up_on_sigterm() -> None:

@@ -3,25 +3,24 @@
 import logging
 import signal
 import time
-import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import click
 
-from brokerd.cli.common import TIME, Target, broker, json_option, options
+from brokerd.cli.common import TIME, Target, broker, json_option, log_to_stderr, options
 from brokerd.cli.output import printable, say, show_json
-from brokerd.outbox import receipts
+from brokerd.outbox.adoption import adopt_moved
 from brokerd.outbox.relay import Relay, Stopped
-from brokerd.outbox.tables import Postgres, SqlFailed, Sqlite, State, Table
-from brokerd_client import Broker, ConnectionLost, UnknownObject, connect, outbox_sql
-from brokerd_client.internal import drive, transaction
+from brokerd.outbox.tables import Postgres, SqlFailed, Sqlite, Table
+from brokerd_client import Broker, ConnectionLost, connect, outbox_sql
+from brokerd_client.internal import define
 from brokerd_protocol.text import counted
 
 log = logging.getLogger("brokerd")
 
-_RECONNECT_TIMEOUT = 1  # the relay then tries again, so this only bounds how long a stop takes
+_RECONNECT_TIMEOUT = 1  # the relay then tries again, and logs why it waits
 
 _where = options(
     click.option(
@@ -87,7 +86,7 @@ def run(
     """Relay the outbox until SIGTERM. Several relays may run, and they take turns."""
     if not 0 < poll <= 5:
         raise click.UsageError("--poll must be above 0, and at most 5 s.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    log_to_stderr()
     for number in (signal.SIGTERM, signal.SIGINT):  # it is safe to end a relay at any moment
         signal.signal(number, _end)
     with _open(postgres, sqlite) as table:
@@ -167,9 +166,7 @@ def adopt(
         if state.identity is None:
             raise click.ClickException("No relay has run on this outbox, so any relay may start.")
         if owner is not None:
-            with transaction(broker()) as tx:
-                tx.defer({"op": "register_outbox", "name": state.identity, "owner": owner})
-                drive(tx.commit())
+            define(broker(), "register_outbox", name=state.identity, owner=owner)
             say(f"The outbox now belongs to user {owner!r}.")
         elif copy and state.place == state.here:
             raise click.ClickException(
@@ -181,42 +178,15 @@ def adopt(
             table.become_copy()
             say(f"The outbox has a new identity. {counted(pending, 'pending row')} marked refused.")
         else:
-            _adopt_moved(table, state, force)
+            adopt_moved(broker(), table, state.identity, force)
             say("The outbox goes on from here. Start its relay.")
-
-
-def _adopt_moved(table: Table, state: State, force: bool) -> None:
-    assert state.identity is not None
-    with transaction(broker()) as tx:
-        last, is_known = None, False
-        with suppress(UnknownObject):
-            last, is_known = receipts.lock(tx, state.identity), True
-        applied = table.state().receipt
-        if not force and applied not in ((None,) if last is None else (last.id, last.predecessor)):
-            raise click.ClickException(
-                "The outbox and the daemon disagree on the last batch, so one was restored. An "
-                "older outbox repeats messages, and an older daemon has lost some. Add --force to "
-                "accept that."
-            )
-        if last is not None and last.rows and applied != last.id:
-            table.apply(state.identity, last._replace(predecessor=applied))
-        if not is_known:
-            table.continue_here(None)
-            return
-        # A receipt that only this table has stops any relay of the original.
-        fresh = receipts.Receipt(str(uuid.uuid4()), str(uuid.uuid4()), [])
-        receipts.replace(tx, state.identity, fresh)
-        drive(tx.commit())
-        table.continue_here(fresh.id)
 
 
 @outbox.command()
 @click.argument("identity")
 def forget(identity: str) -> None:
     """Have the daemon forget an outbox that is gone. `brokerd view outboxes` lists them."""
-    with transaction(broker()) as tx:
-        tx.defer({"op": "drop_outbox", "name": identity})
-        drive(tx.commit())
+    define(broker(), "drop_outbox", name=identity)
     say(f"The outbox {identity!r} is forgotten.")
 
 

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import click
 
+from brokerd.cli.common import log_to_stderr
 from brokerd_client import BrokerError, Worker
 from brokerd_client.internal import run_until_signal
 
 log = logging.getLogger("brokerd")
 
-_LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _CANNOT_WORK = 78  # a child's status when starting it again would not help
 _POLL = 0.2
 _RESTART_PAUSE = 1.0  # from one start of a process to the next
@@ -58,7 +58,7 @@ def _find(name: str) -> Worker:
 
 
 def run(job: Job, workers: list[Worker]) -> None:
-    logging.basicConfig(format=_LOG_FORMAT, level=logging.INFO)
+    log_to_stderr()
     run_until_signal(workers, job.url, job.database, job.until_idle)
     if any(worker.has_abandoned for worker in workers):
         # Python would wait at exit for a thread that a hung handler has started.
@@ -69,7 +69,7 @@ def run(job: Job, workers: list[Worker]) -> None:
 
 def supervise(job: Job, count: int, reload: bool) -> int:
     """Returns the command's exit status."""
-    logging.basicConfig(format=_LOG_FORMAT, level=logging.INFO)
+    log_to_stderr()
     if reload:  # a cached file is trusted if its source changed within a second, at the same size
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     supervisor = _Supervisor(job, count, reload)

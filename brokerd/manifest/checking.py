@@ -3,16 +3,9 @@
 from collections.abc import Collection
 from copy import deepcopy
 
+from brokerd.engine.state.entries import allows_all
 from brokerd.engine.state.spelling import did_you_mean
-from brokerd.manifest.kinds import (
-    KINDS,
-    LOCAL_ROUTE,
-    USUAL_LOCAL_ROUTE,
-    Definitions,
-    Values,
-    only_gains,
-    title,
-)
+from brokerd.manifest.kinds import KINDS, LOCAL_ROUTE, USUAL_LOCAL_ROUTE, Definitions, Values, title
 from brokerd.manifest.reading import Mistake, Place
 from brokerd_protocol.system import NOTIFICATION_CONTRACT
 
@@ -45,7 +38,8 @@ def check(
                 if spec.refers_to is not None and values[key] is not None:
                     _check_names((*place, key), values[key], spec.refers_to, after, current)
     for name, values in wanted.objects["contracts"].items():
-        if not drop and not only_gains(current.objects["contracts"].get(name, values), values):
+        old = current.objects["contracts"].get(name, values)
+        if not drop and not allows_all(values["types"], old["types"]):
             raise Mistake(
                 (*scope, "contracts", name, "types"),
                 f"contract {name!r} exists with other types, and can only gain more. Give the new "

@@ -286,11 +286,6 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def only_gains(old: Values, new: Values) -> bool:
-    """Whether the new contract allows all that the old one does, so that it can be altered."""
-    return all(new["types"].get(name) in (sender, "any") for name, sender in old["types"].items())
-
-
 def title(kind: str, name: str) -> str:
     return f"{KINDS[kind].noun.replace('_', ' ')} {name!r}"
 

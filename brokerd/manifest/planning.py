@@ -6,16 +6,9 @@ from datetime import UTC, datetime, timedelta
 from operator import methodcaller
 from typing import Any, NamedTuple
 
+from brokerd.engine.state.entries import allows_all
 from brokerd.manifest.checking import criteria
-from brokerd.manifest.kinds import (
-    ACTIVATION_KEYS,
-    KINDS,
-    LOCAL_ROUTE,
-    Definitions,
-    Values,
-    only_gains,
-    title,
-)
+from brokerd.manifest.kinds import ACTIVATION_KEYS, KINDS, LOCAL_ROUTE, Definitions, Values, title
 from brokerd.manifest.writing import literal
 from brokerd_client import Broker
 
@@ -72,8 +65,11 @@ def _clear_the_way(
         if drop and name not in wanted["event_notifications"]:
             del have["event_notifications"][name]
             yield _drop("event_notifications", name)
-    contracts = have["contracts"].items()
-    replaced = [n for n, old in contracts if not only_gains(old, wanted["contracts"].get(n, old))]
+    replaced = [
+        name
+        for name, old in have["contracts"].items()
+        if not allows_all(wanted["contracts"].get(name, old)["types"], old["types"])
+    ]
     for name, old in list(have["schedules"].items()):
         if old["contract"] in replaced:
             del have["schedules"][name]

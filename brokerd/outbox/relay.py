@@ -13,6 +13,7 @@ from brokerd_client import Broker
 from brokerd_client.internal import (
     InternalTransaction,
     ask,
+    define,
     drive,
     outbox_rows,
     outbox_tables,
@@ -84,9 +85,7 @@ class Relay:
     def _register(self) -> None:
         state = self._table.claim()
         _check_place(state)
-        with transaction(self._broker) as tx:
-            tx.defer({"op": "register_outbox", "name": state.identity})
-            drive(tx.commit())
+        define(self._broker, "register_outbox", name=state.identity)
         self._identity = state.identity
 
     def _turn(self) -> bool:

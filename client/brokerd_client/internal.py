@@ -28,6 +28,11 @@ def ask(broker: Broker, op: str, /, **fields: object) -> Any:
     return drive(client_of(broker).ask({"op": op, **fields}))
 
 
+def define(broker: Broker, op: str, /, **fields: object) -> None:
+    """Run and commit a definition that has no public call."""
+    drive(client_of(broker).define(op, **fields))
+
+
 def script_page(tx: Transaction, /, **fields: object) -> Frame:
     """A page of output from the T-SQL session that `brokerd sql` keeps in this transaction."""
     page: Frame = drive(core_of(tx).ask({"op": "tsql", "script": True, **fields}))

@@ -128,8 +128,12 @@ class Contract(Named):
 
     def agrees(self, types: dict[str, str]) -> bool:
         """A program from before it gained types must still be able to start."""
-        is_covered = all(self.types.get(name) in (sender, "any") for name, sender in types.items())
-        return types == self.types or (self.has_gained and is_covered)
+        return types == self.types or (self.has_gained and allows_all(self.types, types))
+
+
+def allows_all(types: dict[str, str], others: dict[str, str]) -> bool:
+    """Whether a contract with `types` lets each side send all that one with `others` does."""
+    return all(types.get(name) in (sender, "any") for name, sender in others.items())
 
 
 @dataclass(eq=False, kw_only=True)

@@ -31,10 +31,8 @@ def alter_schedule(engine: Engine, tx: Transaction, op: ops.AlterSchedule) -> No
     schedule, changes = tx.database.schedules.need(op.name), _settings(op)
     altered = replace(schedule, **changes)
     first = _first_tick(engine, tx, altered)
-    if not schedule.next_at or (altered.cron, altered.timezone) != (
-        schedule.cron,
-        schedule.timezone,
-    ):
+    has_new_times = altered.cron != schedule.cron or altered.timezone != schedule.timezone
+    if has_new_times or not schedule.next_at:
         engine.catalog.set_next_tick(schedule, first)
     update(engine, schedule, changes)
 
@@ -52,8 +50,7 @@ def _settings(op: ops.ScheduleOptions) -> Options:
 
 def _first_tick(engine: Engine, tx: Transaction, schedule: Schedule) -> int:
     """It refuses a schedule whose message could not be posted."""
-    if (service := tx.database.services.need(schedule.from_service)).built_in:
-        raise errors.BuiltInObject(f"Only the broker sends from {service}.")
+    dialogs.need_sender(tx.database, schedule.from_service)
     check_name(engine, "to_service", schedule.to_service, remote=True)
     dialogs.check_type(engine, tx.database, schedule.contract, True, schedule.type)
     if len(schedule.body) > (most := min(RUN_SIZE, engine.limits.max_body)):

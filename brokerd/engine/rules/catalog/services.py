@@ -31,7 +31,6 @@ SYSTEM_QUEUE = "sys.ServiceBrokerQueue"
 
 #: Each is a field of the operation and of the queue alike.
 _QUEUE_SETTINGS = [field.name for field in fields(ops.QueueOptions) if field.name != "name"]
-_DELAYS = ("retry_delay", "retry_max_delay")
 
 
 def create_queue(engine: Engine, tx: Transaction, op: ops.CreateQueue) -> None:
@@ -45,7 +44,10 @@ def create_queue(engine: Engine, tx: Transaction, op: ops.CreateQueue) -> None:
 def alter_queue(engine: Engine, tx: Transaction, op: ops.AlterQueue) -> None:
     queue = alterable(tx.database.queues, op.name)
     changes = _queue_settings(engine, op)
-    _check_delays(*(changes.get(name, getattr(queue, name)) for name in _DELAYS))
+    _check_delays(
+        changes.get("retry_delay", queue.retry_delay),
+        changes.get("retry_max_delay", queue.retry_max_delay),
+    )
     if op.activation:
         refuse_if_notifying(queue)
     if op.activation is not None:

@@ -56,6 +56,13 @@ def unknown(tx: Transaction, handle: bytes) -> errors.UnknownDialog:
     )
 
 
+def need_sender(database: Database, name: str) -> Service:
+    service = database.services.need(name)
+    if service.built_in:
+        raise errors.BuiltInObject(f"Only the broker sends from {service}.")
+    return service
+
+
 def state_of(tx: Transaction, endpoint: Endpoint) -> str:
     return states.CD if endpoint in tx.overlay.ended else endpoint.state
 
@@ -230,9 +237,7 @@ def _open(
     own_group: Group | None = None,
 ) -> Endpoint:
     """With `own_group`, the endpoint joins that, and the operation's group is only locked."""
-    service = tx.database.services.need(op.from_service)
-    if service.built_in:
-        raise errors.BuiltInObject(f"Only the broker sends from {service}.")
+    service = need_sender(tx.database, op.from_service)
     contract = tx.database.contracts.need(op.contract)
     check_name(engine, "to_service", to_service, remote=True)
     if op.target_group is not None:

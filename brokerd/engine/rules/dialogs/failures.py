@@ -150,12 +150,19 @@ def _apply_policy(
         until = engine.now + milliseconds(asked.retry_after)
     else:
         until = engine.now + _backoff(engine, endpoint, failures, alone)
-    is_first = engine.cache.first_ready_member(endpoint.group) is endpoint
-    if failures.culprit > endpoint.inbox.head or (failures.culprit and not is_first):
+    if failures.culprit and _has_sound_before(engine, endpoint, failures.culprit):
         endpoint.failures = failures._replace(deferred_until=until)
     else:
         _pause(engine, endpoint, until)
     endpoints.reconcile(engine, endpoint)
+
+
+def _has_sound_before(engine: Engine, endpoint: Endpoint, culprit: int) -> bool:
+    """Whether its group has messages before the culprit, which its pause must not hold up."""
+    return (
+        culprit > endpoint.inbox.head
+        or engine.cache.first_ready_member(endpoint.group) is not endpoint
+    )
 
 
 def _backoff(engine: Engine, endpoint: Endpoint, failures: Failures, alone: bool) -> int:
