@@ -12,7 +12,7 @@ from brokerd.sql.syntax import parser
 from brokerd.sql.syntax.lexer import Progress
 from brokerd.sql.syntax.statements import ColumnDefinition, Constraint, Layout, Module
 from brokerd.sql.syntax.tree import Name
-from brokerd.sql.values.types import Type
+from brokerd.sql.values.types import EXACT, USUAL, Type
 
 DBO = "dbo"
 PUBLIC = -1
@@ -21,6 +21,7 @@ COLLECTION = "XML SCHEMA COLLECTION"
 DATABASE_GRANTS = Name("*")
 
 _FIRST_ID = 1_000_000_001  # clear of the broker's ids, which sys.objects shows beside these
+_FLAGS = {USUAL: False, EXACT: True}
 _OWN_NAMESPACES = ("SCHEMA", "USER", "GRANTS", COLLECTION)
 
 
@@ -63,12 +64,25 @@ def dump(one: Stored) -> str:
     fields |= {"owner": one.owner, "created_at": one.created_at, "text": one.text}
     fields |= {"layout": one.layout, "runs_as": one.runs_as, "table_id": one.table_id}
     fields |= {"is_enabled": one.is_enabled, "grants": one.grants}
-    return json.dumps(fields, default=lambda t: [t.name, t.size, t.scale, t.exact])
+    return json.dumps(fields, default=_dump_type)
+
+
+def _dump_type(kind: Type) -> list[object]:
+    """The two commonest collations are stored as a flag."""
+    return [kind.name, kind.size, kind.scale, _FLAGS.get(kind.compares, kind.compares)]
+
+
+def _load_type(name: str, size: int, scale: int, compares: str | bool) -> Type:
+    return Type(
+        name, size, scale, compares if isinstance(compares, str) else [USUAL, EXACT][compares]
+    )
 
 
 def load(text: str) -> Stored:
     fields = {tag: _frozen(value) for tag, value in json.loads(text).items()}
-    columns = (ColumnDefinition(name, Type(*t), *rest) for name, t, *rest in fields["layout"][0])
+    columns = (
+        ColumnDefinition(name, _load_type(*t), *rest) for name, t, *rest in fields["layout"][0]
+    )
     rules = (Constraint(*one) for one in fields["layout"][1])
     return Stored(
         id=fields["id"],

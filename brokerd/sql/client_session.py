@@ -18,7 +18,7 @@ from brokerd.sql.session.service import SqlService
 from brokerd.sql.session.session import Columns, SqlSession
 from brokerd.sql.session.transaction import RollbackPoint
 from brokerd.sql.syntax import parser
-from brokerd.sql.values import bodies, casts, dates, types
+from brokerd.sql.values import bodies, casts, dates, types, variants
 from brokerd.sql.values.types import Type
 from brokerd.tables.connection import Row, check_width
 from brokerd_protocol import errors
@@ -240,9 +240,16 @@ def _error_item(error: SqlError) -> dict[str, object]:
 
 def _writer(kind: Type) -> casts.Converter:
     """Converts a value to what msgpack carries. The client reads it by the column's type."""
+    if kind.family == "variant":
+        return _write_variant
     if kind.family == "time":
         return lambda value: dates.write(value, kind, 121)
     return bodies.raw if kind.family == "binary" else casts.same
+
+
+def _write_variant(variant: str) -> Any:
+    value, kind = variants.unpack(variant)
+    return _writer(kind)(value)
 
 
 def _read_variables(given: dict[str, Any]) -> dict[str, tuple[Any, Type]]:

@@ -73,7 +73,14 @@ class Binder:
                 return self._cast(node)
             case tree.Collate():
                 value = self.bind(node.value)
-                return replace(value, type=replace(value.type, exact=node.exact))
+                if value.type.family not in ("text", "null"):
+                    raise invalid(
+                        447, f"Expression type {value.type} is invalid for COLLATE clause."
+                    )
+                if value.type is NULL:
+                    return value
+                kind = replace(value.type, compares=node.compares, is_collated=True)
+                return replace(value, type=kind)
             case tree.Call():
                 return self._call(node)
             case tree.UserCall():

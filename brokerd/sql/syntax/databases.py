@@ -4,6 +4,7 @@ from typing import Any
 
 from brokerd.sql.errors import unsupported
 from brokerd.sql.syntax.reader import TokenReader
+from brokerd.sql.values.types import USUAL
 
 _BROKER_SWITCHES: dict[str, dict[str, bool]] = {
     "ENABLE_BROKER": {"enabled": True},
@@ -39,8 +40,9 @@ def options(r: TokenReader, verb: str, found: dict[str, Any]) -> None:
             found["notice"] = f"CONTAINMENT = {r.word()} has no effect: users are the daemon's."
         while r.take("ON PRIMARY", "ON", "LOG ON"):  # the database's files
             r.list_of(_file)
-        if r.take("COLLATE") and r.collation():
-            raise unsupported("a binary collation for a database", r.line)
+        if r.take("COLLATE") and r.collation() != USUAL:
+            cure = "Name it for the columns that need it."
+            raise unsupported("a database whose collation is not CI_AS", r.line, cure)
         r.refuse("FOR ATTACH", "AS SNAPSHOT")
         if not r.take("WITH"):
             return

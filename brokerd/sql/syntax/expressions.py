@@ -207,6 +207,10 @@ def _primary(r: TokenReader) -> Node:
         return tree.Subquery(r.read_subquery(r))
     if r.take("("):
         return r.closed_by(")", _either(r))
+    if r.take("$ ACTION"):
+        return tree.Column(["$action"])
+    if r.take("{"):
+        return r.closed_by("}", _odbc_literal(r))
     if r.take("CASE"):
         return _case(r)
     if r.take(*_WITHOUT_BRACKETS):
@@ -231,9 +235,23 @@ def _primary(r: TokenReader) -> Node:
     return tree.Column(parts)
 
 
+def _odbc_literal(r: TokenReader) -> Node:
+    r.refuse("FN", "INTERVAL", context="the ODBC escape {{{} ...}}")
+    form, text = r.expect("D", "TS", "T", "GUID"), text_literal(r.string(), "varchar")
+    node: Node = tree.Cast(text, types.GUID if form == "GUID" else types.DATETIME)
+    if form == "T":  # which is that time today
+        today = tree.Cast(tree.Cast(tree.Call("GETDATE", []), types.DATE), types.DATETIME)
+        node = tree.Operator("+", [today, node])
+    return node
+
+
 def _method(r: TokenReader, target: Node, name: str) -> tree.Method:
     if name == "modify":
-        raise unsupported("the xml method modify()", r.line)
+        raise bad_syntax(8137, "Incorrect use of the XML data type method 'modify'.", r.line)
+    return method_call(r, target, name)
+
+
+def method_call(r: TokenReader, target: Node, name: str) -> tree.Method:
     r.expect("(")
     method = tree.Method(target, name, r.string())
     if "sql:variable" in method.path:

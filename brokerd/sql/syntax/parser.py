@@ -275,7 +275,8 @@ def _set(r: TokenReader) -> st.Statement:
         return _cursor(r, name) if r.sees("CURSOR") else st.AliasCursor(name, _cursor_name(r))
     if r.sees_variable:
         variable = r.variable()
-        r.refuse(". MODIFY", context="the xml method modify()")
+        if r.take(". MODIFY"):
+            return st.Assign([(variable, expressions.method_call(r, variable, "modify"))])
         return st.Assign([(variable, expressions.assigned(r, variable))])
     return settings.option(r)
 

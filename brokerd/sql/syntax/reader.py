@@ -237,11 +237,10 @@ class TokenReader:
             arguments = self.parenthesized(lambda r: types.MAX if r.take("MAX") else r.integer())
         return types.named(name, arguments, default_length, line)
 
-    def collation(self) -> bool:
-        """Whether the collation named next is a binary one."""
-        line, name = self.line, self.identifier().upper()
-        if name.endswith(("_BIN", "_BIN2")):
-            return True
-        if name.endswith("_DEFAULT") or ("LATIN1_GENERAL" in name and name.endswith("_CI_AS")):
-            return False
-        raise unsupported(f"the collation {name}", line)
+    def collation(self) -> str:
+        """How the collation named next compares text."""
+        line, name = self.line, self.identifier()
+        if (compares := types.collation_named(name)) is None:
+            cure = "Use a Latin1_General collation, or a binary one."
+            raise unsupported(f"the collation {name.upper()}", line, cure)
+        return compares

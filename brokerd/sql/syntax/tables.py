@@ -157,6 +157,9 @@ def _setting(r: TokenReader) -> st.Setting:
             return st.Setting(None, variable, expressions.assigned(r, variable))
         r.advance()
     line, name = r.line, r.name()
+    if r.sees("(") and name.name.lower() == "modify" and name.schema:
+        target = tree.Column([part for part in (name.database, name.schema) if part])
+        return st.Setting(name.schema, variable, expressions.method_call(r, target, "modify"))
     if r.sees("("):
         raise unsupported(f"the method {name.name}() in UPDATE", line)
     column = tree.Column([part for part in reversed(name) if part])
@@ -206,7 +209,7 @@ def _column(r: TokenReader, constraints: list[Constraint]) -> ColumnDefinition:
                 raise r.unexpected("a seed and an increment")
             column = column._replace(identity=(steps[0], steps[1]), nullable=False)
         elif r.take("COLLATE"):
-            column = column._replace(type=replace(column.type, exact=r.collation()))
+            column = column._replace(type=replace(column.type, compares=r.collation()))
         elif r.token.key in (*_TABLE_CONSTRAINTS, "REFERENCES"):
             constraints.append(_constraint(r, name))
         elif not r.take("ROWGUIDCOL", "SPARSE", "NOT FOR REPLICATION"):

@@ -89,7 +89,7 @@ class Cast(Node):
 @dataclass
 class Collate(Node):
     value: Node
-    exact: bool
+    compares: str
 
 
 class Order(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from brokerd.sql.errors import SqlError, bad_value, invalid, unsupported
-from brokerd.sql.values import bodies, dates, jobs, units, xml
+from brokerd.sql.values import bodies, dates, jobs, units, variants, xml
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import INTEGER_RANGES, MAX, NULL, NUMBERS, NVARCHAR, Type
 from brokerd_protocol.system import XML_ENCODING
@@ -44,6 +44,8 @@ def converter(
         return same
     if source.name == "node":
         raise invalid(493, "A column from nodes() can only be used through an xml method.")
+    if source.family == "variant":
+        return lambda variant: _from_variant(variant, target, style)
     convert = _BUILDERS[target.family](source, target, style)
     if convert is None:
         if "binary" in (source.family, target.family) and target.family != "float":
@@ -333,6 +335,15 @@ def _to_xml(source: Type, target: Type, style: int | None) -> Converter | None:
     return {"binary": from_binary, "xml": same}.get(source.family)
 
 
+def _to_variant(source: Type, target: Type, style: int | None) -> Converter | None:
+    return None if source.family == "xml" else lambda value: variants.pack(value, source)
+
+
+def _from_variant(variant: str, target: Type, style: int | None) -> Any:
+    value, kind = variants.unpack(variant)
+    return converter(kind, target, True, style)(value)
+
+
 _BUILDERS: dict[str, Callable[[Type, Type, int | None], Converter | None]] = {
     "integer": _to_integer,
     "decimal": _to_decimal,
@@ -342,4 +353,5 @@ _BUILDERS: dict[str, Callable[[Type, Type, int | None], Converter | None]] = {
     "guid": _to_guid,
     "time": _to_time,
     "xml": _to_xml,
+    "variant": _to_variant,
 }

@@ -27,6 +27,8 @@ def _text(kind: Type) -> Type:
     """The text type that an argument becomes."""
     if kind.family in ("text", "binary"):
         return types.varying(kind)
+    if kind.family == "variant":
+        return types.MESSAGE
     return Type("varchar", 64)
 
 
@@ -54,7 +56,7 @@ def _length(count: int, function: str) -> int:
 
 
 def _finder(wanted: str, *kinds: Type) -> re.Pattern[str]:
-    return re.compile(re.escape(wanted), 0 if any(kind.exact for kind in kinds) else re.I)
+    return re.compile(re.escape(wanted), 0 if any(kind.minds_case for kind in kinds) else re.I)
 
 
 def _len(kind: Type) -> Signature:
@@ -98,7 +100,7 @@ def _find_ascii(wanted: str, text: str, at: int) -> int:
 
 
 def _charindex(*kinds: Type) -> Signature:
-    is_exact = any(kind.exact for kind in kinds)
+    is_exact = any(kind.minds_case for kind in kinds)
 
     def apply(wanted: str, text: str, start: int = 1) -> int:
         if wanted and wanted.isascii() and text.isascii():

@@ -37,7 +37,7 @@ class _Path(NamedTuple):
 
 
 PLAIN_COLUMNS = [
-    Column("key", Type("nvarchar", 4000, exact=True)),
+    Column("key", Type("nvarchar", 4000, compares=types.EXACT)),
     Column("value", NVARCHAR),
     Column("type", types.TINYINT),
 ]

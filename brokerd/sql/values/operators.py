@@ -74,6 +74,10 @@ COMPARISONS: _Table = {
 
 
 def binary(symbol: str, left: Type, right: Type) -> Signature:
+    if (left.family == "variant") != (right.family == "variant"):  # it takes the other's type
+        other = right if left.family == "variant" else left
+        other = types.MESSAGE if other.family == "text" else other
+        left, right = (other if kind.family == "variant" else kind for kind in (left, right))
     kind = INT if left is NULL and right is NULL else types.common(left, right)
     if kind.family in ("text", "binary") and symbol == "+":
         return _join(left, right, kind)
@@ -172,7 +176,7 @@ class Matching(NamedTuple):
 
     @classmethod
     def of(cls, *kinds: Type) -> "Matching":
-        return cls(any(kind.exact for kind in kinds), any(kind.is_unicode for kind in kinds))
+        return cls(any(kind.minds_case for kind in kinds), any(kind.is_unicode for kind in kinds))
 
 
 def like(matching: Matching) -> Callable[..., bool]:

@@ -2,9 +2,10 @@
 
 Integers and bits are ints. Dates and times are ints of 100 ns since the year 1. Decimals,
 datetimeoffsets, uniqueidentifiers and xml are canonical text. Binary values are bytes, but see
-`bodies`.
+`bodies`; `variants` has the form of a sql_variant.
 """
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -32,11 +33,14 @@ _FAMILIES = {
     "float": "real float",
     "time": "time date smalldatetime datetime datetime2 datetimeoffset",
     "xml": "xml node",
+    "variant": "sql_variant",
 }
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names.split()}
 _PRECEDENCE = {name: rank for rank, name in enumerate(_FAMILY_OF)}
 _DIGITS = {"bit": 1, "tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 _SYNONYMS = {"integer": "int", "numeric": "decimal", "dec": "decimal", "character": "char"}
+#: How text compares unless a collation says otherwise, and how a binary collation has it compare.
+USUAL, EXACT = "CI_AS", "BIN"
 NUMBERS = ("integer", "decimal", "float")
 
 
@@ -45,7 +49,8 @@ class Type:
     name: str
     size: int = 0  # a length, or a decimal's precision
     scale: int = 0
-    exact: bool = False  # text that compares as it is, like the name of a service
+    compares: str = USUAL  # of text: EXACT, or a key of `collations.OF_TEXT`
+    is_collated: bool = False  # by COLLATE in an expression, which beats a column's collation
     family: str = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -57,6 +62,14 @@ class Type:
     @property
     def is_unicode(self) -> bool:
         return self.name in ("nchar", "nvarchar")
+
+    @property
+    def minds_case(self) -> bool:
+        return not self.compares.startswith("CI")
+
+    @property
+    def minds_accents(self) -> bool:
+        return not self.compares.endswith("AI")
 
     @property
     def is_narrow(self) -> bool:
@@ -76,7 +89,9 @@ class Type:
     def collation(self, ordering: bool = False) -> str | None:
         """The collation that compares its values, or None if plain comparison is right."""
         if self.family == "text":
-            return None if self.exact else collations.TEXT
+            return collations.OF_TEXT.get(self.compares)
+        if self.family == "variant":
+            return collations.VARIANT
         if self.family == "binary":
             return collations.PADDED
         if self.family == "decimal":
@@ -90,11 +105,11 @@ NULL = Type("null")
 BIT, TINYINT, SMALLINT, INT, BIGINT = map(Type, INTEGER_RANGES)
 FLOAT = Type("float")
 GUID = Type("uniqueidentifier")
-XML, NODE = Type("xml"), Type("node")
+XML, NODE, VARIANT = Type("xml"), Type("node"), Type("sql_variant")
 DATE, DATETIME, DATETIME2 = Type("date"), Type("datetime", 0, 3), Type("datetime2", 0, 7)
 DATETIMEOFFSET = Type("datetimeoffset", 0, 7)
 SYSNAME = Type("nvarchar", 128)
-BROKER_NAME = Type("nvarchar", 256, exact=True)
+BROKER_NAME = Type("nvarchar", 256, compares=EXACT)
 NVARCHAR, VARCHAR, VARBINARY = Type("nvarchar", MAX), Type("varchar", MAX), Type("varbinary", MAX)
 MESSAGE = Type("nvarchar", 4000)
 
@@ -142,6 +157,15 @@ def _shared(kind: Type) -> Type:
     return kind
 
 
+def collation_named(name: str) -> str | None:
+    """How a collation compares text, or None if brokerd has nothing like it."""
+    name = name.upper()
+    if name.endswith(("_BIN", "_BIN2", "_BIN2_UTF8")):
+        return EXACT
+    found = re.fullmatch(r"(?:SQL_)?LATIN1_GENERAL\w*_(C[IS]_A[IS])(?:_KS)?(?:_WS)?", name)
+    return USUAL if name.endswith("_DEFAULT") else found[1] if found else None
+
+
 def sized(name: str, length: int) -> Type:
     """The type of a literal of this length."""
     made = Type(name, max(length, 1))
@@ -151,7 +175,19 @@ def sized(name: str, length: int) -> Type:
 def varying(text: Type, size: int | None = None) -> Type:
     name = "nvarchar" if text.is_unicode else "varchar"
     size = text.size if size is None else size
-    return Type(name, size if size == MAX else min(size, text.longest), exact=text.exact)
+    return collated(Type(name, size if size == MAX else min(size, text.longest)), text)
+
+
+def collated(text: Type, *sources: Type) -> Type:
+    """The type `text`, with the collation that text made of `sources` has."""
+    named = {kind.compares for kind in sources if kind.is_collated}
+    if len(named) > 1:
+        first, second, *_ = sorted(named)
+        raise invalid(
+            468, f'Cannot resolve the collation conflict between "{first}" and "{second}".'
+        )
+    unusual = named or {kind.compares for kind in sources} - {USUAL}
+    return replace(text, compares=min(unusual), is_collated=bool(named)) if unusual else text
 
 
 def as_decimal(number: Type) -> Type:
@@ -170,7 +206,7 @@ def common(left: Type, right: Type) -> Type:
         name = "nvarchar" if (low.name, high.name) == ("varchar", "nchar") else high.name
         if size == MAX and "var" not in name:
             name = "varbinary" if high.family == "binary" else varying(high).name
-        return Type(name, size, exact=low.exact or high.exact)
+        return collated(Type(name, size), low, high)
     if high.name == "decimal" and low.family in ("integer", "decimal"):
         low = as_decimal(low)
         whole = max(low.size - low.scale, high.size - high.scale)
