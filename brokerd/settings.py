@@ -148,6 +148,9 @@ class Settings:
     link: Address | None = _setting(  # noqa: RUF009
         address, None, "Where other daemons connect, always with TLS. 4022 is the usual port."
     )
+    tds: Address | None = _setting(  # noqa: RUF009
+        address, None, "Where SQL Server's drivers connect. 1433 is the usual port."
+    )
     insecure: bool = _setting(
         switch, False, "Listen beyond loopback, although secrets and messages travel unencrypted."
     )
@@ -159,6 +162,9 @@ class Settings:
     )
     tls_key: Path | None = _setting(  # noqa: RUF009
         file, None, "A PEM file with its private key, unless that is in tls_cert."
+    )
+    tls_names: tuple[str, ...] | None = _setting(
+        host_names, None, "Host names and IPv4 addresses for the daemon's own certificate to bear."
     )
     http: Address | Literal["auto", "off"] = _setting(  # noqa: RUF009
         http_address,
@@ -189,6 +195,9 @@ class Settings:
     max_state: int = _setting(size, "1MiB", "A group's state, packed.", (0, "64MiB"))
     max_transmission: int = _setting(
         count, 10_000_000, "Messages that may wait in the transmission queue."
+    )
+    max_subscriptions: int = _setting(
+        count, 10_000, "Query notifications that may wait to fire.", (0, 100_000)
     )
     max_connections: int = _setting(
         count, 10_000, "Clients logged in at once, the admin's included.", (1, 1_000_000)

@@ -19,6 +19,7 @@ from brokerd.engine.state.processes import Processes
 from brokerd.engine.state.ready import ReadyIndex
 from brokerd.engine.state.records import RecordTable
 from brokerd.engine.state.rows import Rows
+from brokerd.engine.state.subscriptions import Subscriptions
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.transmission import Transmission
 from brokerd.engine.state.users import User
@@ -68,6 +69,7 @@ class Engine:
         self.cache = Cache(rows, changes, self.catalog, self.boxes, self.locks)
         self.ready = ReadyIndex(self.cache, changes, self.locks, self.waits)
         self.transmission = Transmission(self.catalog)
+        self.subscriptions = Subscriptions(entries)
         self.verdicts = Verdicts()
         self.poison = Poison()
         self.processes = Processes()

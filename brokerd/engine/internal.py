@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from brokerd.engine.state.entries import Named, Queue
+from brokerd.engine.state.subscriptions import Occasion
 from brokerd.engine.state.transaction import Client
 from brokerd_protocol.operations import Operation, Rollback
 
@@ -46,6 +47,29 @@ class NoteTableCommits(Operation):
 
     database_id: int
     count: int
+
+
+@dataclass
+class NoteTableChanges(Operation):
+    """A commit has changed these tables, by their ids, so their subscriptions fire."""
+
+    database_id: int
+    tables: dict[int, Occasion]
+
+
+@dataclass
+class SubscribeToQuery(Operation):
+    service: str
+    broker_instance: bytes | None
+    message: str
+    timeout: int  # seconds
+    tables: tuple[int, ...] = ()
+    refusal: Occasion | None = None  # for a query that is unfit, which fires at once
+
+
+@dataclass
+class EndSubscriptions(Operation):
+    number: int | None  # None for all
 
 
 class LockTables(Operation):

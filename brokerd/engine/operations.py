@@ -16,7 +16,7 @@ from brokerd.engine.rules.catalog import (
     services,
     users,
 )
-from brokerd.engine.rules.delivery import schemas
+from brokerd.engine.rules.delivery import schemas, subscriptions
 from brokerd.engine.rules.dialogs import dialogs, groups, receiving
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.maintenance import repairs, sweeps
@@ -166,6 +166,9 @@ OPERATIONS = dict([
          lambda engine, tx, op: clients.note_commit(engine, op.client, op.slot, op.number), None),
     _row(internal.AwaitRemainder, remainders.await_remainder, None),
     _row(internal.NoteTableCommits, databases.note_table_commits, None),
+    _row(internal.NoteTableChanges, subscriptions.note_changes, None, _FATAL),
+    _row(internal.SubscribeToQuery, subscriptions.subscribe, subscriptions.authorize, _FATAL),
+    _row(internal.EndSubscriptions, subscriptions.end, _anyone, _FATAL),
     _row(internal.LockTables, transactions.lock_tables, None),
     _row(internal.CheckSchema,
          lambda engine, tx, op: schemas.require_usable(engine, tx, "valid_xml", op.schema),

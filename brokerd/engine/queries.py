@@ -12,7 +12,9 @@ from brokerd.engine.rules.delivery.routing import (
     matching_routes,
     resolve,
 )
+from brokerd.engine.rules.delivery.subscriptions import number_of as subscription_number
 from brokerd.engine.rules.dialogs.dialogs import find_endpoint, new_endpoint
+from brokerd.engine.rules.dialogs.groups import existing as find_group
 from brokerd.engine.rules.dialogs.groups import is_internal_group, label_of
 from brokerd.engine.rules.links.outbound import explain_channel, why_down
 from brokerd.engine.rules.links.peers import awaiting_key, check_pairing, own_identity
@@ -33,6 +35,7 @@ __all__ = [
     "explain_destination",
     "far_side",
     "find_endpoint",
+    "find_group",
     "host_and_port",
     "is_client_of",
     "is_internal_group",
@@ -47,5 +50,6 @@ __all__ = [
     "own_identity",
     "refuse_if_notifying",
     "resolve",
+    "subscription_number",
     "why_down",
 ]

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state import entries, peers, prepared, users
+from brokerd.engine.state import entries, peers, prepared, subscriptions, users
 from brokerd.engine.state import transaction as intents
 from brokerd.engine.state.dialog_states import CD, SO
 from brokerd.engine.state.entities import Endpoint, Group, Return, Run
@@ -67,6 +67,9 @@ ENTRY_FORMATS = (
                 f"{_NAMED} cron timezone from_service to_service contract type body encoding "
                 "next_at last_at"),
     EntryFormat("outbox", entries.OutboxTable, f"{_NAMED} place"),
+    EntryFormat("query_subscription", subscriptions.QuerySubscription,
+                "database_id user_id service broker_instance message tables created_at "
+                "expires_at"),
     EntryFormat("identity", peers.Identity, "keys secrets"),
     EntryFormat("invitation", peers.Invitation, f"{_NAMED} key expires_at home_id allow joined_by"),
     EntryFormat("peer", peers.Peer,

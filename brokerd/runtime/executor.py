@@ -34,6 +34,10 @@ def internal_error() -> errors.InternalError:
     return errors.InternalError("The daemon met a fault, and rolled back. See its log.")
 
 
+class LockTimeout(Exception):
+    pass
+
+
 class Executor:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -161,17 +165,28 @@ class AwaitingCaller(Caller):
         super().__init__(executor, tx, builds_operations=True)
         self._waiting: tuple[Callable[[], object], asyncio.Future[Any]] | None = None
 
-    async def atomically(self, attempt: Callable[[], T]) -> T:
-        """Call `attempt`, which calls `run`, in one step; and again after each wait."""
-        runtime = self.executor.runtime
+    async def atomically(self, attempt: Callable[[], T], patience: float | None = None) -> T:
+        """Call `attempt`, which calls `run`, in one step; and again after each wait.
+
+        Raises LockTimeout if it still waits for a lock after `patience` seconds.
+        """
+        runtime, timer = self.executor.runtime, None
         result: asyncio.Future[T] = runtime.loop.create_future()
         self._waiting = attempt, result
         try:
             runtime.call(self.resume)
+            if patience is not None and self.tx.wanted is not None:
+                timer = runtime.loop.call_later(patience, runtime.step, self._lose_patience)
             return await result
         finally:
             self._waiting = None
             self.stop_waiting()
+            if timer is not None:
+                timer.cancel()
+
+    def _lose_patience(self) -> None:
+        if self.tx.wanted is not None:
+            self.interrupt(LockTimeout())
 
     def resume(self) -> None:
         if self._waiting is not None and not self._waiting[1].done():

@@ -67,7 +67,7 @@ class Runtime:
         self._writer = self.loop.create_task(self._write_batches())
         self.disk.check(clock())
         self.step(events.restore_prepared, engine)
-        self.step(events.ensure_master, engine)
+        self.step(events.ensure_built_ins, engine)
 
     @property
     def is_saturated(self) -> bool:

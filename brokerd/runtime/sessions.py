@@ -20,6 +20,7 @@ class ClientSessions:
         self._max_connections = max_connections
         self.budget = Budget(self._runtime.engine.limits.max_pending)
         self._by_client: dict[bytes, ClientSession] = {}
+        self.drivers = 0  # logged in over TDS
         self._blames = True
 
     def open(self, socket: ClientSocket, hello: frames.Hello, user: User | None) -> ClientSession:
@@ -35,11 +36,8 @@ class ClientSessions:
         client = None
         if hello.client is not None and not queries.is_client_of(hello.client, user_id):
             hello.client = None
-        if len(self._by_client) >= self._max_connections and hello.client not in self._by_client:
-            raise errors.TooManyConnections(
-                f"The daemon has {self._max_connections} connections, its limit (max_connections). "
-                "Close some, or raise that."
-            )
+        if hello.client not in self._by_client:
+            self.require_room()
         if hello.client is not None:
             previous = self._by_client.get(hello.client)
             if previous is not None:
@@ -51,6 +49,13 @@ class ClientSessions:
             self._executor, socket, client, database, user, self._max_open, self.budget
         )
         return session
+
+    def require_room(self) -> None:
+        if len(self._by_client) + self.drivers >= self._max_connections:
+            raise errors.TooManyConnections(
+                f"The daemon has {self._max_connections} connections, its limit (max_connections). "
+                "Close some, or raise that."
+            )
 
     def close(self, session: ClientSession, failure: str | None, forget: bool = False) -> None:
         session.close(failure if self._blames else None)

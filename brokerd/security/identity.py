@@ -2,8 +2,10 @@
 
 import base64
 import hashlib
+import ipaddress
 import re
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -31,11 +33,16 @@ def fingerprint(certificate: bytes) -> bytes:
     return hashlib.sha256(certificate).digest()
 
 
-def generate(instance: bytes | None = None) -> tuple[CertificateInfo, bytes]:
+def generate(
+    instance: bytes | None = None, hosts: Sequence[str] = ()
+) -> tuple[CertificateInfo, bytes]:
     """A certificate and its private key, for a new daemon or to rotate those of `instance`."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     draft = _draft(instance or secrets.token_bytes(16), secrets.token_bytes(16), key)
     draft = draft.not_valid_before(now - _CLOCK_SKEW).not_valid_after(now + _LIFETIME)
+    if hosts:
+        names = x509.SubjectAlternativeName(map(_host_name, hosts))
+        draft = draft.add_extension(names, critical=False)
     return _result(draft.sign(key, hashes.SHA256()), key)
 
 
@@ -78,6 +85,20 @@ def read_file(content: bytes) -> CertificateInfo:
 
 def expiry(certificate: bytes) -> int:
     return int(x509.load_der_x509_certificate(certificate).not_valid_after_utc.timestamp()) * 1000
+
+
+def hosts_of(certificate: bytes) -> list[str]:
+    """The host names and addresses that it is good for."""
+    extensions = x509.load_der_x509_certificate(certificate).extensions
+    names = (one.value for one in extensions if isinstance(one.value, x509.SubjectAlternativeName))
+    return [str(name.value) for name in next(names, ())]
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
 
 
 def as_pem(certificate: bytes) -> str:

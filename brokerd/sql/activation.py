@@ -1,8 +1,8 @@
-"""Activation of stored procedures: they read their queues from within the daemon."""
+"""Procedures that the daemon runs by itself: to read their queues, and when it starts."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from brokerd.engine.state.monitors import ActivatedReader
@@ -10,31 +10,62 @@ from brokerd.engine.state.transaction import Transaction
 from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.interpreter import calls, interpreter
 from brokerd.sql.session import failures
+from brokerd.sql.session.output import OutputSink
 from brokerd.sql.session.service import SqlService
-from brokerd.sql.session.session import Columns, SqlSession
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import parser
-from brokerd.tables.connection import Row
+from brokerd.sql.syntax import statements as st
+from brokerd.sql.syntax.tree import Name
+from brokerd_protocol.errors import BrokerError
 
 log = logging.getLogger("brokerd")
 
 
-class _Log:
+class _Log(OutputSink):
     """Results are dropped. What is printed, and errors, go to the daemon's log."""
 
-    def __init__(self, reader: ActivatedReader) -> None:
-        self._name = f"{reader.program} on {reader.queue}"
+    def __init__(self, name: str) -> None:
+        self._name = name
         self.last_error: SqlError | None = None
-
-    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
-        pass
 
     async def say(self, kind: str, content: Any) -> None:
         if isinstance(content, SqlError):
             self.last_error = content
             where = f"error {content.number}, line {content.line}"
             log.warning("%s: %s: %r", self._name, where, content.message)
-        elif kind != "count":
+        else:
             log.info("%s: %r", self._name, content)
+
+
+def run_startup_procedures(service: SqlService) -> None:
+    """Each runs as the admin in a session of its own, so one may run for as long as the daemon."""
+    for stored in service.catalog(service.master.id).of_kind("PROCEDURE"):
+        if stored.is_startup:
+            output = _Log(f"The start-up procedure {stored.name!r}")
+            session = SqlSession(
+                service, Transaction(service.master), output, shares_client_tx=False
+            )
+            session.application = "brokerd start-up"
+            service.sessions[session] = partial(_stop, session)
+            service.spawn(_run_alone(session, Name(stored.name, stored.schema)))
+
+
+def _stop(session: SqlSession, error: BrokerError) -> None:
+    session.end(None)
+
+
+async def _run_alone(session: SqlSession, name: Name) -> None:
+    try:
+        await interpreter.run_batch(
+            session, st.Program(st.Block([st.Execute(name, [])]), {}, []), {}
+        )
+    except Interrupted:
+        pass
+    except failures.EXPECTED as error:
+        await session.output.say("error", failures.as_sql_error(error))
+    finally:
+        session.runtime.step(session.end, "The start-up procedure left its transaction open.")
+        await session.close()
 
 
 class ProcedureLauncher:
@@ -45,7 +76,7 @@ class ProcedureLauncher:
         return reader.queue.activation_user is not None
 
     async def run(self, reader: ActivatedReader) -> str | None:
-        service, output = self._service, _Log(reader)
+        service, output = self._service, _Log(f"{reader.program} on {reader.queue}")
         session = SqlSession(
             service, Transaction(reader.queue.database), output, shares_client_tx=False
         )

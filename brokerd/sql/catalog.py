@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from brokerd.sql.syntax import parser
 from brokerd.sql.syntax.lexer import Progress
@@ -22,7 +22,15 @@ DATABASE_GRANTS = Name("*")
 
 _FIRST_ID = 1_000_000_001  # clear of the broker's ids, which sys.objects shows beside these
 _FLAGS = {USUAL: False, EXACT: True}
-_OWN_NAMESPACES = ("SCHEMA", "USER", "GRANTS", COLLECTION)
+_OWN_NAMESPACES = ("SCHEMA", "USER", "ROLE", "GRANTS", COLLECTION)
+
+
+class Right(NamedTuple):
+    """A permission of the broker's that a role has, or that a user has only through roles."""
+
+    permission: str
+    target: int  # the id of a queue or a service; 0 for the whole database
+    holder: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +46,10 @@ class Stored:
     runs_as: int | None = None  # the id of a module's EXECUTE AS user, or of a user's own login
     table_id: int = 0  # the table that a trigger is on
     is_enabled: bool = True
-    grants: tuple[tuple[str, int], ...] = ()
+    grants: tuple[tuple[str, int], ...] = ()  # each to a user's id, a role's, or PUBLIC
+    members: tuple[int, ...] = ()  # of a role: users' ids, and other roles'
+    rights: tuple[Right, ...] = ()  # only the GRANTS object of the database has these
+    is_startup: bool = False
 
     @cached_property
     def module(self) -> Module:
@@ -64,6 +75,8 @@ def dump(one: Stored) -> str:
     fields |= {"owner": one.owner, "created_at": one.created_at, "text": one.text}
     fields |= {"layout": one.layout, "runs_as": one.runs_as, "table_id": one.table_id}
     fields |= {"is_enabled": one.is_enabled, "grants": one.grants}
+    rare = {"members": one.members, "rights": one.rights, "is_startup": one.is_startup}
+    fields |= {tag: value for tag, value in rare.items() if value}
     return json.dumps(fields, default=_dump_type)
 
 
@@ -99,6 +112,9 @@ def load(text: str) -> Stored:
         table_id=fields["table_id"],
         is_enabled=fields["is_enabled"],
         grants=fields["grants"],
+        members=fields.get("members", ()),
+        rights=tuple(map(Right._make, fields.get("rights", ()))),
+        is_startup=fields.get("is_startup", False),
     )
 
 
@@ -123,6 +139,28 @@ class SqlCatalog:
         found = (self.find(name, "GRANTS") for name in (Name("", stored.schema), DATABASE_GRANTS))
         return [holder for holder in found if holder is not None]
 
+    @property
+    def rights(self) -> tuple[Right, ...]:
+        holder = self.find(DATABASE_GRANTS, "GRANTS")
+        return () if holder is None else holder.rights
+
+    @cached_property
+    def _roles_by_member(self) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for role in self.of_kind("ROLE"):
+            for member in role.members:
+                found.setdefault(member, []).append(role.id)
+        return found
+
+    def roles_of(self, principal: int) -> set[int]:
+        """The roles that a user or a role is in, also through other roles."""
+        return _reach(principal, lambda one: self._roles_by_member.get(one, ()))
+
+    def users_in(self, principal: int) -> list[int]:
+        """The users that are in a role, also through other roles. A user stands for itself."""
+        inner = _reach(principal, lambda one: self.by_id[one].members if one in self.by_id else ())
+        return sorted((inner | {principal}) - self.by_id.keys())
+
     def triggers(self, table: Stored) -> list[Stored]:
         return [trigger for trigger in self.of_kind("TRIGGER") if trigger.table_id == table.id]
 
@@ -137,6 +175,15 @@ class SqlCatalog:
     def having(self, object_id: int, stored: Stored | None) -> SqlCatalog:
         objects = {**self.by_id, object_id: stored}
         return SqlCatalog(one for one in objects.values() if one is not None)
+
+
+def _reach(start: int, following: Callable[[int], Iterable[int]]) -> set[int]:
+    found, pending = set[int](), [start]
+    while pending:
+        fresh = set(following(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def _key(kind: str, schema: str, name: str) -> tuple[str, str, str]:

@@ -11,16 +11,18 @@ from typing import Any
 
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.executor import internal_error
+from brokerd.sql.compile.expr import Traits
 from brokerd.sql.errors import Interrupted, SqlError
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.session import failures
+from brokerd.sql.session.output import Columns, OutputSink
 from brokerd.sql.session.service import SqlService
-from brokerd.sql.session.session import Columns, SqlSession
+from brokerd.sql.session.session import SqlSession
 from brokerd.sql.session.transaction import RollbackPoint
 from brokerd.sql.syntax import parser
 from brokerd.sql.values import bodies, casts, dates, types, variants
 from brokerd.sql.values.types import Type
-from brokerd.tables.connection import Row, check_width
+from brokerd.tables.rows import Row, check_width
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -29,7 +31,7 @@ _ROWS_PER_TURN = 64
 _LONGEST_SILENCE = 0.2  # seconds between a script's pages, so that its client can cancel
 
 
-class ClientSqlSession:
+class ClientSqlSession(OutputSink):
     def __init__(self, service: SqlService, client_tx: Transaction, op: ops.Tsql) -> None:
         self._service, self._client_tx, self._is_script = service, client_tx, op.script
         tx = client_tx
@@ -95,6 +97,8 @@ class ClientSqlSession:
     async def request(self, op: ops.Tsql) -> dict[str, Any]:
         if op.script != self._is_script or (op.text is None) == (self._task is None):
             raise errors.InvalidArgument("Read one batch's output to its end before the next.")
+        if op.text is not None and self._session.has_fatal_error:
+            raise errors.TransactionClosed("An error of severity 20 or more ended the session.")
         if op.text is not None:
             self._session.creates_databases = op.create_databases
             self._failure = None
@@ -123,7 +127,9 @@ class ClientSqlSession:
 
     # The SqlSession's output
 
-    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
+    async def rows(
+        self, columns: Columns, rows: Sequence[Row], traits: Sequence[Traits] = ()
+    ) -> None:
         size = check_width([name for name, _ in columns])
         await self._add({"columns": [[name, kind.name] for name, kind in columns]}, size)
         writers = [_writer(kind) for _, kind in columns]
@@ -138,6 +144,9 @@ class ClientSqlSession:
             if size >= _PAGE or number == len(rows):
                 await self._add({"rows": page}, size)
                 page, size = [], 0
+
+    async def count(self, verb: str, rows: int) -> None:
+        await self.say("count", rows)
 
     async def say(self, kind: str, content: Any) -> None:
         if not isinstance(content, SqlError):

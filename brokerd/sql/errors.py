@@ -7,6 +7,7 @@ from brokerd_protocol import errors
 
 UNSUPPORTED = 60200
 TOO_LARGE = 60201
+FATAL = 20  # the least severity that ends the session
 
 _LONGEST_MESSAGE = 4000  # as much as ERROR_MESSAGE() holds
 #: The daemon is short of a resource. Neither the statement nor its message is to blame.

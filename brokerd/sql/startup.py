@@ -7,6 +7,7 @@ from brokerd.runtime.executor import Executor
 from brokerd.runtime.runner import Participant
 from brokerd.sql.client_session import ClientSqlSession
 from brokerd.sql.interpreter.interpreter import parse_uncached
+from brokerd.sql.interpreter.resolver import describe_view
 from brokerd.sql.session.programs import ProgramCache
 from brokerd.sql.session.service import SqlService
 from brokerd.sql.statements.compilers import make_plan
@@ -17,7 +18,9 @@ from brokerd_protocol import operations as ops
 def start(executor: Executor, directory: Path, max_memory: int) -> SqlService:
     """Settles the commits that a crash left in doubt. Stop the service before the runtime."""
     parse = ProgramCache(parse_uncached).parse
-    service = SqlService(executor, TableFiles(directory), parse, make_plan, max_memory)
+    service = SqlService(
+        executor, TableFiles(directory), parse, make_plan, describe_view, max_memory
+    )
     executor.runtime.step(service.recover)
     return service
 

@@ -8,7 +8,7 @@ import math
 import sqlite3
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
@@ -19,18 +19,19 @@ from brokerd.sqlite import connections, faults
 from brokerd.tables import collations, expansion
 from brokerd.tables.files import SMALL_LOG, TableFile
 from brokerd.tables.pace import SLICE
+from brokerd.tables.rows import MAX_RESULT, SLICE_SIZE, ResultTooLarge, Row, slices, weigh
 
 T = TypeVar("T")
-Row = Sequence[Any]
 Functions = Sequence[Callable[..., Any]]
+#: Takes a part of a result, on the thread, and returns once it has room for more.
+Spill = Callable[[list[Row]], None]
 Failure, Duplicate = sqlite3.Error, sqlite3.IntegrityError
 
-MAX_RESULT = 256 * 1024 * 1024
 MAX_HELD = 1_000_000  # rows that a statement takes from APPLY, nodes() or EXEC
 MAX_SQL = 16 * 1024 * 1024  # characters of a query, once SQLite has expanded it
 
 _TIME_ON_LOOP = 0.004
-_SLICE, _SLICE_SIZE = 256, 1024 * 1024  # rows and bytes
+_SPILL_SIZE = 128 * 1024
 _MAX_ATTACHED = 10
 _LONG_SQL = 64 * 1024  # characters; nothing interrupts SQLite while it compiles them
 _UNCACHED_SQL = 256 * 1024  # characters
@@ -48,10 +49,6 @@ class NeedsThread(Exception):
 
 
 class Stopped(Exception):
-    pass
-
-
-class ResultTooLarge(Exception):
     pass
 
 
@@ -76,42 +73,6 @@ class Borrower(Protocol):
 
     def compare(self, collation: str, left: str, right: str) -> int:
         """Compare long texts for a query."""
-
-
-def weigh(row: Row) -> int:
-    weight = 64 + 32 * len(row)
-    for value in row:
-        if type(value) is str or type(value) is bytes:
-            weight += 16 + len(value)
-    return weight
-
-
-def check_width(row: Row) -> int:
-    """Weigh a row before it is copied: its values may still all be one shared string."""
-    if (weight := weigh(row)) > MAX_RESULT:
-        raise ResultTooLarge
-    return weight
-
-
-def stored_size(row: Row) -> int:
-    """About what a row takes in a file, where a character may be several bytes."""
-    texts = (value for value in row if type(value) is str and not value.isascii())
-    return weigh(row) + 2 * sum(map(len, texts))
-
-
-def slices(rows: Iterable[Row]) -> Iterator[tuple[list[Row], int]]:
-    """Parts that are quick to write, each with its stored size."""
-    part, size = [], 0
-    for row in rows:
-        if (more := stored_size(row)) > MAX_RESULT:
-            check_width(row)
-        part.append(row)
-        size += more
-        if size >= _SLICE_SIZE or len(part) == _SLICE:
-            yield part, size
-            part, size = [], 0
-    if part:
-        yield part, size
 
 
 class _Connection(sqlite3.Connection):
@@ -263,7 +224,7 @@ class TableConnection:
                 await self.borrower.give_way()
             if admit is not None:
                 admit(size)
-            elif number or size >= _SLICE_SIZE:
+            elif number or size >= SLICE_SIZE:
                 self.borrower.watch()
             depth, self.depth = self.depth, 0
             try:
@@ -290,7 +251,7 @@ class TableConnection:
         if (
             self.scratch
             and not self.in_transaction
-            and self._size("temp", "page_count") > _SLICE_SIZE
+            and self._size("temp", "page_count") > SLICE_SIZE
         ):
             self._raw.executescript("PRAGMA temp_store = FILE; PRAGMA temp_store = DEFAULT")
             self.scratch = {}  # a change of that setting deletes the file
@@ -316,24 +277,25 @@ class TableConnection:
         functions: Functions,
         context: Any,
         forget: Callable[[], None] = lambda: None,
+        spill: Spill | None = None,
     ) -> list[Any]:
         """`forget` drops what the functions kept, if the query has to be run again."""
         if len(sql) >= _LONG_SQL or expansion.size(sql) >= _LONG_SQL:
             if not self.depth:
-                return await self.run(lambda: self._long_query(sql, functions, context))
+                return await self.run(lambda: self._long_query(sql, functions, context, spill))
             if self.is_on_loop:
                 raise NeedsThread
-            return self._long_query(sql, functions, context)
+            return self._long_query(sql, functions, context, spill)
         if self.depth:
             return self._query(sql, functions, context)
         began = time.perf_counter()
         try:
             self._deadline, self._room = began + _TIME_ON_LOOP, MAX_RESULT
-            return self._query(sql, functions, context)
+            return self._query(sql, functions, context, spill)
         except NeedsThread:
             forget()
         spent = min(time.perf_counter() - began, _TIME_ON_LOOP)
-        return await self.run(lambda: self._query(sql, functions, context), spent)
+        return await self.run(lambda: self._query(sql, functions, context, spill), spent)
 
     async def run(self, job: Callable[[], T], spent: float = 0.0) -> T:
         """Run a job on the thread as if it were a query. It has had `spent` seconds on the loop."""
@@ -385,29 +347,39 @@ class TableConnection:
             self._woken.wait(seconds)
         self._slice_ends, self._slice_began = time.perf_counter() + SLICE, time.thread_time()
 
-    def _long_query(self, sql: str, functions: Functions, context: Any) -> list[Any]:
+    def _long_query(
+        self, sql: str, functions: Functions, context: Any, spill: Spill | None
+    ) -> list[Any]:
         if (size := expansion.size(sql)) > MAX_SQL:
             raise QueryTooLarge
         self.borrower.keep(size * _PER_CHARACTER)
         try:
-            return self._query(sql, functions, context)
+            return self._query(sql, functions, context, spill)
         finally:
             if size >= _UNCACHED_SQL:  # sqlite3 has no other way to drop a compiled statement
                 for number in range(_CACHED_STATEMENTS):
                     self.execute(f"SELECT {number}")
             self.borrower.keep(-size * _PER_CHARACTER)
 
-    def _query(self, sql: str, functions: Functions, context: Any) -> list[Any]:
+    def _query(
+        self, sql: str, functions: Functions, context: Any, spill: Spill | None = None
+    ) -> list[Any]:
         outer = self._functions, self._context, self._large
         self._functions, self._context, self._large = functions, context, {}
         self.depth += 1
-        room, rows = self._room, []
+        room, rows, size = self._room, [], 0
         try:
             with closing(self._raw.execute(sql)) as cursor:
                 for row in cursor:
-                    self.hold(row)
+                    size += self.hold(row)
                     self.check()
                     rows.append(row)
+                    if size > _SPILL_SIZE and spill is not None and self._error is None:
+                        if self.is_on_loop:
+                            raise NeedsThread
+                        spill(rows)
+                        self.borrower.keep(-size)
+                        self._room, rows, size = self._room + size, [], 0
             if self._error is not None:  # a comparison failed
                 raise self._error
             return rows

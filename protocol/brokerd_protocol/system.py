@@ -15,6 +15,8 @@ EVENT_NOTIFICATION = _NOTIFICATIONS + "EventNotification"
 NOTIFICATION_CONTRACT = _NOTIFICATIONS + "PostEventNotification"
 NOTIFICATION_SERVICE = _NOTIFICATIONS + "EventNotificationService"
 
+QUERY_NOTIFICATION = _NOTIFICATIONS + "QueryNotification"
+QUERY_CONTRACT = _NOTIFICATIONS + "PostQueryNotification"
 QUEUE_DISABLED, QUEUE_ACTIVATION = "BROKER_QUEUE_DISABLED", "QUEUE_ACTIVATION"
 
 #: Legal on every dialog, and sent only by the broker.

@@ -10,8 +10,9 @@ from brokerd.engine.core import Engine
 from brokerd.engine.state.entries import Database, OutboxTable, Queue
 from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.engine.state.prepared import Prepared
+from brokerd.engine.state.subscriptions import QuerySubscription
 from brokerd.engine.state.transaction import LockKey, Take, Transaction
-from brokerd.engine.state.users import ADMIN, User
+from brokerd.engine.state.users import ADMIN, User, sid_of
 
 _LOCKS_SHOWN = 20
 
@@ -102,6 +103,18 @@ VIEWS: dict[str, View[Any]] = {
         is_orphan=queries.is_orphan,
         locks=lambda engine, entry: _locks(engine, entry.tx),
         place=lambda _, entry: entry.place,
+    ),
+    "dm_qn_subscriptions": EngineView[QuerySubscription](
+        lambda engine: engine.subscriptions.by_purpose.values(),
+        id=lambda _, one: queries.subscription_number(one),
+        database_id=lambda _, one: one.database_id,
+        sid=lambda _, one: sid_of(one.user_id),
+        object_id=lambda _, one: one.tables[0],
+        created=lambda _, one: moment(one.created_at),
+        timeout=lambda _, one: (one.expires_at - one.created_at) // 1000,
+        status=lambda _, one: 0,
+        user=lambda engine, one: getattr(engine.catalog.get(User, one.user_id), "name", ADMIN),
+        service=lambda _, one: one.service,
     ),
     "dm_broker_queue_monitors": EngineView[Monitor](
         lambda engine: engine.monitors.values(),

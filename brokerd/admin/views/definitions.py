@@ -37,11 +37,12 @@ _BUILT_IN_IDS: dict[type[Named], dict[str, int]] = {
     MessageType: {
         system.ERROR: 1,
         system.END: 2,
+        system.QUERY_NOTIFICATION: 3,
         system.EVENT_NOTIFICATION: 4,
         system.TIMER: 5,
         system.DEFAULT: 14,
     },
-    Contract: {system.NOTIFICATION_CONTRACT: 2, system.DEFAULT: 6},
+    Contract: {system.QUERY_CONTRACT: 1, system.NOTIFICATION_CONTRACT: 2, system.DEFAULT: 6},
     Service: {system.NOTIFICATION_SERVICE: 2},
 }
 

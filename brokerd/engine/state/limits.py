@@ -13,6 +13,7 @@ class Limits:
     max_headers: int
     max_state: int
     max_transmission: int
+    max_subscriptions: int
     cache_dialogs: int
     cache_bytes: int
     dead_letter_time: float

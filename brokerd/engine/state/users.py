@@ -10,6 +10,11 @@ ADMIN = "admin"
 Grant = tuple[str, int, int | str | None]
 
 
+def sid_of(user_id: int) -> bytes:
+    """A user's security identifier in T-SQL. The admin has that of SQL Server's `sa`."""
+    return user_id.to_bytes(16) if user_id else b"\x01"
+
+
 @dataclass(eq=False, kw_only=True)
 class User(Named):
     noun, folds_case = "user", False

@@ -73,6 +73,8 @@ class Locks:
 
     def __init__(self, waits: Waits) -> None:
         self.holders: dict[LockKey, Transaction] = {}
+        #: Those that wait for another transaction's application lock, which is not held here.
+        self.behind: dict[Transaction, Transaction] = {}
         self._waits = waits
 
     def acquire(self, tx: Transaction, key: LockKey) -> None:
@@ -86,20 +88,23 @@ class Locks:
 
     def want(self, tx: Transaction, key: LockKey) -> None:
         """Note that `tx` cannot go on while another holds `key`, unless that closes a cycle."""
-        holder = self.holders.get(key)
-        seen = set()
-        while holder is not None and holder is not tx and holder not in seen:
-            seen.add(holder)
-            holder = self.blocker_of(holder)
-        if holder is tx and seen:
+        if self.closes_cycle(tx, self.holders.get(key)):
             raise Deadlock(
                 "This transaction and another waited for each other's conversation groups, and "
                 "this one was rolled back. Run it again."
             )
         tx.wanted = key
 
+    def closes_cycle(self, tx: Transaction, holder: Transaction | None) -> bool:
+        """Whether `holder` is waiting, perhaps through others, for `tx`."""
+        seen = set()
+        while holder is not None and holder is not tx and holder not in seen:
+            seen.add(holder)
+            holder = self.blocker_of(holder)
+        return holder is tx and bool(seen)
+
     def blocker_of(self, tx: Transaction) -> Transaction | None:
-        return None if tx.wanted is None else self.holders.get(tx.wanted)
+        return self.behind.get(tx) if tx.wanted is None else self.holders.get(tx.wanted)
 
     def release(self, key: LockKey) -> None:
         del self.holders[key]

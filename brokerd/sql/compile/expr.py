@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from brokerd.sql.syntax import tree
-from brokerd.sql.syntax.statements import Module
+from brokerd.sql.syntax.statements import Module, Parameter
 from brokerd.sql.values import bodies, casts, jobs, types
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import Type
 from brokerd.tables import collations
-from brokerd.tables.connection import MAX_SQL, QueryTooLarge, Row, weigh
+from brokerd.tables.connection import MAX_SQL, QueryTooLarge
+from brokerd.tables.rows import Row, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.session.frame import Frame
@@ -24,12 +25,24 @@ Run = Callable[["Frame"], Any]
 VOLATILE, HEAVY, CONTEXTUAL = 1, 2, 4
 
 
+class Origin(NamedTuple):
+    """The table's column that a result's column shows."""
+
+    schema: str
+    table: str
+    column: str
+    is_key: bool
+    key_width: int  # how many columns the table's primary key has
+    is_computed: bool
+
+
 class Traits(NamedTuple):
     """What is known of a column, besides its type."""
 
     is_required: bool = False
     identity: tuple[int, int] | None = None
     is_json: bool = False  # so FOR JSON does not quote it
+    origin: Origin | None = None
 
 
 PLAIN = Traits()
@@ -62,6 +75,12 @@ class Relation(NamedTuple):
     sizes: Sequence[int] = ()  # of the SQL that SQLite may put in each column's place
 
 
+class TableFunction(NamedTuple):
+    parameters: Sequence[Parameter]
+    result: Relation  # whose SQL is not used
+    call: Callable[..., Sequence[Row]]  # takes the frame first
+
+
 class Environment(Protocol):
     """What names mean to the session that is compiling."""
 
@@ -72,6 +91,8 @@ class Environment(Protocol):
         """Called for each part of an expression, so that a huge one can leave the event loop."""
 
     def function(self, name: tree.Name) -> tuple[Module, Callable[..., Any]]: ...
+
+    def table_function(self, name: tree.Name) -> TableFunction: ...
 
     def builtin(self, name: str, given: list[Type]) -> tuple[Signature, int] | None:
         """The function's signature and flags. The function takes the frame first."""

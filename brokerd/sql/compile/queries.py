@@ -28,7 +28,8 @@ from brokerd.sql.values import for_json, for_xml, types
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import Type
 from brokerd.tables import expansion
-from brokerd.tables.connection import MAX_RESULT, MAX_SQL, QueryTooLarge
+from brokerd.tables.connection import MAX_SQL, QueryTooLarge
+from brokerd.tables.rows import MAX_RESULT
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder

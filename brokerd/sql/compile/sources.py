@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from brokerd.sql.compile import methods
-from brokerd.sql.compile.expr import PLAIN, Expr, Relation, Traits, apply, leaf, placed
+from brokerd.sql.compile.expr import HEAVY, PLAIN, Expr, Relation, Traits, apply, leaf, placed
 from brokerd.sql.compile.scope import Range, Scope
 from brokerd.sql.errors import SqlError, invalid
 from brokerd.sql.syntax import tree
@@ -17,7 +17,8 @@ from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
 from brokerd.sql.values.types import NVARCHAR, Type
 from brokerd.tables import expansion
-from brokerd.tables.connection import MAX_HELD, Row, weigh
+from brokerd.tables.connection import MAX_HELD
+from brokerd.tables.rows import Row, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from brokerd.sql.session.frame import Frame
 
 _SPLIT_AT_ONCE = 16 * 1024  # characters
+_NULL = tree.Literal(None, types.NULL)
 _JOINS = {"CROSS": "JOIN", "CROSS APPLY": "CROSS JOIN", "OUTER APPLY": "LEFT JOIN"}
 
 
@@ -105,6 +107,9 @@ def _source(
             raise invalid(318, "nodes() needs an alias for its table and one column, as in T(c).")
         sql = f"json_each({unit.sql(methods.bind(binder, source.method, is_source=True))})"
         columns = [(column, leaf(f"{alias}.value", types.NODE)) for column in source.columns or ()]
+    elif isinstance(source, tree.TableCall):
+        sql, columns = _call(binder, source, alias)
+        name = name or source.name.name
     elif isinstance(source, tree.OpenJson):
         sql, columns = _open_json(binder, source, alias)
     else:
@@ -130,6 +135,32 @@ def _held(alias: str, index: int, kind: Type, is_json: bool = False) -> Expr:
     signature = Signature((types.INT,), kind, lambda frame, handle: frame.held[handle][index])
     value = apply(signature, [leaf(f"{alias}.value", types.INT)], with_frame=True)
     return replace(value, traits=Traits(is_json=is_json))
+
+
+def _call(binder: Binder, source: tree.TableCall, alias: str) -> tuple[str, list[tuple[str, Expr]]]:
+    parameters, result, call = binder.unit.environment.table_function(source.name)
+    if len(source.arguments) != len(parameters):
+        is_short = len(source.arguments) < len(parameters)
+        said = f"The function {source.name} takes {len(parameters)} argument(s)."
+        raise invalid(313 if is_short else 8144, said)
+    arguments = [
+        binder.bind(parameter.default or _NULL if isinstance(given, tree.Default) else given)
+        for given, parameter in zip(source.arguments, parameters, strict=True)
+    ]
+
+    def hold(frame: Frame, *values: Any) -> str:
+        return _hold_rows(frame, call(frame, *values))
+
+    takes = [parameter.type for parameter in parameters]
+    handles = apply(Signature(takes, NVARCHAR, hold, True), arguments, with_frame=True)
+    handles.flags |= HEAVY
+    names = source.columns or [name for name, _ in result.columns]
+    if len(names) != len(result.columns):
+        raise invalid(8158, f"'{source.alias}' does not have as many columns as its column list.")
+    columns = [_held(alias, n, kind) for n, (_, kind) in enumerate(result.columns)]
+    for column, traits in zip(columns, result.traits, strict=False):
+        column.traits = Traits(traits.is_required, is_json=traits.is_json)
+    return f"json_each({binder.unit.sql(handles)})", list(zip(names, columns, strict=True))
 
 
 def _open_json(

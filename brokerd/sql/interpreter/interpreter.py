@@ -14,7 +14,7 @@ from brokerd.sql.interpreter.builtins import BUILTINS
 from brokerd.sql.session import failures, stack
 from brokerd.sql.session.frame import Frame, Jump, Plan
 from brokerd.sql.session.session import SqlSession
-from brokerd.sql.syntax import parser
+from brokerd.sql.syntax import lexer, parser
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.lexer import Progress
 from brokerd.sql.values.functions import FUNCTIONS
@@ -50,11 +50,15 @@ async def run(frame: Frame, statement: st.Statement) -> Jump:
     try:
         plan: Plan | None = statement.plan
         service = session.service
-        stamp = service, service.generation, session.settings.database, session.tran.catalog
+        settings, tran = session.settings, session.tran
+        mode = settings.fmtonly, settings.noexec
+        stamp = service, service.generation, settings.database, tran.catalog, mode
         if plan is None or plan.stamp != stamp or (plan.temporary and not _fits(plan, session)):
             plan = statement.plan = await session.work.run(
                 partial(service.make_plan, frame, statement, stamp)
             )
+        if settings.implicit_transactions and plan.touches_data and not tran.count:
+            _begin_implicitly(session)
         jump = await plan.step(frame)
         if plan.clears_error:
             session.error = 0
@@ -72,6 +76,11 @@ async def run(frame: Frame, statement: st.Statement) -> Jump:
         memory.working = working
 
 
+def _begin_implicitly(session: SqlSession) -> None:
+    if not session.in_function:
+        session.tran.begin()
+
+
 async def fail(frame: Frame, error: SqlError, line: int) -> None:
     """Returns if the next statement should run. A CATCH block gets the error as an exception."""
     session, tran = frame.session, frame.session.tran
@@ -85,7 +94,8 @@ async def fail(frame: Frame, error: SqlError, line: int) -> None:
     tran.met_shortage |= error.is_shortage and tran.count > 0
     frame.severity = max(frame.severity, error.severity)
     is_strict = session.settings.xact_abort or session.triggers > 0
-    if session.tries > (frame.tries if error.ends is Ends.SCOPE else 0):
+    session.has_fatal_error |= (is_fatal := error.severity >= errors.FATAL)
+    if not is_fatal and session.tries > (frame.tries if error.ends is Ends.SCOPE else 0):
         tran.is_doomed |= tran.count > 0 and (is_strict or error.ends is Ends.TRANSACTION)
         raise error
     ends = Ends.TRANSACTION if is_strict and error.ends is not Ends.NOTHING else error.ends
@@ -164,22 +174,30 @@ async def in_frame(frame: Frame) -> None:
                 session.tran.on_rollback(lambda: None, size)
 
 
-async def run_batch(session: SqlSession, text: str, given: Mapping[str, tuple[Any, Type]]) -> None:
-    """Errors go to the session's output. Only Interrupted is raised."""
+async def run_batch(
+    session: SqlSession, text: str | st.Program, given: Mapping[str, tuple[Any, Type]]
+) -> Frame | None:
+    """Errors go to the session's output. Only Interrupted is raised.
+
+    Returns the batch's frame, if it ran to its end.
+    """
     session.notices.clear()
     session.turns.share.begin_batch()
+    session.last_batch_at, finished = session.engine.now, None
     try:
         try:
             variables = {name: kind for name, (_, kind) in given.items()}
-            program = await parse(session, text, variables)
+            program = await parse(session, text, variables) if isinstance(text, str) else text
         except connection.Stopped:
             raise Interrupted from None
         except failures.EXPECTED as failure:
             error = failures.as_sql_error(failure)
             error.batch_line = error.line
             await session.output.say("error", error)
-            return
-        await in_frame(Frame(session, program, {name: value for name, (value, _) in given.items()}))
+            return None
+        frame = Frame(session, program, {name: value for name, (value, _) in given.items()})
+        await in_frame(frame)
+        finished = frame
     except (EndOfBatch, EndOfScope):
         pass
     finally:
@@ -188,11 +206,15 @@ async def run_batch(session: SqlSession, text: str, given: Mapping[str, tuple[An
         session.tran.roll_back("The transaction could not be committed.")
         said = "An uncommittable transaction was open at the end of the batch, and was rolled back."
         await session.output.say("error", SqlError(3998, said, line=1))
+    return finished
 
 
 async def parse(session: SqlSession, text: str, variables: Mapping[str, Type]) -> st.Program:
     if len(text) > LONGEST_TEXT:
         raise errors.too_large("The batch", LONGEST_TEXT)
+    if not session.settings.quoted_identifier and '"' in text:
+        work, quoted = session.work, text
+        text = await work.run(lambda: lexer.with_quoted_strings(quoted, lambda count: work.check()))
     declared = tuple(variables.items())
     if len(text) <= _CACHED_TEXT:
         return session.service.parse(text, declared)

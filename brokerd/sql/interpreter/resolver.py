@@ -1,6 +1,6 @@
 """Resolves the names of tables, views, queues and functions while a statement is compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
@@ -10,24 +10,35 @@ from brokerd.sql import views
 from brokerd.sql.catalog import Stored
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.binder import Binder
-from brokerd.sql.compile.expr import HEAVY, Expr, Relation, Traits, Unit, convert
+from brokerd.sql.compile.expr import (
+    HEAVY,
+    Expr,
+    Origin,
+    Relation,
+    TableFunction,
+    Traits,
+    Unit,
+    convert,
+)
 from brokerd.sql.compile.layouts import settled
 from brokerd.sql.compile.scope import Scope
-from brokerd.sql.errors import invalid, unknown_object, unsupported
-from brokerd.sql.interpreter import builtins, calls
+from brokerd.sql.errors import SqlError, invalid, unknown_object, unsupported
+from brokerd.sql.interpreter import builtins, calls, security_functions
 from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.output import Columns
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.session.storage import FileTable, MemoryTable, fill_scratch
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values.operators import Signature
-from brokerd.sql.values.types import Type
+from brokerd.sql.values.types import INT, NULL, Type
 from brokerd.sql.views import queues
 from brokerd.tables.connection import NeedsThread
 
 _SHORT_VALUE = 256  # characters; a variable of this size is counted with its program
 _NODES_PER_CHECK = 500
+_DEEPEST_FUNCTION = 32
 _COPIES_OF_SQL = 6  # that exist at once while a query is put together
 
 
@@ -77,6 +88,10 @@ class Resolver:
         self._may_leave_loop, self._nodes = may_leave_loop, 0
         self.frame, self.session = frame, frame.session
         self.temporary: list[tuple[str, st.Layout]] = []  # the temporary tables that are used
+        self.reads_rows = False  # of a table, view or queue
+        #: The results that the statement returns.
+        self.results: list[tuple[Columns, Sequence[Traits]]] = []
+        self._expanding: list[Stored] = []  # the inline functions whose columns are being sought
         self._viewing: list[tuple[Database, Stored]] = []
 
     def count_node(self) -> None:
@@ -123,7 +138,7 @@ class Resolver:
         return found
 
     def relation(self, unit: Unit, table: tree.Table, equal: dict[str, Expr]) -> Relation:
-        name = table.name
+        name, self.reads_rows = table.name, True
         if (in_memory := self.memory(name)) is not None:
             return self._memory_relation(unit, name.name.lower(), in_memory.layout)
         database, stored = self.find(name)
@@ -155,9 +170,45 @@ class Resolver:
 
     def function(self, name: Name) -> tuple[st.Module, Callable[..., Any]]:
         database, stored = self.find(name)
-        if stored is None or stored.kind != "FUNCTION":
+        if stored is None or stored.kind != "FUNCTION" or stored.module.returns_rows:
             raise invalid(4121, f'Cannot find the user-defined function "{name}".')
         return stored.module, lambda frame, *given: calls.function(frame, database, stored, given)
+
+    def table_function(self, name: Name) -> TableFunction:
+        database, stored = self.find(name)
+        if stored is None and (name.schema or "sys").lower() == "sys":
+            if (known := security_functions.TABLE_FUNCTIONS.get(name.name.lower())) is not None:
+                return known
+            if name.name.lower().startswith(("fn_", "dm_", "open", "generate_")):
+                raise unsupported(f"the table-valued function {name}")
+        if stored is None:
+            raise unknown_object(name)
+        if stored.kind != "FUNCTION" or not stored.module.returns_rows:
+            raise invalid(215, f"Parameters supplied for object '{name}' which is not a function.")
+        self.reads_rows = True
+        return TableFunction(
+            stored.module.parameters,
+            self._result_of(database, stored),
+            lambda frame, *given: calls.function(frame, database, stored, given) or [],
+        )
+
+    def _result_of(self, database: Database, stored: Stored) -> Relation:
+        module = stored.module
+        inner = Resolver(calls.module_frame(self.session, database, stored, {}))
+        if module.result_table is not None:
+            table = memory_table(inner.frame, module.result_table)
+            assert table is not None
+            return _relation("", table.layout)
+        if stored in self._expanding or len(self._expanding) >= _DEEPEST_FUNCTION:
+            raise invalid(4429, f"The function '{stored}' refers to itself, or nests too deeply.")
+        (body,) = module.program.body.statements
+        assert isinstance(body, st.ReturnRows)
+        inner._expanding, inner._viewing = [*self._expanding, stored], [(database, stored)]
+        inner._may_leave_loop, inner._nodes = self._may_leave_loop, self._nodes
+        binder = inner.binder(prefix=body.read.prefix)
+        relation = queries.view(binder, body.read.query, None, stored.name)
+        self._nodes = inner._nodes
+        return relation
 
     def builtin(self, name: str, given: list[Type]) -> tuple[Signature, int] | None:
         return builtins.signature(name, given)
@@ -194,7 +245,7 @@ class Resolver:
             session = frame.session
             if not is_chained:
                 calls.permit(frame, database, stored, "SELECT")
-            keeps_writers_out = locks or session.settings.serializable
+            keeps_writers_out = locks or session.settings.reads_lock
             if keeps_writers_out and session.tran.count and not session.in_function:
                 await session.tran.lock(database)
             file = session.service.files.by_database.get(database.id)
@@ -206,7 +257,7 @@ class Resolver:
         if stored.kind == "TABLE":
             sql = FileTable(database, stored).sql
             unit.versions[stored.name] = lambda frame: frame.session.service.table_versions[sql]
-            return _relation(sql, stored.layout)
+            return _relation(sql, stored.layout, stored)
         if any(stored is outer for _, outer in self._viewing):
             raise invalid(4429, f"The view '{stored}' refers to itself.")
         if (known := unit.views.get((database.id, stored.id))) is not None:
@@ -222,9 +273,33 @@ class Resolver:
         return relation
 
 
-def _relation(sql: str, layout: st.Layout) -> Relation:
-    traits = [Traits(not column.nullable, column.identity) for column in layout.columns]
+def _relation(sql: str, layout: st.Layout, table: Stored | None = None) -> Relation:
+    keys = [rule.columns for rule in layout.constraints if rule.kind == st.PRIMARY_KEY]
+    key, traits = {name.lower() for names in keys for name in names}, []
+    for name, _, is_nullable, identity, formula in layout.columns:
+        marks = name.lower() in key, len(key), formula is not None
+        origin = None if table is None else Origin(table.schema, table.name, name, *marks)
+        traits.append(Traits(not is_nullable, identity, origin=origin))
     return Relation(sql, [column[:2] for column in layout.columns], traits)
+
+
+def describe_view(session: SqlSession, database: Database, stored: Stored) -> st.Layout:
+    """A view that no longer compiles has no columns."""
+    names = Resolver(calls.module_frame(session, database, stored, {}), may_leave_loop=True)
+    try:
+        relation = names._stored_relation(Unit(names), database, stored, locks=False)
+    except SqlError:
+        return st.Layout(())
+    return layout_of(relation)
+
+
+def layout_of(relation: Relation) -> st.Layout:
+    return st.Layout(
+        tuple(
+            st.ColumnDefinition(name, INT if kind is NULL else kind, not traits.is_required)
+            for (name, kind), traits in zip(relation.columns, relation.traits, strict=True)
+        )
+    )
 
 
 def find(

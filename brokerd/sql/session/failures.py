@@ -5,13 +5,14 @@ from brokerd.sql.errors import Ends, SqlError
 from brokerd.sqlite import faults, refusals, version
 from brokerd.tables import connection
 from brokerd.tables.files import TablesError
+from brokerd.tables.rows import MAX_RESULT, ResultTooLarge
 from brokerd_protocol.errors import BrokerError, DaemonBusy, DiskFull, InternalError
 
 EXPECTED = (
     SqlError,
     BrokerError,
     connection.Failure,
-    connection.ResultTooLarge,
+    ResultTooLarge,
     connection.QueryTooLarge,
     TablesError,
     RecursionError,
@@ -26,8 +27,8 @@ def as_sql_error(failure: BaseException) -> SqlError:
     known = failure if isinstance(failure, BrokerError) else _as_shortage(failure)
     if known is not None:
         return errors.from_broker(known)
-    if isinstance(failure, connection.ResultTooLarge):
-        return errors.too_large("What the query holds in memory", connection.MAX_RESULT)
+    if isinstance(failure, ResultTooLarge):
+        return errors.too_large("What the query holds in memory", MAX_RESULT)
     if isinstance(failure, connection.QueryTooLarge):
         cause = (
             "The statement is too large once each view, common table and repeated expression is "

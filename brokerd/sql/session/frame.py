@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     stamp: object  # identifies the database and the definitions that it was compiled against
     temporary: list[tuple[str, Layout]]  # the temporary tables that it uses
     clears_error: bool
+    touches_data: bool  # so that it begins an implicit transaction
 
 
 class Frame:

@@ -79,7 +79,7 @@ class SessionMemory:
         for cursor in distinct:
             values += cursor.variables.values()
         self._until_measured = _STEP + _STEP_PER_VALUE * len(values)
-        size = self.working + self.captured + session.tran.undo_size
+        size = self.working + self.captured + session.tran.undo_size + session.kept_size
         size += sum({id(value): sys.getsizeof(value) for value in values}.values())
         size += sum(table.size for table in tables) + sum(cursor.size for cursor in distinct)
         if self in self._limit.held:

@@ -1,12 +1,14 @@
 """What the sessions share: the table files, their catalogs, and idle connections."""
 
+from __future__ import annotations
+
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 from brokerd import descriptors
@@ -14,25 +16,31 @@ from brokerd.engine.internal import NoteCommit, NoteTableCommits
 from brokerd.engine.state.entries import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.executor import Executor
-from brokerd.sql.catalog import SqlCatalog, load
+from brokerd.sql.catalog import SqlCatalog, Stored, load
 from brokerd.sql.session import stack
+from brokerd.sql.session.app_locks import AppLocks
 from brokerd.sql.session.children import Children
 from brokerd.sql.session.frame import Frame, Plan
 from brokerd.sql.session.memory import MemoryLimit
 from brokerd.sql.session.programs import Parse
-from brokerd.sql.syntax.statements import Statement
+from brokerd.sql.syntax.statements import Layout, Statement
 from brokerd.tables.connection import Failure, TableConnection
 from brokerd.tables.files import TableFile, TableFiles
 from brokerd.tables.pace import Pace
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
+if TYPE_CHECKING:
+    from brokerd.sql.session.session import SqlSession
+
 T = TypeVar("T")
 MakePlan = Callable[[Frame, Statement, object], Plan]
 
+DescribeView = Callable[["SqlSession", Database, Stored], Layout]
 #: Scripts assume that these databases exist, so each is created when it is first named.
 _SYSTEM_DATABASES = ("msdb", "tempdb")
-_IDLE_CONNECTIONS = 8
+_IDLE_CONNECTIONS, _MOST_PARKED = 8, 16
+_LAST_SPID = 2**15 - 1
 _NO_OBJECTS = SqlCatalog()
 
 
@@ -43,11 +51,13 @@ class SqlService:
         files: TableFiles,
         parse: Parse,
         make_plan: MakePlan,
+        describe_view: DescribeView,
         max_memory: int,
     ) -> None:
         """`parse` caches the programs of recent texts, and with them their statements' plans."""
         self.executor, self.runtime = executor, executor.runtime
         self.files, self.parse, self.make_plan = files, parse, make_plan
+        self.describe_view = describe_view
         self.memory, self.children = MemoryLimit(max_memory), Children(max_memory)
         self.commits = 0  # by sessions, since those of tables alone leave the engine as it is
         self.pace = Pace(
@@ -60,7 +70,12 @@ class SqlService:
         self.generation = 0  # rises with each definition, which makes all plans stale
         self.table_versions = Counter[str]()  # each rises when its table is written
         #: Each open session, and how to end it within a step.
-        self.sessions: dict[object, Callable[[errors.BrokerError], None]] = {}
+        self.sessions: dict[SqlSession, Callable[[errors.BrokerError], None]] = {}
+        self.app_locks = AppLocks()
+        #: Idle sessions that still have a connection, the longest idle first.
+        self._parked: dict[SqlSession, None] = {}
+        #: The columns of views, by database and id, as of `generation`.
+        self.view_layouts: dict[tuple[int, int], Layout] = {}
         self._catalogs = {
             database_id: SqlCatalog(map(load, file.definitions))
             for database_id, file in files.by_database.items()
@@ -69,6 +84,7 @@ class SqlService:
         self._idle: list[TableConnection] = []
         self._leaving: set[TableFile] = set()
         self._spids = count(51)
+        self._free_spids: deque[int] = deque()
 
     @property
     def master(self) -> Database:
@@ -98,14 +114,40 @@ class SqlService:
         return f"{str(uuid4()).upper()[:19]}{digits[12:]}-{digits[:12]}"
 
     def new_spid(self) -> int:
-        return next(self._spids)
+        """Drivers take it for a smallint. Numbers are used again only once none is left."""
+        if (spid := next(self._spids)) <= _LAST_SPID:
+            return spid
+        if not self._free_spids:
+            raise errors.DaemonBusy("The daemon has too many T-SQL sessions. Close some.")
+        return self._free_spids.popleft()
+
+    def forget(self, session: SqlSession) -> None:
+        del self.sessions[session]
+        self.unpark(session)
+        self.app_locks.release_all(session, ends_with_transaction=False)
+        self._free_spids.append(session.spid)
+
+    async def park(self, session: SqlSession) -> None:
+        """The session is idle. The last few keep their connections, which have a thread each."""
+        if session.can_disconnect:
+            self._parked[session] = None
+            if len(self._parked) > _MOST_PARKED:
+                self.unpark(oldest := next(iter(self._parked)))
+                await oldest.disconnect()
+
+    def unpark(self, session: SqlSession) -> None:
+        self._parked.pop(session, None)
 
     def catalog(self, database_id: int) -> SqlCatalog:
         return self._catalogs.get(database_id, _NO_OBJECTS)
 
     def publish(self, database_id: int, catalog: SqlCatalog) -> None:
         self._catalogs[database_id] = catalog
+        self.note_definition()
+
+    def note_definition(self) -> None:
         self.generation += 1
+        self.view_layouts.clear()
 
     def database_named(self, name: str, creates: bool = True) -> Database | None:
         engine, folded = self.runtime.engine, name.lower()

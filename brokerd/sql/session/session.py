@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections import Counter
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from brokerd.engine import permissions
 from brokerd.engine.core import Engine
@@ -16,18 +16,20 @@ from brokerd.engine.state.entries import Database
 from brokerd.engine.state.monitors import ActivatedReader
 from brokerd.engine.state.transaction import Transaction
 from brokerd.engine.state.users import User
-from brokerd.runtime.executor import AwaitingCaller
-from brokerd.sql.catalog import SqlCatalog
+from brokerd.runtime.executor import AwaitingCaller, LockTimeout
+from brokerd.sql.catalog import SqlCatalog, Stored
 from brokerd.sql.compile.expr import Unit
 from brokerd.sql.errors import Interrupted, SqlError
+from brokerd.sql.session.app_locks import Hold
 from brokerd.sql.session.disk_budget import DiskBudget
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.memory import SessionMemory
+from brokerd.sql.session.output import Link, NotificationRequest, Observer, OutputSink
+from brokerd.sql.session.settings import SessionSettings
 from brokerd.sql.session.transaction import SqlTransaction
 from brokerd.sql.session.turns import Turns
 from brokerd.sql.session.work import Work
-from brokerd.sql.values.types import Type
-from brokerd.tables.connection import Failure, NeedsThread, Row, TableConnection
+from brokerd.tables.connection import Failure, NeedsThread, Spill, TableConnection
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -37,36 +39,8 @@ if TYPE_CHECKING:
     from brokerd.sql.statements.cursors import Cursor
 
 T = TypeVar("T")
-Columns = Sequence[tuple[str, Type]]
-
 _MAX_SCRATCH = 64
-
-
-class OutputSink(Protocol):
-    """Where a session's output goes. A sink that is full may make the session wait."""
-
-    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None: ...
-
-    async def say(self, kind: str, content: Any) -> None:
-        """A "print", a "notice", a "count" of rows, or an "error"."""
-
-
-@dataclass
-class SessionSettings:
-    """The settings that are restored when a procedure returns."""
-
-    database: Database
-    user: User | None  # None is the admin
-    nocount: bool = False
-    xact_abort: bool = False
-    serializable: bool = False
-    ansi_padding: bool = True
-
-    def switch(self, options: list[str], is_on: bool) -> None:
-        self.nocount = is_on if "NOCOUNT" in options else self.nocount
-        self.xact_abort = is_on if "XACT_ABORT" in options else self.xact_abort
-        self.serializable = is_on if "SERIALIZABLE" in options else self.serializable
-        self.ansi_padding = is_on if "ANSI_PADDING" in options else self.ansi_padding
+_UNOBSERVED = Observer()
 
 
 class SqlSession:
@@ -81,24 +55,25 @@ class SqlSession:
         self.caller = AwaitingCaller(service.executor, tx)
         self.home, self.login = tx.database, tx.login
         self.application = self.host_name = ""
+        self.link: Link | None = None  # if a driver started the session
+        self.observer = _UNOBSERVED
+        self.started_at = self.last_batch_at = self.runtime.now()
+        self.app_locks = Counter[Hold]()
+        self.last_handle = 0  # of a prepared statement
         self.settings: SessionSettings = SessionSettings(tx.database, tx.login)
         self.disk = DiskBudget(self.runtime.store.space)
         self.tran = SqlTransaction(self)
         self.frames: list[Frame] = []
-        self.temporary: list[MemoryTable] = []
-        self.cursors: dict[str, Cursor] = {}
-        self.impersonated: list[User | None] = []  # the users to revert to
+        self._clear_state()
         self.handled: list[SqlError] = []  # the errors of the CATCH blocks that are running
         self.notices: dict[str, bool] = {}  # this batch's notices, and whether each has been sent
         self.has_notices = False
-        self.context_info: bytes | None = None
-        self.identity_insert: str | None = None
-        self.row_count = self.error = self.fetch_status = 0
-        self.identity: int | None = None
+        self.notification: NotificationRequest | None = None  # of the present request
         self.tries = self.triggers = 0
         self.creates_databases = False
         self.reader: ActivatedReader | None = None  # if activation started the session
         self.is_interrupted = self.is_ended = False
+        self.has_fatal_error = False  # one of severity 20 or more, which ends the session
         self.is_lost = False  # it has rolled back the client's transaction that it shares
         self.yield_at = 0.0
         self.turns = Turns(self)
@@ -109,6 +84,35 @@ class SqlSession:
         self._sleeping: asyncio.Future[None] | None = None
         if not shares_client_tx:
             tx.owner = self
+
+    def _clear_state(self) -> None:
+        self.temporary: list[MemoryTable] = []
+        self.procedures: dict[str, Stored] = {}  # the temporary ones, by name in lower case
+        self.prepared: dict[int, tuple[str, str]] = {}  # by handle: a text and its parameters
+        self.kept_size = 0  # the bytes of those two, and of `context`
+        self.cursors: dict[str, Cursor] = {}
+        self.impersonated: list[User | None] = []  # the users to revert to
+        self.context_info: bytes | None = None
+        self.context: dict[str, tuple[str | None, bool]] = {}  # each value, and if it is read-only
+        self.identity_insert: str | None = None
+        self.row_count = self.error = self.fetch_status = self.cursor_rows = 0
+        self.identity: int | None = None
+
+    def reset(self, database: Database, keeps_transaction: bool) -> None:
+        """Make it like a new session, for a pool's next user."""
+        isolation = self.settings.isolation
+        self.settings = SessionSettings(database, self.login)
+        if keeps_transaction:
+            self.settings.isolation = isolation
+        else:
+            self.tran.roll_back("The connection went back to its pool with the transaction open.")
+        self.service.app_locks.release_all(self, ends_with_transaction=False)
+        self._clear_state()
+
+    def keep_text(self, size: int) -> None:
+        """Count bytes that stay between batches, or with a negative size have gone."""
+        self.memory.grow(max(size, 0))
+        self.kept_size += size
 
     @property
     def database(self) -> Database:
@@ -182,10 +186,28 @@ class SqlSession:
             self.check()
         return self._connection
 
+    async def disconnect(self) -> None:
+        """Give back the connection, and with it a thread. No table may be locked."""
+        if (connection := self._connection) is not None:
+            self._connection = None
+            await self.service.take_back(connection)
+
+    @property
+    def can_disconnect(self) -> bool:
+        return self._connection is not None and self.tran.file is None
+
     async def query(
-        self, unit: Unit, sql: str, frame: Frame, held: list[Any] | None = None
+        self,
+        unit: Unit,
+        sql: str,
+        frame: Frame,
+        held: list[Any] | None = None,
+        spill: Spill | None = None,
     ) -> list[Any]:
-        """`held` receives the nodes and rows that the result refers to."""
+        """`held` receives the nodes and rows that the result refers to.
+
+        `spill` takes the leading parts of a long result, and then only the rest is returned.
+        """
         connection = await self.connect()
         if self.tran.file is None and not self.in_function:
             self.disk.reset()
@@ -199,7 +221,7 @@ class SqlSession:
             self.memory.working = working
 
         try:
-            return await connection.query(sql, unit.functions, frame, forget)
+            return await connection.query(sql, unit.functions, frame, forget, spill)
         finally:
             frame.held = outer
             self.end_look_ups()
@@ -231,16 +253,25 @@ class SqlSession:
         seen.overlay = self.tx.overlay
         return seen
 
-    async def perform(self, op: ops.Operation, database: Database | None = None) -> Any:
+    async def perform(
+        self, op: ops.Operation, database: Database | None = None, is_timed: bool = False
+    ) -> Any:
         """Run an operation as the present user, and by default in the present database."""
         database, user = database or self.settings.database, self.settings.user
-        return await self.atomically(lambda: self.caller.run(op, database, user))
+        return await self.atomically(lambda: self.caller.run(op, database, user), is_timed)
 
-    async def atomically(self, attempt: Callable[[], T]) -> T:
-        """Run `attempt` in one step of the runtime. Raises Interrupted if the batch is stopped."""
+    async def atomically(self, attempt: Callable[[], T], is_timed: bool = False) -> T:
+        """Run `attempt` in one step of the runtime. Raises Interrupted if the batch is stopped.
+
+        LOCK_TIMEOUT bounds its waits, unless it `is_timed` by a WAITFOR.
+        """
         self.check()
+        limit = self.settings.lock_timeout
         try:
-            result = await self.caller.atomically(attempt)
+            patience = None if limit < 0 or is_timed else limit / 1000
+            result = await self.caller.atomically(attempt, patience)
+        except LockTimeout:
+            raise SqlError(1222, "Lock request time out period exceeded.") from None
         except errors.InternalError:
             if self.runtime.failure.done():
                 raise Interrupted from None
@@ -259,14 +290,21 @@ class SqlSession:
 
     async def sleep(self, seconds: float) -> None:
         waiting = self._sleeping = self.runtime.loop.create_future()
-        timer = self.runtime.loop.call_later(
-            seconds, lambda: None if waiting.done() else waiting.set_result(None)
-        )
+        timer = self.runtime.loop.call_later(seconds, self.wake)
         try:
             await waiting
         finally:
             self._sleeping = None
             timer.cancel()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._sleeping is not None or bool(self.tx.watched)
+
+    def wake(self) -> None:
+        """End a sleep early."""
+        if self._sleeping is not None and not self._sleeping.done():
+            self._sleeping.set_result(None)
 
     # Sharing the event loop, and stopping
 
@@ -318,11 +356,9 @@ class SqlSession:
             self.run_own(Abort(failure))
 
     async def close(self) -> None:
-        del self.service.sessions[self]
+        self.service.forget(self)
         self.memory.close()
         try:
             self.tran.abandon_tables()
         finally:
-            if (connection := self._connection) is not None:
-                self._connection = None
-                await self.service.take_back(connection)
+            await self.disconnect()

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from brokerd.engine.state.entries import Database
+from brokerd.engine.state.subscriptions import Occasion
 from brokerd.sql.catalog import Stored
 from brokerd.sql.compile.expr import collate_clause, key_sql
 from brokerd.sql.compile.layouts import positions
@@ -21,7 +22,8 @@ from brokerd.sql.values import casts
 from brokerd.sql.values.types import Type
 from brokerd.sqlite import refusals
 from brokerd.tables import collations
-from brokerd.tables.connection import MAX_RESULT, Duplicate, Row, TableConnection, weigh
+from brokerd.tables.connection import Duplicate, TableConnection
+from brokerd.tables.rows import MAX_RESULT, Row, weigh
 
 if TYPE_CHECKING:
     from brokerd.sql.session.session import SqlSession
@@ -33,6 +35,12 @@ _KeyChange = tuple[set[Any], set[Any]]  # the values that leave a key, and those
 
 _PART = 256  # rows
 _UNDO_PER_ROW, _UNDO_PER_KEY = 64, 512  # bytes
+#: By whether rows were removed, and whether some were added.
+_CHANGES = {
+    (False, True): Occasion("data", "insert"),
+    (True, True): Occasion("data", "update"),
+    (True, False): Occasion("data", "delete"),
+}
 _INDEXED = (*st.KEYS, st.INDEX, st.FOREIGN_KEY)
 
 
@@ -219,9 +227,12 @@ class FileTable:
             key = keys[refusals.violated_index(error)]
             culprit = added[min(connection.changes - before, len(added) - 1)][1]
             raise duplicate(self.name, self.layout, key, culprit) from None
+        if removed or added:
+            session.tran.changed.setdefault(self.stored.id, _CHANGES[bool(removed), bool(added)])
 
     async def clear(self, session: SqlSession) -> None:
         session.service.table_versions[self.sql] += 1
+        session.tran.changed.setdefault(self.stored.id, Occasion("data", "truncate"))
         await session.connection.execute_slowly(f"DELETE FROM {self.sql}")
 
     def create(self, connection: TableConnection) -> None:

@@ -11,10 +11,12 @@ from brokerd.engine.internal import (
     JoinSends,
     LockTables,
     NoteCommit,
+    NoteTableChanges,
     NoteTableCommits,
     RollbackTo,
 )
 from brokerd.engine.state.entries import Database
+from brokerd.engine.state.subscriptions import Occasion
 from brokerd.engine.state.transaction import Take
 from brokerd.sql.catalog import SqlCatalog, Stored, dump
 from brokerd.sql.errors import TOO_LARGE, Ends, Interrupted, SqlError, unsupported
@@ -53,10 +55,16 @@ class SqlTransaction:
         self._decide: Callable[[], None] | None = None  # finishes the commit that is under way
         self.file: TableFile | None = None  # the file whose write lock it holds
         self._must_pause = False
+        self._is_open = False  # it was begun, as against one that a statement has to itself
         self._reset()
 
-    def _reset(self) -> None:
-        self.count = int(self._session.shares_client_tx)  # @@TRANCOUNT
+    def _reset(self, is_committed: bool = False) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._note_end(is_committed)
+        if self._session.app_locks:
+            self._session.service.app_locks.release_all(self._session, ends_with_transaction=True)
+        self.count: int = int(self._session.shares_client_tx)  # @@TRANCOUNT
         self.epoch += 1
         self.sent_to: set[str] = set()
         self.name: str | None = None
@@ -68,6 +76,22 @@ class SqlTransaction:
         self.undo_size = 0
         self.catalog: SqlCatalog | None = None  # the catalog with its uncommitted definitions
         self.has_defined = False  # it has defined a broker object, which no rollback undoes
+        self.changed: dict[int, Occasion] = {}  # by table, the first change, for its subscribers
+
+    def begin(self, name: str | None = None) -> None:
+        self.count += 1
+        if self.count == 1:
+            self.name, self._is_open = name, True
+            self._session.observer.note_begin()
+
+    def _note_end(self, is_committed: bool) -> None:
+        session = self._session
+        session.observer.note_end(is_committed)
+        if session.settings.cursor_close_on_commit:
+            for cursors in (session.cursors, *(frame.cursors for frame in session.frames)):
+                for cursor in cursors.values():
+                    if is_committed or not cursor.is_static:
+                        cursor.close()
 
     def check_writable(self) -> None:
         if self.is_doomed:
@@ -143,6 +167,9 @@ class SqlTransaction:
             connection.execute(
                 f"REPLACE INTO {alias}.objects VALUES (?, ?)", (object_id, dump(stored))
             )
+        before = self._session.catalog(database).by_id.get(object_id)
+        if before is not None and (stored is None or stored.layout != before.layout):
+            self.changed[object_id] = Occasion("object", "alter" if stored else "drop")
         self.catalog = self._session.catalog(database).having(object_id, stored)
 
     def admit_undo(self, size: int) -> None:
@@ -232,7 +259,7 @@ class SqlTransaction:
                 warnings = await self._end_messages(op, self._session.service.master)
                 if has_changes:
                     self._session.turns.note_commit()
-            self._reset()
+            self._reset(is_committed=True)
         if self._tx.remainder is not None:
             warnings = await self.await_remainder() or warnings
         return cast(list[str] | None, warnings)
@@ -293,6 +320,8 @@ class SqlTransaction:
             if outcome[0]:
                 file.last_commit = last
                 run(NoteTableCommits(file.database_id, last.shared))
+                if engine.subscriptions.by_table:
+                    run(NoteTableChanges(file.database_id, self.changed))
                 if client is not None:
                     run(NoteCommit(client, last.slot, last.number))
                 if self.catalog is not None:
@@ -325,19 +354,19 @@ class SqlTransaction:
             raise errors.DiskFull(
                 "The daemon's disk is full, so nothing was committed. Free some space."
             )
-        self._leave()
+        self._leave(is_committed=True)
         self._session.turns.note_commit()
         if is_prepared:  # not yielding lets this Settle share a sync with the next Prepare
             self._session.turns.begin()
 
-    def _leave(self) -> None:
+    def _leave(self, is_committed: bool = False) -> None:
         if self.file is not None:
             self.file.write_lock.release()
             self._runtime.disk.trim_log(self.file)
             if self.met_shortage:
                 self._session.disk.after_shortage()
             self.file = None
-        self._reset()
+        self._reset(is_committed)
 
     @staticmethod
     def _is_later(one: RollbackPoint, other: RollbackPoint) -> bool:

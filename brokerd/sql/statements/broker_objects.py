@@ -122,7 +122,7 @@ async def _define_object(frame: Frame, statement: st.Define) -> None:
         await session.perform(ops.AwaitSweep(), database)  # the broker is off until the sweep ends
     session.tx.sweep = None
     if kind in ("QUEUE", "DATABASE"):
-        session.service.generation += 1
+        session.service.note_definition()
 
 
 def _refuse_if_in_use(session: SqlSession, database: Database) -> None:

@@ -14,9 +14,13 @@ from brokerd.sql.statements import (
     execute,
     flow,
     inserts,
+    merges,
+    previews,
     principals,
+    roles,
     schema,
     selects,
+    subscriptions,
     updates,
 )
 from brokerd.sql.syntax import statements as st
@@ -57,7 +61,11 @@ COMPILERS: dict[type[st.Statement], _Compiler[Any]] = {
     st.Throw: flow.compile_throw,
     st.Sleep: flow.compile_sleep,
     st.Transact: flow.compile_transact,
-    st.SetOption: flow.compile_set_option,
+    st.SetOption: _direct(flow.set_option),
+    st.SetLimit: flow.compile_set_limit,
+    st.SetIdentityInsert: flow.compile_set_identity_insert,
+    st.Kill: _direct(flow.kill),
+    st.KillSubscriptions: _direct(subscriptions.kill),
     st.SetContext: flow.compile_set_context,
     st.Execute: execute.compile_execute,
     st.ExecuteText: execute.compile_execute_text,
@@ -67,6 +75,10 @@ COMPILERS: dict[type[st.Statement], _Compiler[Any]] = {
     st.Read: selects.compile_read,
     st.Insert: inserts.compile_insert,
     st.Change: updates.compile_change,
+    st.Merge: merges.compile_merge,
+    st.ReturnRows: selects.compile_return_rows,
+    st.DefineRole: _definition(roles.define),
+    st.Membership: _direct(principals.change_members),
     st.CreateTable: _definition(schema.define_table),
     st.AlterTable: _definition(schema.alter_table),
     st.Truncate: _definition(schema.truncate),
@@ -89,10 +101,31 @@ COMPILERS: dict[type[st.Statement], _Compiler[Any]] = {
 # Any other statement clears @@ERROR when it succeeds.
 _KEEP_ERROR = (st.Block, st.If, st.While, st.Try, st.Label, st.Jump)
 _SET_ERROR = (st.Execute, st.ExecuteText, st.Raise)
+# Besides whatever reads rows, these begin an implicit transaction.
+_TOUCH_DATA = (
+    *(st.Insert, st.Change, st.Merge, st.Truncate, st.CreateTable, st.AlterTable, st.Module),
+    *(st.Drop, st.CreateSchema, st.DefineRole, st.Grant, st.BeginDialog, st.Send, st.Receive),
+    *(st.GetGroup, st.EndConversation, st.MoveConversation, st.BeginTimer),
+)
 
 
 def make_plan(frame: Frame, statement: st.Statement, stamp: object) -> Plan:
-    names = Resolver(frame, may_leave_loop=True)
-    step = COMPILERS[type(statement)](names, statement)
+    names, settings = Resolver(frame, may_leave_loop=True), frame.session.settings
+    compile_step = partial(COMPILERS[type(statement)], names, statement)
+    if settings.fmtonly or settings.noexec:
+        step, touches_data = previews.compile_preview(names, statement, compile_step), False
+    else:
+        step = compile_step()
+        touches_data = _touches_data(statement, names.reads_rows)
     names.finish()
-    return Plan(step, stamp, names.temporary, not isinstance(statement, _KEEP_ERROR + _SET_ERROR))
+    clears_error = not isinstance(statement, _KEEP_ERROR + _SET_ERROR)
+    return Plan(step, stamp, names.temporary, clears_error, touches_data)
+
+
+def _touches_data(statement: st.Statement, reads_rows: bool) -> bool:
+    match statement:
+        case st.Transact(verb) | st.UseCursor(verb):
+            return verb not in ("COMMIT", "ROLLBACK", "SAVE", "CLOSE", "DEALLOCATE")
+        case st.DeclareCursor():
+            return False
+    return reads_rows or isinstance(statement, _TOUCH_DATA)

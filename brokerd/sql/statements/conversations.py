@@ -1,9 +1,10 @@
 """The conversation verbs. Each evaluates its arguments and leaves the rest to the engine."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-from brokerd.engine.queries import find_endpoint
+from brokerd.engine.queries import find_endpoint, find_group
 from brokerd.engine.state.entries import Database, Queue
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.scope import row_scope
@@ -18,7 +19,7 @@ from brokerd.sql.syntax import tree
 from brokerd.sql.values import bodies, casts, types
 from brokerd.sql.values.types import GUID, INT, NVARCHAR
 from brokerd.sql.views import queues
-from brokerd.tables.connection import Row
+from brokerd.tables.rows import Row
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 from brokerd_protocol.system import DEFAULT
@@ -104,9 +105,30 @@ def compile_send(names: Resolver, statement: st.Send) -> Step:
         for handle in dialog_handles:
             if (endpoint := session.engine.cache.endpoints.get(handle)) is not None:
                 session.tran.sent_to.add(endpoint.far_service)
+                if name != DEFAULT and endpoint.contract == DEFAULT:
+                    _notice_undeclared(session, name)
         session.row_count = 0
 
     return _verb(send)
+
+
+def _notice_undeclared(session: SqlSession, name: str) -> None:
+    if name not in session.database.message_types:
+        session.notice(
+            f"The message type '{name}' does not exist, so SQL Server would refuse it. Here the "
+            "contract DEFAULT carries any type."
+        )
+
+
+def _notice_unknown_group(session: SqlSession, database: Database, group: bytes) -> None:
+    viewer = session.viewer(database)
+    if session.engine.locks.holders.get(group) is None and not session.runtime.call(
+        find_group, session.engine, viewer, group
+    ):
+        session.notice(
+            "The conversation group does not exist, so SQL Server would raise an error. Here "
+            "RECEIVE returns no rows."
+        )
 
 
 def _queue(frame: Frame, name: tree.Name) -> tuple[Database, Queue]:
@@ -130,6 +152,8 @@ def compile_receive(names: Resolver, statement: st.Receive) -> Step:
     into = statement.into and inserts.Inserter(names, statement.into, None)
     if into:
         into.storers(projection.columns)
+    elif not projection.variables:
+        names.results.append((projection.columns, projection.traits))
     binder = names.binder()
     top = statement.top and Value(binder.unit, queries.count_of(binder, statement.top))
     timeout = names.optional(statement.timeout, INT)
@@ -162,8 +186,12 @@ def compile_receive(names: Resolver, statement: st.Receive) -> Step:
             op.group = await _id(frame, wanted, "related_conversation_group")
         if session.tran.sent_to and op.timeout != 0 and not queue.depth:
             await queues.notice_unseen_sends(session, queue)
-        rows = await session.atomically(lambda: take_all(session, database, op)) if op.top else []
+        op.top, group = min(op.top, session.settings.rowcount or _ALL), op.group
+        attempt = partial(take_all, session, database, op)
+        rows = await session.atomically(attempt, is_timed=timeout is not None) if op.top else []
         if not rows:
+            if isinstance(group, bytes):
+                _notice_unknown_group(session, database, group)
             await queues.notice_unseen_sends(session, queue)
         if projection.variables:
             await projection.assign(frame, rows)
@@ -173,8 +201,8 @@ def compile_receive(names: Resolver, statement: st.Receive) -> Step:
         if into:
             await into.insert(frame, projection.columns, found)
         else:
-            await session.output.rows(projection.columns, found)
-        await results.count(frame, len(rows))
+            await results.send(frame, projection.columns, found, projection.traits)
+        await results.count(frame, "INSERT" if into else "SELECT", len(rows))
 
     return _verb(receive, can_fail_late=True)
 
@@ -186,7 +214,7 @@ def compile_get_group(names: Resolver, statement: st.GetGroup) -> Step:
         await frame.session.tran.await_remainder()  # an error's rollback may still hold the groups
         database, queue = _queue(frame, statement.queue)
         op = ops.NextGroup(queue=queue.name, timeout=await _seconds(frame, timeout))
-        group = await frame.session.perform(op, database)
+        group = await frame.session.perform(op, database, is_timed=timeout is not None)
         text = group and casts.guid_text(group)
         frame.variables[variable.name] = casts.convert(text, GUID, variable.type)
         frame.session.row_count = int(group is not None)

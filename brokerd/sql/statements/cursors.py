@@ -9,7 +9,7 @@ from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.statements import results
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.values.types import INT
-from brokerd.tables.connection import Row
+from brokerd.tables.rows import Row
 
 _PER_VARIABLE = 64  # bytes, for the copy of the variables that a cursor keeps
 
@@ -25,6 +25,9 @@ class Cursor:
     rows: list[Row] | None = None
     size: int = 0  # of `rows`, in bytes
     position: int = 0  # the first row is 1
+
+    def close(self) -> None:
+        self.rows, self.size = None, 0
 
 
 def _holder(frame: Frame, name: str) -> dict[str, Cursor]:
@@ -68,11 +71,13 @@ def compile_use(names: Resolver, statement: st.UseCursor) -> Step:
             frame.session.row_count = 0
         elif verb == "OPEN":
             await _open(cursor)
+            frame.session.cursor_rows = len(cursor.rows or ())
         elif cursor.rows is None:
             frame.session.fetch_status = -1
             raise SqlError(16917, "Cursor is not open.")
         elif verb == "CLOSE":
-            cursor.rows, cursor.size, frame.session.row_count = None, 0, 0
+            cursor.close()
+            frame.session.row_count = frame.session.cursor_rows = 0
         else:
             count = (distance and await distance(frame)) or 0
             await _fetch(frame, statement, cursor, cursor.rows, count)
@@ -128,7 +133,7 @@ async def _fetch(
     cursor.position = max(0, min(position, end))
     found = rows[cursor.position - 1 : cursor.position] if cursor.position else []
     if not fetch.into:
-        await session.output.rows(columns, found)
+        await results.send(frame, columns, found, cursor.query.traits)
     elif found:
         for variable, (_, kind), value in zip(fetch.into, columns, found[0], strict=True):
             await frame.assign_any(variable, value, kind)

@@ -2,7 +2,8 @@
 
 import logging
 
-from brokerd.sql.errors import UNSUPPORTED, Ends, SqlError, invalid
+from brokerd.engine import permissions
+from brokerd.sql.errors import FATAL, UNSUPPORTED, Ends, SqlError, invalid
 from brokerd.sql.interpreter import builtins, interpreter
 from brokerd.sql.interpreter.interpreter import run
 from brokerd.sql.interpreter.resolver import Resolver
@@ -13,10 +14,12 @@ from brokerd.sql.values import bodies, casts, dates, functions, types
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import INT, NVARCHAR
 from brokerd_protocol import operations as ops
+from brokerd_protocol.errors import TransactionKilled
 
 log = logging.getLogger("brokerd")
 
 _USER_ERROR = 50000
+_DEFAULT_TEXT_SIZE = 4096
 _MOST_SAVEPOINTS = 10_000
 
 
@@ -160,6 +163,7 @@ def compile_raise(names: Resolver, statement: st.Raise) -> Step:
     async def step(frame: Frame) -> None:
         given, session = await form(frame), frame.session
         severity, state = [await level(frame) or 0 for level in levels]
+        state = 1 if state < 0 else state % 256
         if form.type.family != "text":
             raise SqlError(18054, f"Error {given} was raised, but there are no stored messages.")
         arguments = [await value(frame) for value in rest[2:]]
@@ -169,10 +173,13 @@ def compile_raise(names: Resolver, statement: st.Raise) -> Step:
         if "LOG" in statement.options:
             log.warning("RAISERROR in %s: %r", session.database, text)
         if severity > 10:
-            ends = Ends.TRANSACTION if severity >= 20 else Ends.NOTHING
+            ends = Ends.TRANSACTION if severity >= FATAL else Ends.NOTHING
             raise SqlError(_USER_ERROR, text, ends, severity=min(severity, 25), state=state)
         session.error = _USER_ERROR if "SETERROR" in statement.options else 0
-        await session.output.say("print", text)
+        mild = SqlError(
+            _USER_ERROR, text, severity=max(severity, 0) % 10, state=state, line=frame.line
+        )
+        await session.output.inform(mild, is_urgent="NOWAIT" in statement.options)
 
     return step
 
@@ -186,7 +193,9 @@ def compile_throw(names: Resolver, statement: st.Throw) -> Step:
         number, message, state = [await value(frame) for value in values]
         if (number or 0) < _USER_ERROR:
             raise SqlError(35100, f"Error number {number} in THROW is below 50000.", Ends.BATCH)
-        raise SqlError(number, (message or "")[:2048], Ends.BATCH, state=state or 0)
+        raise SqlError(
+            number, (message or "")[:2048].replace("%%", "%"), Ends.BATCH, state=state or 0
+        )
 
     return step
 
@@ -213,8 +222,7 @@ def compile_transact(names: Resolver, statement: st.Transact) -> Step:
         name = await named(frame) if named else None
         session.row_count = 0
         if verb == "BEGIN":
-            tran.count += 1
-            tran.name = name if tran.count == 1 else tran.name
+            tran.begin(name)
         elif not tran.count:
             number = {"COMMIT": 3902, "ROLLBACK": 3903}.get(verb, 628)
             said = f"The {verb} TRANSACTION request has no corresponding BEGIN TRANSACTION."
@@ -258,20 +266,35 @@ async def _roll_back(frame: Frame, name: str | None) -> None:
         await session.output.say("error", cause or SqlError(3609, said, line=frame.line))
 
 
-def compile_set_option(names: Resolver, statement: st.SetOption) -> Step:
-    table = None
-    if statement.table is not None:
-        table = names.memory(statement.table) or names.find(statement.table)[1]
-        if table is None:
-            raise invalid(1088, f'Cannot find the object "{statement.table}".')
+async def set_option(frame: Frame, statement: st.SetOption) -> None:
+    vars(frame.session.settings).update(statement.changes)
+    frame.session.row_count = 0
+
+
+def compile_set_limit(names: Resolver, statement: st.SetLimit) -> Step:
+    field, value = statement.field, names.value(statement.value, INT)
+
+    async def step(frame: Frame) -> None:
+        limit = await value(frame)
+        if limit is None or limit < (0 if field == "rowcount" else -1):
+            raise SqlError(507, f"Invalid argument for SET {field.upper()}.")
+        if field == "textsize":
+            limit = limit or _DEFAULT_TEXT_SIZE
+        setattr(frame.session.settings, field, limit)
+        frame.session.row_count = 0
+
+    return step
+
+
+def compile_set_identity_insert(names: Resolver, statement: st.SetIdentityInsert) -> Step:
+    table = names.memory(statement.table) or names.find(statement.table)[1]
+    if table is None:
+        raise invalid(1088, f'Cannot find the object "{statement.table}".')
     key = str(table).lower()
 
     async def step(frame: Frame) -> None:
+        frame.session.identity_insert = key if statement.is_on else None
         frame.session.row_count = 0
-        if table is not None:
-            frame.session.identity_insert = key if statement.is_on else None
-            return
-        frame.session.settings.switch(statement.names, statement.is_on)
 
     return step
 
@@ -298,6 +321,20 @@ async def use(frame: Frame, statement: st.Use) -> None:
     except SqlError as error:
         error.ends = Ends.BATCH  # what follows would run in the wrong database
         raise
+    if len(session.frames) == 1:
+        session.observer.note_database()
+
+
+async def kill(frame: Frame, statement: st.Kill) -> None:
+    session, user = frame.session, frame.session.settings.user
+    if user is not None and not user.is_admin:
+        raise permissions.denied(user, "admin", "on this daemon")
+    victim = next((one for one in session.service.sessions if one.spid == statement.spid), None)
+    if victim is None:
+        raise SqlError(6106, f"Process ID {statement.spid} is not an active process ID.")
+    if victim is session:
+        raise SqlError(6104, "Cannot use KILL to kill your own process.")
+    session.runtime.step(victim.kill, TransactionKilled("An operator ended the session."))
 
 
 async def create_if_wanted(frame: Frame, name: str) -> None:

@@ -4,19 +4,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from brokerd.sql.compile import queries
+from brokerd.sql.compile.expr import Traits
 from brokerd.sql.compile.scope import Scope, row_scope
-from brokerd.sql.errors import SqlError, invalid, unsupported
+from brokerd.sql.errors import invalid, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.session.session import Columns
+from brokerd.sql.session.output import Columns, OutputSink
 from brokerd.sql.session.storage import Table
 from brokerd.sql.statements import results, target
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values.casts import Converter
 from brokerd.sql.values.types import XML, Type
-from brokerd.tables.connection import MAX_HELD, Row, weigh
+from brokerd.tables.connection import MAX_HELD
+from brokerd.tables.rows import Row, weigh
 
 _Given = list[dict[int, Any]]  # for each row, the values given, by the column's place
 
@@ -26,12 +28,7 @@ class Inserter:
 
     def __init__(self, names: Resolver, table: tree.Name, columns: list[str] | None) -> None:
         self.target = target.TargetTable(names, table)
-        layout = self.target.layout
-        if columns is None:
-            columns = [c.name for c in layout.columns if not (c.identity or c.formula)]
-        self.places = [self.target.place_of(column) for column in columns]
-        if len(set(self.places)) < len(self.places):
-            raise invalid(264, "A column is named more than once in the column list.")
+        self.places = self.target.places_of(columns)
 
     def check_width(self, width: int) -> None:
         if width != len(self.places):
@@ -68,19 +65,22 @@ class Inserter:
             given.append(values)
         return given
 
-    async def add(self, frame: Frame, table: Table, given: _Given) -> target.Added:
-        name = self.target.name
-        if self.target.identity in self.places and frame.session.identity_insert != name.lower():
-            said = f"Cannot insert an explicit identity in '{name}' while IDENTITY_INSERT is OFF."
-            raise SqlError(544, said)
-        added = await self.target.complete(frame, table, given)
-        await self.target.apply(frame, table, "INSERT", {}, added)
-        return added
+    async def add(
+        self, frame: Frame, table: Table, given: _Given, outputs: "Outputs | None" = None
+    ) -> None:
+        into, stand_in = self.target, self.target.stand_in(frame, "INSERT")
+        if stand_in is None:
+            into.check_identity(frame, self.places)
+        added = await into.complete(frame, None if stand_in else table, given)
+        if stand_in is None:
+            await into.apply(frame, table, "INSERT", {}, added)
+        if outputs is not None:
+            await outputs.send(frame, [row for _, row in added])
+        await into.fire(frame, "INSERT", {}, added, stand_in=stand_in)
 
     async def insert(self, frame: Frame, columns: Columns, rows: Sequence[Row]) -> None:
         table = await self.target.open(frame, "INSERT")
-        added = await self.add(frame, table, await self.convert(frame, columns, rows))
-        await self.target.fire(frame, "INSERT", {}, added)
+        await self.add(frame, table, await self.convert(frame, columns, rows))
 
 
 async def fill(frame: Frame, name: tree.Name, columns: Columns, rows: Sequence[Row]) -> None:
@@ -97,6 +97,9 @@ class Outputs:
             (results.Projection(names, items, scope), into and Inserter(names, into, columns))
             for items, into, columns in outputs
         ]
+        names.results += [
+            (shown.columns, shown.traits) for shown, into in self._clauses if not into
+        ]
 
     async def send(self, frame: Frame, rows: Sequence[Row]) -> None:
         for projection, inserter in self._clauses:
@@ -104,10 +107,10 @@ class Outputs:
             if inserter:
                 await inserter.insert(frame, projection.columns, found)
             else:
-                await frame.session.output.rows(projection.columns, found)
+                await results.send(frame, projection.columns, found, projection.traits)
 
 
-class _Capture:
+class _Capture(OutputSink):
     """The output sink that collects the rows of INSERT ... EXEC."""
 
     def __init__(self, frame: Frame, inserter: Inserter) -> None:
@@ -115,7 +118,9 @@ class _Capture:
         self.size = 0
         self.given: _Given = []
 
-    async def rows(self, columns: Columns, rows: Sequence[Row]) -> None:
+    async def rows(
+        self, columns: Columns, rows: Sequence[Row], traits: Sequence[Traits] = ()
+    ) -> None:
         memory = self._frame.session.memory
         working = memory.working
         self.given += await self._inserter.convert(self._frame, columns, rows)
@@ -126,8 +131,7 @@ class _Capture:
             raise unsupported(f"INSERT ... EXEC of more than {MAX_HELD:,} rows")
 
     async def say(self, kind: str, content: Any) -> None:
-        if kind != "count":
-            await self._outer.say(kind, content)
+        await self._outer.say(kind, content)
 
 
 def _rows_to_insert(
@@ -203,12 +207,13 @@ def compile_insert(names: Resolver, statement: st.Insert) -> Step:
         given = await fetch(frame) if given is None else given
         if top:
             given = given[: await frame.session.work.run(lambda: top.run(frame))]
-        added = await inserter.add(frame, table, given)
-        await outputs.send(frame, [row for _, row in added])
-        await into.fire(frame, "INSERT", {}, added)
-        return len(added)
+        if (most := frame.session.settings.rowcount) and not frame.session.in_function:
+            given = given[:most]
+        await inserter.add(frame, table, given, outputs)
+        return len(given)
 
     async def step(frame: Frame) -> None:
-        await results.count(frame, await interpreter.atomically(frame, lambda: insert(frame)))
+        count = await interpreter.atomically(frame, lambda: insert(frame))
+        await results.count(frame, "INSERT", count)
 
     return step

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING
 from brokerd.engine.internal import RevokeAll
 from brokerd.engine.state.entries import Database
 from brokerd.engine.state.users import User
-from brokerd.sql.catalog import DATABASE_GRANTS, PUBLIC
+from brokerd.sql.catalog import DATABASE_GRANTS, PUBLIC, Right, Stored
 from brokerd.sql.errors import SqlError, unsupported
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.session import SqlSession
-from brokerd.sql.statements import schema, users
+from brokerd.sql.statements import roles, schema, users
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values.types import NVARCHAR
-from brokerd.sql.views import queues
+from brokerd.sql.views import queues, security
 from brokerd_protocol import operations as ops
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ _SYSTEM_QUEUES = ("querynotificationerrorsqueue", "eventnotificationerrorsqueue"
 _ON_DATABASES = {
     "CONNECT": ["connect"],
     "DB_DDLADMIN": ["define"],
+    "ALTER": ["define"],
     "DB_OWNER": ["define", "receive", "send"],
     "CONTROL": ["define", "receive", "send"],
     "VIEW SERVER STATE": ["monitor"],
@@ -57,7 +58,7 @@ async def define(frame: Frame, statement: st.Define) -> None:
     alias = session.catalog(database).find(Name(name), "USER") if is_user else None
     login = users.find_login(session, alias.text if alias else options.get("login", name))
     if statement.verb == "CREATE":
-        if alias or (login and not is_user):
+        if alias or (is_user and roles.find(session, database, name)) or (login and not is_user):
             raise SqlError(15023, f"The {statement.kind.lower()} '{name}' already exists.")
         if login is None and not ("password" in options or "has_no_login" in options):
             raise SqlError(15007, f"'{options.get('login', name)}' is not a valid login.")
@@ -67,6 +68,13 @@ async def define(frame: Frame, statement: st.Define) -> None:
             await _create_login(session, statement)
     elif alias and statement.verb == "DROP":
         await interpreter.atomically(frame, lambda: _drop_user(frame, name))
+    elif (
+        is_user
+        and statement.verb == "DROP"
+        and login
+        and security.lacks_alias(session, database, login)
+    ):
+        await interpreter.atomically(frame, lambda: _strip(frame, database, login))
     elif login is None or (is_user and statement.verb == "DROP"):
         if not statement.if_exists:
             raise SqlError(15151, f"Cannot find the {statement.kind.lower()} '{name}'.")
@@ -110,15 +118,30 @@ async def _drop_user(frame: Frame, name: str) -> None:
         u.text == login.name for u in catalog.of_kind("USER") if u is not alias
     ):
         return
-    for holder in catalog.by_id.values():
-        kept = tuple(grant for grant in holder.grants if grant[1] != login.id)
-        if kept != holder.grants:
-            session.tran.define(database, holder.id, replace(holder, grants=kept))
+    roles.forget(session, database, login.id)
     is_used_elsewhere = any(where not in (0, database.id) for _, where, _ in login.grants)
     if alias.runs_as == login.id and not is_used_elsewhere:
         await session.perform(ops.DropUser(name=login.name))
     else:
         await session.perform(RevokeAll(login.name))
+
+
+async def _strip(frame: Frame, database: Database, login: User) -> None:
+    """For a login that may connect without CREATE USER, which the views show as a user too."""
+    await schema.open_catalog(frame, Name(login.name))
+    roles.forget(frame.session, database, login.id)
+    await frame.session.perform(RevokeAll(login.name))
+
+
+async def change_members(frame: Frame, statement: st.Membership) -> None:
+    """A fixed role stands for its permissions."""
+    name = statement.role.upper()
+    if name in _SPELLINGS or name in _ON_DATABASES:
+        await grant(frame, st.Grant(statement.is_dropped, [name], None, None, [statement.member]))
+    elif name.lower() in (*security.FIXED_ROLES, *security.SERVER_ROLES):
+        raise unsupported(f"the role {name.lower()}")
+    else:
+        await interpreter.atomically(frame, lambda: roles.change_members(frame, statement))
 
 
 def compile_impersonate(names: Resolver, statement: st.Impersonate) -> Step:
@@ -157,24 +180,31 @@ async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str
     is_idle = permission.startswith(("AUTHENTICATE", "SUBSCRIBE QUERY NOTIFICATIONS")) or (
         on and not queue and on.name.lower() in _SYSTEM_QUEUES
     )
+    if permission == "IMPERSONATE":
+        raise unsupported("the permission IMPERSONATE", instead="Give a procedure EXECUTE AS.")
     if kind in _OPEN_KINDS or is_idle or to.lower() == "guest":
         what = "brokerd has no guest" if to.lower() == "guest" else "nothing in brokerd asks for it"
         await session.output.say("notice", f"This grant has no effect: {what}.")
         return
     is_link = to in session.engine.links.peers and kind == "SERVICE"
-    user = None if is_public or is_link else users.find(session, database, to)
-    if user is None and not (is_public or is_link):
+    role = roles.find(session, database, to)
+    user = None if is_public or is_link or role else users.find(session, database, to)
+    if user is None and not (is_public or is_link or role):
         return  # the admin may do everything
     operation, name = ops.Revoke if statement.is_revoke else ops.Grant, user.name if user else to
     if queue and permission in ("RECEIVE", "SELECT", "CONTROL"):
-        await session.perform(operation(permission="receive", to=name, queue=queue.name), database)
+        op = operation(permission="receive", to=name, queue=queue.name)
+        await _grant_in_broker(frame, database, op, user or role)
     elif on and kind == "SERVICE" and permission in ("SEND", "CONTROL"):
-        await session.perform(operation(permission="send", to=name, service=on.name), database)
+        op = operation(permission="send", to=name, service=on.name)
+        await _grant_in_broker(frame, database, op, user or role)
     elif on is None and (permission in _ON_DATABASES or permission.startswith("CREATE ")):
         for ours in _ON_DATABASES.get(permission, ["define"]):
-            await session.perform(operation(permission=ours, to=name), database)
+            await _grant_in_broker(
+                frame, database, operation(permission=ours, to=name), user or role
+            )
     elif permission in _ON_OBJECTS and kind in ("OBJECT", "SCHEMA", "DATABASE"):
-        held = permission, user.id if user else PUBLIC
+        held = permission, user.id if user else role.id if role else PUBLIC
         await interpreter.atomically(frame, lambda: _store(frame, database, on, statement, held))
     elif on and not queue and permission in ("CONTROL", "ALL") and kind in ("OBJECT", "SCHEMA"):
         for part in _ON_OBJECTS:
@@ -186,6 +216,23 @@ async def _grant_one(frame: Frame, statement: st.Grant, permission: str, to: str
         raise unsupported(
             f"the permission {permission}" + (f" on {kind.lower()} {on}" if on else "")
         )
+
+
+async def _grant_in_broker(
+    frame: Frame, database: Database, op: ops.Granting, to: User | Stored | None
+) -> None:
+    """`to` is a user, a role, or None for a link."""
+    if to is None:
+        await frame.session.perform(op, database)
+    elif isinstance(to, User):
+        await roles.grant_to_user(frame, database, op, to)
+    elif op.permission == "admin":
+        raise SqlError(4621, "Only a login can be given the server's permissions.")
+    elif (target := roles.target_of(database, op)) < 0:
+        raise SqlError(15151, f"Cannot find the service '{op.service}', because it does not exist.")
+    else:
+        right = Right(op.permission, target, to.id)
+        await roles.grant_to_role(frame, database, right, isinstance(op, ops.Revoke))
 
 
 async def _store(

@@ -1,15 +1,19 @@
 """Compiled queries and select lists, which several kinds of statement use."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from brokerd.sql.compile import queries
-from brokerd.sql.compile.expr import convert
+from brokerd.sql.compile.expr import Traits, convert
 from brokerd.sql.compile.scope import Scope
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame
-from brokerd.sql.session.session import Columns
-from brokerd.sql.syntax import tree
-from brokerd.tables.connection import MAX_RESULT, ResultTooLarge, Row, weigh
+from brokerd.sql.session.output import Columns
+from brokerd.sql.syntax import parser, tree
+from brokerd.sql.values import bodies, units
+from brokerd.sql.values.types import MAX, MAX_VALUE, Type
+from brokerd.tables.connection import Spill
+from brokerd.tables.rows import MAX_RESULT, ResultTooLarge, Row, weigh
 
 
 class CompiledQuery:
@@ -20,12 +24,34 @@ class CompiledQuery:
         self.columns: Columns = list(zip(rows.names, rows.types, strict=True))
         self.traits = rows.traits
         self._direct = None if rows.tail else [Value(self._unit, e, clause) for e in rows.exprs]
-        self._sql = clause + rows.render(self._unit) if rows.tail else ""
+        self._clause, self._body = clause, rows.render(self._unit) if rows.tail else ""
+        self._sql = clause + self._body
 
-    async def rows(self, frame: Frame) -> list[Row]:
+    async def rows(self, frame: Frame, spill: Spill | None = None) -> list[Row]:
         if self._direct is not None:
             return [(await _evaluate(frame, self._direct, MAX_RESULT))[0]]
-        return await frame.session.query(self._unit, self._sql, frame)
+        session, sql = frame.session, self._sql
+        if (most := session.settings.rowcount) and not session.in_function:
+            sql = f"{self._clause}SELECT * FROM ({self._body}) LIMIT {most}"
+        return await session.query(self._unit, sql, frame, spill=spill)
+
+    async def send(self, frame: Frame) -> int:
+        """Give the rows to the session's output, and return how many there were."""
+        session, sent = frame.session, 0
+
+        async def pass_on(rows: list[Row]) -> None:
+            nonlocal sent
+            if sent:
+                await session.output.more_rows(_cut(frame, self.columns, rows))
+            else:
+                await send(frame, self.columns, rows, self.traits)
+            sent += len(rows)
+
+        def spill(rows: list[Row]) -> None:
+            session.on_loop(lambda: pass_on(rows))
+
+        await pass_on(await self.rows(frame, spill if session.output.streams else None))
+        return sent
 
     def versions(self, frame: Frame) -> dict[str, object]:
         return {name: version(frame) for name, version in self._unit.versions.items()}
@@ -38,6 +64,7 @@ class Projection:
         binder = names.binder(scope)
         rows = queries.select_list(binder, items)
         self.columns: Columns = list(zip(rows.names, rows.types, strict=True))
+        self.traits = rows.traits
         self.variables = [item.variable for item in items if item.variable]
         exprs = list(map(convert, rows.exprs, (v.type for v in self.variables))) or rows.exprs
         self._values = [Value(binder.unit, expr) for expr in exprs]
@@ -72,8 +99,44 @@ async def _evaluate(frame: Frame, values: Sequence[Value], room: int) -> tuple[R
     return row, room
 
 
-async def count(frame: Frame, rows: int) -> None:
+def declared(columns: str) -> Columns:
+    """Columns from text such as "id int, name sysname"."""
+    parts = (column.split() for column in columns.split(", "))
+    return [(name, parser.parse_type(kind)) for name, kind in parts]
+
+
+async def send(
+    frame: Frame, columns: Columns, rows: Sequence[Row], traits: Sequence[Traits] = ()
+) -> None:
+    await frame.session.output.rows(columns, _cut(frame, columns, rows), traits)
+
+
+def _cut(frame: Frame, columns: Columns, rows: Sequence[Row]) -> Sequence[Row]:
+    """SET TEXTSIZE bounds the values of the (max) types."""
+    size = frame.session.settings.textsize
+    if not 0 <= size < 2 * MAX_VALUE or all(kind.size != MAX for _, kind in columns):
+        return rows
+
+    def cut(value: Any, kind: Type) -> Any:
+        if value is None or kind.size != MAX or 4 * len(value) <= size:
+            return value
+        if kind.family == "binary":
+            return value if len(content := bodies.raw(value)) <= size else content[:size]
+        return units.cut(value, size // (1 + kind.is_unicode))
+
+    return [
+        [cut(value, kind) for value, (_, kind) in zip(row, columns, strict=True)] for row in rows
+    ]
+
+
+def is_enough(frame: Frame, rows: int, top: int | None) -> bool:
+    """Whether a statement has changed as many rows as TOP or SET ROWCOUNT lets it."""
+    session = frame.session
+    return rows == top or (0 < session.settings.rowcount == rows and not session.in_function)
+
+
+async def count(frame: Frame, verb: str, rows: int) -> None:
     session = frame.session
     session.row_count = rows
     if not session.settings.nocount and not session.in_function:
-        await session.output.say("count", rows)
+        await session.output.count(verb, rows)

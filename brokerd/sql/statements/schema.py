@@ -7,7 +7,7 @@ from typing import Any
 from brokerd.engine import permissions
 from brokerd.engine.internal import CheckSchema
 from brokerd.engine.state.entries import Database
-from brokerd.sql.catalog import COLLECTION, SqlCatalog, Stored
+from brokerd.sql.catalog import COLLECTION, DBO, SqlCatalog, Stored
 from brokerd.sql.compile.layouts import positions, settled
 from brokerd.sql.errors import SqlError, name_taken, unsupported
 from brokerd.sql.interpreter.resolver import Resolver
@@ -18,6 +18,9 @@ from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import casts, xml
 from brokerd.sql.views import inventory, queues
+
+_FIRST_TEMPORARY_ID = -1_000_000_000
+_PARSED_PER_CHARACTER = 100  # bytes
 
 
 def _database_to_define(frame: Frame, name: Name) -> Database:
@@ -280,12 +283,22 @@ def _refuse_if_referenced(catalog: SqlCatalog, table: Stored, number: int, verb:
 
 async def define_module(frame: Frame, module: st.Module) -> None:
     session, name = frame.session, module.name
+    if name.name.startswith("#"):
+        _define_temporary(frame, module)
+        return
     database, catalog = await open_catalog(frame, name)
     more: dict[str, Any] = {"text": module.text}
     if module.table is not None:
         table = catalog.find(module.table)
-        if table is None or table.kind != "TABLE":
-            raise SqlError(8197, f"The table '{module.table}' does not exist.")
+        if table is None or table.kind not in ("TABLE", "VIEW" * module.is_instead):
+            said = f"The object '{module.table}' does not exist or is invalid for this operation."
+            raise SqlError(8197, said)
+        for other in catalog.triggers(table) if module.is_instead else ():
+            is_rival = other.module.is_instead and set(other.module.events) & set(module.events)
+            if is_rival and other.name.lower() != name.name.lower():
+                raise SqlError(
+                    2111, f"'{table}' already has the INSTEAD OF trigger '{other.name}'."
+                )
         name, more["table_id"] = name._replace(schema=table.schema), table.id
     old = catalog.find(name)
     if module.verb == "CREATE" or (old is None and module.verb != "ALTER"):
@@ -302,6 +315,44 @@ async def define_module(frame: Frame, module: st.Module) -> None:
         None if who is st.RunAs.CALLER else users.to_run_as(frame, database, who, stored.owner)
     )
     session.tran.define(database, stored.id, replace(stored, runs_as=runs_as))
+
+
+def _define_temporary(frame: Frame, module: st.Module) -> None:
+    """A temporary procedure has no database, so it lends its caller no rights."""
+    session, name = frame.session, module.name.name
+    old = session.procedures.get(name.lower())
+    if old is None and module.verb == "ALTER":
+        raise SqlError(208, f"Invalid object name '{name}'.")
+    if (old and module.verb == "CREATE") or session.temporary_table(name):
+        raise name_taken(name)
+    who, user = module.execute_as, session.settings.user
+    owner = 0 if user is None else user.id
+    runs_as = (
+        None if who is st.RunAs.CALLER else users.to_run_as(frame, session.database, who, owner)
+    )
+    session.last_handle += 1
+    number = _FIRST_TEMPORARY_ID - session.last_handle
+    made = Stored(number, "PROCEDURE", DBO, name, owner, session.runtime.now(), module.text)
+    _set_temporary_procedure(frame, name.lower(), replace(made, runs_as=runs_as))
+
+
+def _set_temporary_procedure(frame: Frame, key: str, new: Stored | None) -> None:
+    session = frame.session
+
+    def swap(coming: Stored | None) -> Stored | None:
+        leaving = session.procedures.pop(key, None)
+        session.kept_size += _weight(coming) - _weight(leaving)
+        if coming is not None:
+            session.procedures[key] = coming
+        return leaving
+
+    session.memory.grow(_weight(new))
+    old = swap(new)
+    session.tran.on_rollback(lambda: swap(old), _weight(old))
+
+
+def _weight(procedure: Stored | None) -> int:
+    return 0 if procedure is None else _PARSED_PER_CHARACTER * len(procedure.text)
 
 
 async def switch_trigger(frame: Frame, statement: st.SwitchTrigger) -> None:
@@ -352,6 +403,9 @@ async def drop(frame: Frame, statement: st.Drop) -> None:
         if kind == "TABLE" and (temporary := session.temporary_table(name.name)) is not None:
             _set_temporary(frame, temporary, None)
             continue
+        if kind == "PROCEDURE" and name.name.lower() in session.procedures:
+            _set_temporary_procedure(frame, name.name.lower(), None)
+            continue
         stored = session.catalog(session.find_database(name.database)).find(name, kind)
         if stored is not None:
             database, catalog = await open_catalog(frame, name)
@@ -363,8 +417,6 @@ async def drop(frame: Frame, statement: st.Drop) -> None:
         if kind == "TABLE":
             _refuse_if_referenced(catalog, stored, 3726, "drop")
             FileTable(database, stored).drop(session.connection)
-            for trigger in catalog.triggers(stored):
-                session.tran.define(database, trigger.id, None)
         elif kind == "SCHEMA":
             for member in inventory.objects(session, database):
                 if member.schema.lower() == stored.name.lower():
@@ -372,4 +424,6 @@ async def drop(frame: Frame, statement: st.Drop) -> None:
             _drop_grants_on_schema(frame, database, stored.name)
         else:
             _check_owner(frame, stored)
+        for trigger in catalog.triggers(stored):
+            session.tran.define(database, trigger.id, None)
         session.tran.define(database, stored.id, None)

@@ -5,7 +5,7 @@ from brokerd.sql.compile.expr import Expr, cell, convert
 from brokerd.sql.interpreter import interpreter
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
-from brokerd.sql.statements import inserts, results, schema
+from brokerd.sql.statements import inserts, results, schema, subscriptions
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import types
@@ -20,10 +20,21 @@ def compile_read(names: Resolver, statement: st.Read) -> Step:
     if first.into is not None:
         return _into(query, first.into)
 
+    names.results.append((query.columns, query.traits))
+
     async def step(frame: Frame) -> None:
-        rows = await query.rows(frame)
-        await frame.session.output.rows(query.columns, rows)
-        await results.count(frame, len(rows))
+        if (request := frame.session.notification) is not None and not frame.session.triggers:
+            await subscriptions.subscribe(frame, statement, request)
+        await results.count(frame, "SELECT", await query.send(frame))
+
+    return step
+
+
+def compile_return_rows(names: Resolver, statement: st.ReturnRows) -> Step:
+    query = results.CompiledQuery(names, statement.read.query, statement.read.prefix)
+
+    async def step(frame: Frame) -> None:
+        frame.result = await query.rows(frame)
 
     return step
 
@@ -50,6 +61,8 @@ def _assign(names: Resolver, statement: st.Read, select: tree.Select) -> Step:
         found = (
             await session.query(unit, clause + sql, frame, held) if leaves or rows.tail else [()]
         )
+        if (most := session.settings.rowcount) and not session.in_function:
+            del found[most:]
         for row in found:
             await frame.session.yield_if_due()
             for name, value in pairs:
@@ -81,7 +94,7 @@ def _into(query: results.CompiledQuery, name: tree.Name) -> Step:
             rows = await query.rows(frame)
             await schema.create_table(frame, name, st.Layout(tuple(columns)))
             await inserts.fill(frame, name, query.columns, rows)
-            await results.count(frame, len(rows))
+            await results.count(frame, "SELECT INTO", len(rows))
 
         await interpreter.atomically(frame, create_and_fill)
 

@@ -17,10 +17,11 @@ from brokerd.sql.syntax import statements as st
 from brokerd.sql.values import bodies, casts, jobs, types, units
 from brokerd.sql.values.types import MAX, Type
 from brokerd.sql.views import queues
-from brokerd.tables.connection import Row, weigh
+from brokerd.tables.rows import Row, weigh
 
 Added = list[tuple[int | None, list[Any]]]  # new rows, each with the id of the row that it replaces
 
+VERBS = ("INSERT", "UPDATE", "DELETE")  # in the order that a MERGE fires their triggers
 _PER_CELL = 16  # bytes for a row's references to its values
 
 
@@ -44,6 +45,7 @@ def storer(source: Type, table: str, column: st.ColumnDefinition) -> casts.Conve
 class TargetTable:
     def __init__(self, names: Resolver, name: tree.Name | FileTable) -> None:
         self.file: FileTable | None = None
+        self.is_view = False  # then only its INSTEAD OF triggers can change anything
         if isinstance(name, FileTable):
             self.file = name
         elif (in_memory := names.memory(name)) is not None:
@@ -54,9 +56,14 @@ class TargetTable:
             database, stored = names.find(name)
             if stored is None and queues.find(database, name) is None:
                 raise unknown_object(name)
-            if stored is None or stored.kind != "TABLE":
-                raise invalid(4405, f"'{name}' is not a table, so its rows cannot be changed.")
-            self.file = FileTable(database, stored)
+            if stored is None or not (
+                stored.kind == "TABLE" or names.session.catalog(database).triggers(stored)
+            ):
+                raise _not_a_table(name)
+            self.file, self.is_view = FileTable(database, stored), stored.kind == "VIEW"
+            if self.is_view:
+                shown = names.relation(names.binder().unit, tree.Table(name), {})
+                self.file.layout = resolver.layout_of(shown)
         if self.file is not None:
             self.name, self.layout = self.file.name, self.file.layout
         self.columns = [column[:2] for column in self.layout.columns]
@@ -104,6 +111,35 @@ class TargetTable:
             raise invalid(271, f'The column "{column}" cannot be modified: it is computed.')
         return place
 
+    def places_of(self, columns: list[str] | None) -> list[int]:
+        """Without a list, the columns are all those that take a value."""
+        if columns is None:
+            columns = [c.name for c in self.layout.columns if not (c.identity or c.formula)]
+        places = [self.place_of(column) for column in columns]
+        if len(set(places)) < len(places):
+            raise invalid(264, "A column is named more than once in the column list.")
+        return places
+
+    def check_identity(self, frame: Frame, places: Collection[int]) -> None:
+        if self.identity in places and frame.session.identity_insert != self.name.lower():
+            said = (
+                f"Cannot insert an explicit identity in '{self.name}' while IDENTITY_INSERT is OFF."
+            )
+            raise SqlError(544, said)
+
+    def has_stand_in(self, verb: str) -> bool:
+        return any(t.module.is_instead and verb in t.module.events for t in self._triggers)
+
+    def stand_in(self, frame: Frame, verb: str) -> Stored | None:
+        """The INSTEAD OF trigger that takes the statement's place, unless that is running."""
+        for trigger in self._triggers:
+            is_running = any(outer.module is trigger for outer in frame.session.frames)
+            if trigger.module.is_instead and verb in trigger.module.events and not is_running:
+                return trigger
+        if self.is_view:
+            raise _not_a_table(self.name)
+        return None
+
     async def open(self, frame: Frame, permission: str) -> Table:
         """Check the permission and lock the table. Do this before reading the rows to change."""
         if self.file is None:
@@ -121,8 +157,13 @@ class TargetTable:
     async def default(self, frame: Frame, place: int) -> Any:
         return await self._defaults[place](frame) if place in self._defaults else None
 
-    async def complete(self, frame: Frame, table: Table, given: Sequence[dict[int, Any]]) -> Added:
-        """Whole rows, from the values given for some of their columns."""
+    async def complete(
+        self, frame: Frame, table: Table | None, given: Sequence[dict[int, Any]]
+    ) -> Added:
+        """Whole rows, from the values given for some of their columns.
+
+        Rows that are bound for no table use up no identity values, and get 0.
+        """
         added: Added = []
         width = range(len(self.columns))
         for values in given:
@@ -136,7 +177,12 @@ class TargetTable:
             added.append((None, row))
         for part in in_parts(added) if self.identity is not None else ():
             await frame.session.yield_if_due()
-            self.number(frame, table, [row for _, row in part])
+            if table is not None:
+                self.number(frame, table, [row for _, row in part])
+            elif (at := self.identity) is not None:
+                zero = casts.convert(0, types.INT, self.columns[at][1])
+                for _, row in part:
+                    row[at] = zero if row[at] is None else row[at]
         return added
 
     def number(self, frame: Frame, table: Table, rows: list[list[Any]]) -> None:
@@ -175,9 +221,8 @@ class TargetTable:
         for _, row in added:
             await frame.session.yield_if_due()
             frame.row = row
-            for place, formula in self._formulas:
-                row[place] = await formula(frame)
-                frame.session.memory.keep(jobs.size(row[place : place + 1]))
+            if self._formulas:
+                await self._compute(frame, row)
             for place in self._required:
                 if row[place] is None:
                     raise SqlError(
@@ -203,6 +248,12 @@ class TargetTable:
         for rule, child in self._children if removed else ():
             await self._follow(frame, verb, rule, child, removed, added)
 
+    async def _compute(self, frame: Frame, row: list[Any]) -> None:
+        frame.row = row
+        for place, formula in self._formulas:
+            row[place] = await formula(frame)
+            frame.session.memory.keep(jobs.size(row[place : place + 1]))
+
     async def fire(
         self,
         frame: Frame,
@@ -210,19 +261,31 @@ class TargetTable:
         removed: RowsById,
         added: Added,
         updated: Collection[str] = (),
+        stand_in: Stored | None = None,
+        count: int | None = None,
     ) -> None:
+        """Run the AFTER triggers, or else only the `stand_in`. `count` is their @@ROWCOUNT."""
         session, tran = frame.session, frame.session.tran
-        for trigger in self._triggers:
+        for _, row in added if stand_in else ():
+            await session.yield_if_due()
+            await self._compute(frame, row)
+        for trigger in [stand_in] if stand_in else self._triggers:
             assert self.file is not None
-            if verb not in trigger.module.events or session.frames[-1].module is trigger:
+            is_due = verb in trigger.module.events and trigger.module.is_instead == bool(stand_in)
+            if not is_due or session.frames[-1].module is trigger:
                 continue
             callee = calls.module_frame(session, self.file.database, trigger, {})
-            plain = st.Layout(self.layout.columns)
+            plain = st.Layout(
+                tuple(
+                    c._replace(nullable=c.nullable or bool(stand_in)) for c in self.layout.columns
+                )
+            )
             callee.tables["inserted"] = MemoryTable("inserted", plain, [row for _, row in added])
             callee.tables["deleted"] = MemoryTable("deleted", plain, list(removed.values()))
             callee.all_columns = [name.lower() for name, _ in self.columns]
             callee.updated_columns = callee.all_columns if verb == "INSERT" else updated
-            epoch, session.row_count = tran.epoch, max(len(removed), len(added))
+            epoch = tran.epoch
+            session.row_count = max(len(removed), len(added)) if count is None else count
             session.triggers += 1
             try:
                 await calls.enter(callee)
@@ -300,6 +363,11 @@ class TargetTable:
         updated = [name.lower() for name in rule.columns]
         await target.apply(frame, child, verb, orphans, changed, updated)
         await target.fire(frame, verb, orphans, changed, updated)
+
+
+def _not_a_table(name: object) -> SqlError:
+    said = f"'{name}' is not a table, so only an INSTEAD OF trigger can change its rows."
+    return invalid(4405, said)
 
 
 def _conflict(verb: str, kind: str, rule: st.Constraint, table: str) -> SqlError:

@@ -15,14 +15,14 @@ from brokerd.sql.statements import inserts, results, target
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
 from brokerd.sql.values import casts, types
-from brokerd.tables.connection import Row, weigh
+from brokerd.tables.rows import Row, weigh
 
 
 class _Change:
     """A compiled UPDATE or DELETE. Its query returns the row id, the columns, then other inputs."""
 
     def __init__(self, names: Resolver, statement: st.Change) -> None:
-        self._verb = "UPDATE" if statement.settings else "DELETE"
+        self.verb = "UPDATE" if statement.settings else "DELETE"
         dml = dml_target.find(
             statement, lambda name: [c for c, _ in target.TargetTable(names, name).columns]
         )
@@ -32,7 +32,11 @@ class _Change:
         tail = sources.clauses(binder, dml.source, statement.where)
         own = self._own = next(r for r in binder.scope.ranges if r.source is dml.own)
         self._exprs = [expr for _, expr in own.columns]
-        if dml.behind is None:
+        if into.is_view and dml.behind is not None:
+            raise unsupported("changing a view through a common or derived table")
+        if into.is_view:  # whose rows have no ids
+            self._exprs.insert(0, leaf("row_number() OVER ()", types.BIGINT))
+        elif dml.behind is None:
             self._exprs.insert(0, leaf(f"{own.alias}.id", types.BIGINT))
         else:
             del self._exprs[: len(dml.behind)], own.columns[len(dml.behind) :]
@@ -49,7 +53,7 @@ class _Change:
             terms = [unit.collated(expr, ordering=True) for expr in order or self._exprs[:1]]
             tail += f" ORDER BY {', '.join(terms)}"
         is_plain = isinstance(dml.source, tree.Table) and not (statement.where or statement.top)
-        self._clears = is_plain and self._verb == "DELETE" and not statement.outputs
+        self._clears = is_plain and self.verb == "DELETE" and not statement.outputs
         self._top = statement.top and queries.count_of(binder, statement.top)
         if statement.top and not isinstance(dml.source, tree.Join):
             tail += f" LIMIT {queries.limit(binder, statement.top)}"
@@ -118,7 +122,7 @@ class _Change:
         for other in self._binder.scope.ranges:
             if other is not self._own and other.name.lower() not in ("inserted", "deleted"):
                 scope.ranges.append(Range(other.name, as_it_was(other)))
-        if self._verb == "UPDATE":
+        if self.verb == "UPDATE":
             fresh = []
             for (name, old), behind in zip(self._own.columns, self._behind, strict=True):
                 place = layout.position(behind or "")
@@ -151,14 +155,15 @@ class _Change:
 
     async def run(self, frame: Frame) -> int:
         into, held = self._target, list[Any]()
-        table = await into.open(frame, self._verb)
-        if self._clears and isinstance(table, MemoryTable):  # no query is needed
+        table = await into.open(frame, self.verb)
+        is_unlimited = not frame.session.settings.rowcount
+        if self._clears and isinstance(table, MemoryTable) and is_unlimited:  # no query is needed
             count = len(table.rows)
             await table.change(frame.session, dict(table.rows), [])
             return count
         session, top = frame.session, self._top
         found = await session.query(self._binder.unit, self._sql, frame, held)
-        most = await session.work.run(lambda: top.run(frame)) if top else len(found)
+        most = await session.work.run(lambda: top.run(frame)) if top else None
         rows: list[Row] = []
         removed: RowsById = {}
         added: target.Added = []
@@ -167,20 +172,21 @@ class _Change:
                 await session.yield_if_due()
             if row[0] is None or row[0] in removed:  # a join may miss a row, or repeat it
                 continue
-            if len(rows) == most:
+            if results.is_enough(frame, len(rows), most):
                 break
             rows.append(row)
             removed[row[0]] = row[1 : len(into.columns) + 1]
-            if self._verb == "UPDATE":
+            if self.verb == "UPDATE":
                 added.append((row[0], new := await self._new_row(frame, row, held)))
                 session.memory.keep(weigh(new))
-        await into.apply(frame, table, self._verb, removed, added, self._updated)
+        if (stand_in := into.stand_in(frame, self.verb)) is None:
+            await into.apply(frame, table, self.verb, removed, added, self._updated)
         if self._outputs:
             for place, (_, new) in enumerate(added):
                 await session.yield_if_due()
                 rows[place] = (*rows[place], *new)
             await self._outputs.send(frame, rows)
-        await into.fire(frame, self._verb, removed, added, self._updated)
+        await into.fire(frame, self.verb, removed, added, self._updated, stand_in)
         return len(rows)
 
 
@@ -192,6 +198,7 @@ def compile_change(names: Resolver, statement: st.Change) -> Step:
     change = _Change(names, statement)
 
     async def step(frame: Frame) -> None:
-        await results.count(frame, await interpreter.atomically(frame, lambda: change.run(frame)))
+        count = await interpreter.atomically(frame, lambda: change.run(frame))
+        await results.count(frame, change.verb, count)
 
     return step

@@ -28,8 +28,14 @@ def define(r: TokenReader, verb: str) -> st.Statement:
         r.identifier()
         return st.Notice(f"ALTER AUTHORIZATION {NO_OWNERS}")
     if verb == "ALTER" and r.take("ROLE", "SERVER ROLE"):
-        role, is_revoke = r.identifier(), r.expect("ADD MEMBER", "DROP MEMBER") == "DROP MEMBER"
-        return st.Grant(is_revoke, [role.upper()], None, None, [r.identifier()])
+        role = r.identifier()
+        r.refuse("WITH NAME", context="renaming a role")
+        is_dropped = r.expect("ADD MEMBER", "DROP MEMBER") == "DROP MEMBER"
+        return st.Membership(role, r.identifier(), is_dropped)
+    if verb == "CREATE" and r.take("ROLE"):
+        made = st.DefineRole(r.identifier())
+        _ = r.take("AUTHORIZATION") and r.identifier()
+        return made
     if verb == "CREATE" and r.token.key in ("UNIQUE", "CLUSTERED", "NONCLUSTERED", "INDEX"):
         return tables.create_index(r)
     if verb == "CREATE" and r.take("SCHEMA"):
@@ -59,6 +65,9 @@ def drop(r: TokenReader) -> st.Statement:
         return broker.drop(r, kind)
     if r.take("INDEX"):
         return tables.drop_index(r)
+    if r.take("ROLE"):
+        if_exists = bool(r.take("IF EXISTS"))
+        return st.DefineRole(r.identifier(), True, if_exists)
     line, kind = r.line, r.take(*_DROPPED)
     if kind is None:
         raise unsupported(f"DROP {r.word()}", line)

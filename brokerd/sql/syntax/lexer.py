@@ -116,6 +116,18 @@ def batches(script: str) -> list[Batch]:
     return [batch for batch in found if batch.text.strip()]
 
 
+def with_quoted_strings(text: str, progress: Progress | None = None) -> str:
+    """The text as QUOTED_IDENTIFIER OFF reads it, until it sets that option itself."""
+    parts, at = [], 0
+    for token in tokenize(text, progress):
+        if token.key == "QUOTED_IDENTIFIER":
+            break
+        if token.kind == NAME and text[token.start] == '"':
+            parts += [text[at : token.start], "'", token.text.replace("'", "''"), "'"]
+            at = token.stop
+    return "".join([*parts, text[at:]])
+
+
 def _comment_end(text: str, at: int, line: int) -> int:
     depth = 1
     for mark in _COMMENT_MARK.finditer(text, at):

@@ -1,14 +1,16 @@
 """The grammar of batches, modules and procedural statements."""
 
+import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
-from brokerd.sql.errors import SqlError, bad_syntax, too_deep, unsupported
+from brokerd.sql.errors import bad_syntax, too_deep, unsupported
 from brokerd.sql.syntax import (
     broker,
     definitions,
     expressions,
     lexer,
+    merges,
+    modules,
     queries,
     settings,
     tables,
@@ -22,9 +24,12 @@ _CURSOR_OPTIONS = (
     "LOCAL GLOBAL FORWARD_ONLY SCROLL STATIC DYNAMIC KEYSET FAST_FORWARD READ_ONLY INSENSITIVE "
     "TYPE_WARNING"
 ).split()
-_REFUSED = "MERGE DENY DBCC BULK KILL RESTORE SHUTDOWN RECONFIGURE".split()
+_PART = r"""(\s*+\[(?:[^\]]|\]\])*+\]\s*+|\s*+"(?:[^"]|"")*+"\s*+|[^.\["]*+)"""
+_NAME = re.compile(rf"{_PART}(?:\.{_PART})?(?:\.{_PART})?")
+_LONGEST_NAME = 4096
+_REFUSED = "DENY DBCC BULK RESTORE SHUTDOWN RECONFIGURE".split()
 _IN_FUNCTIONS = (st.Block, st.If, st.While, st.Jump, st.Label, st.Return, st.Assign, st.Read)
-_IN_FUNCTIONS_TOO = (st.DeclareCursor, st.UseCursor, st.AliasCursor, st.Insert, st.Change)
+_IN_FUNCTIONS_TOO = (st.DeclareCursor, st.UseCursor, st.AliasCursor, st.Insert, st.Change, st.Merge)
 
 
 def parse(
@@ -32,6 +37,20 @@ def parse(
 ) -> st.Program:
     r = TokenReader(text, queries.subquery, progress)
     r.variables.update(variables or {})
+    return _batch(r)
+
+
+def parse_with_undeclared(
+    text: str, variables: Mapping[str, Type], assumed: Type, progress: lexer.Progress
+) -> tuple[st.Program, dict[str, Type]]:
+    """Also returns the variables that the text uses and no one has declared."""
+    r, undeclared = TokenReader(text, queries.subquery, progress), dict[str, Type]()
+    r.variables.update(variables)
+    r.undeclared, r.assumed = undeclared, assumed
+    return _batch(r), undeclared
+
+
+def _batch(r: TokenReader) -> st.Program:
     try:
         r.skip_semicolons()
         line = r.line
@@ -49,20 +68,26 @@ def parse(
         raise too_deep(r.line) from None
 
 
-def parse_parameters(text: str) -> list[st.Parameter]:
-    r = _reader(text)
-    found = r.list_of(_parameter) if not r.is_done else []
+def parse_parameters(text: str, progress: lexer.Progress | None = None) -> list[st.Parameter]:
+    r = TokenReader(text, queries.subquery, progress)
+    found = r.list_of(modules.parameter) if not r.is_done else []
     if not r.is_done:
         raise r.unexpected()
     return found
 
 
 def parse_name(text: str) -> tree.Name | None:
-    with suppress(SqlError):
-        reader = _reader(text)
-        name = reader.name()
-        return name if reader.is_done else None
-    return None
+    """A name that is given as a value. Unlike in a statement, its parts need no brackets."""
+    found = _NAME.fullmatch(text) if len(text) <= _LONGEST_NAME else None
+    if found is None:
+        return None
+    parts = [
+        part[1:-1].replace(part[-1] * 2, part[-1]) if part[:1] in ("[", '"') else part
+        for part in (one.strip() for one in found.groups() if one is not None)
+    ]
+    return (
+        tree.Name(parts[-1], *[one or None for one in reversed(parts[:-1])]) if parts[-1] else None
+    )
 
 
 def parse_value(text: str) -> tree.Node:
@@ -106,12 +131,12 @@ def _statement(r: TokenReader) -> st.Statement:
         if r.sees_identifier and r.peek().key == ":":
             statement: st.Statement = st.Label(r.advance(2).text.lower())
             r.labels.add(r.peek(-2).text.lower())
-        elif r.token.key in ("WITH", "SELECT", "INSERT", "UPDATE", "DELETE", "("):
+        elif r.token.key in ("WITH", "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "("):
             statement = _about_rows(r)
         else:
             r.refuse(*_REFUSED, "BEGIN DISTRIBUTED")
             r.refuse("BACKUP DATABASE", "BACKUP LOG", instead="Use `brokerd backup`.")
-            r.refuse(":", context="sqlcmd commands, such as :setvar and :connect")
+            r.refuse(":", context="this command of sqlcmd")
             statement = _STATEMENTS[r.expect(*_STATEMENTS)](r)
     statement.line = line
     if r.module == "FUNCTION":
@@ -121,7 +146,11 @@ def _statement(r: TokenReader) -> st.Statement:
 
 def _check_in_function(statement: st.Statement) -> None:
     match statement:
-        case st.Insert(table=name) | st.Change(table=tree.Table(name=name)):
+        case (
+            st.Insert(table=name)
+            | st.Change(table=tree.Table(name=name))
+            | st.Merge(table=tree.Table(name=name))
+        ):
             is_harmless = name.name.startswith("@") and not statement.outputs
         case st.Read(query=query):
             is_harmless = bool(query.first and query.first.items[0].variable)
@@ -134,7 +163,10 @@ def _check_in_function(statement: st.Statement) -> None:
 
 def _about_rows(r: TokenReader) -> st.Statement:
     prefix = queries.prefix(r)
-    r.refuse("MERGE", "UPDATE STATISTICS")
+    r.refuse("UPDATE STATISTICS")
+    r.refuse("INSERT BULK", context="bulk load ({})", instead="Use INSERT.")
+    if r.take("MERGE"):
+        return merges.merge(r, prefix)
     if r.take("INSERT"):
         insert = tables.insert(r, prefix)
         if isinstance(insert.rows, st.Statement):
@@ -348,76 +380,38 @@ def _call(r: TokenReader) -> st.Statement:
     return call
 
 
-def _constant(r: TokenReader) -> tree.Node:
-    """A procedure's argument or default, where a bare word is a string."""
-    return (
-        expressions.text_literal(r.identifier())
-        if r.sees_identifier
-        else expressions.simple_value(r)
-    )
-
-
 def _argument(r: TokenReader) -> st.Argument:
     name = r.advance(2).text.lower() if r.sees_variable and r.peek().key == "=" else None
-    given = tree.Default() if r.take("DEFAULT") else _constant(r)
+    given = tree.Default() if r.take("DEFAULT") else modules.constant(r)
     is_output = bool(r.take("OUTPUT", "OUT"))
     if is_output and not isinstance(given, tree.Variable):
         raise bad_syntax(179, "Cannot use OUTPUT when passing a constant.", r.line)
     return st.Argument(name, given, is_output)
 
 
-def _parameter(r: TokenReader) -> st.Parameter:
-    name = r.new_variable()
-    r.take("AS")
-    r.refuse("CURSOR", context="{} parameters")
-    kind = r.variables[name] = r.type()
-    r.take("NULL")
-    default = _constant(r) if r.take("=") else None
-    return st.Parameter(name, kind, default, bool(r.take("OUTPUT", "OUT")))
-
-
 def _module(r: TokenReader, verb: str) -> st.Module:
-    kind = r.expect(*definitions.MODULES)
-    kind = r.module = "PROCEDURE" if kind == "PROC" else kind
-    module = st.Module(kind, verb, r.name(), r.text)
-    r.variables.clear()
-    if module.name.name.startswith("#"):
-        raise unsupported("temporary procedures", r.line)
-    if kind == "TRIGGER":
-        r.refuse("ON DATABASE", "ON ALL SERVER", context="triggers {}")
-        r.expect("ON")
-        module.table = r.name()
-    elif kind == "VIEW":
-        module.columns = r.parenthesized(TokenReader.identifier) if r.sees("(") else None
-    elif r.sees_variable:
-        module.parameters = r.list_of(_parameter)
-    elif r.sees("(") and not r.take("( )"):
-        module.parameters = r.parenthesized(_parameter)
-    if kind == "FUNCTION":
-        r.expect("RETURNS")
-        if r.sees("TABLE") or r.sees_variable:
-            raise unsupported("table-valued functions", r.line)
-        module.returns = r.type()
-    for _ in r.each_of_list("WITH"):
-        if r.take("EXECUTE AS", "EXEC AS"):
-            module.execute_as = broker.principal(r)
-        elif kind == "FUNCTION" and r.take("RETURNS NULL ON NULL INPUT"):
-            module.skips_nulls = True
-        elif r.take("ENCRYPTION"):
-            module.is_hidden = True
-        elif not r.take("RECOMPILE", "SCHEMABINDING", "CALLED ON NULL INPUT"):
-            raise unsupported(f"the option {r.token.text} of a {kind.lower()}", r.line)
-    if kind == "TRIGGER":
-        r.refuse("INSTEAD OF", context="{} triggers")
-        r.expect("AFTER", "FOR")
-        module.events = r.list_of(lambda r: r.expect("INSERT", "UPDATE", "DELETE"))
-        r.take("NOT FOR REPLICATION")
-    (r.take if kind == "FUNCTION" else r.expect)("AS")
-    r.refuse("EXTERNAL NAME", context="CLR modules ({})")
+    module = modules.heading(r, verb)
+    if module.returns_rows and module.result_table is None:
+        r.expect("RETURN")
+        is_bracketed = r.take("(") if r.sees("( WITH") else None
+        body = st.ReturnRows(_read(r, queries.prefix(r)))
+        body.line = body.read.line
+        _ = is_bracketed and r.expect(")")
+        r.skip_semicolons()
+        if not r.is_done:
+            raise r.unexpected()
+        module.program = _program(r, [body])
+        return module
     module.program = _program(r, [])
-    if kind == "VIEW" and [type(s) for s in module.program.body.statements] != [st.Read]:
+    if module.kind == "VIEW" and [type(s) for s in module.program.body.statements] != [st.Read]:
         raise bad_syntax(156, "A view is one SELECT, alone in its batch.", r.line)
     return module
+
+
+def _kill(r: TokenReader) -> st.Statement:
+    if r.take("QUERY NOTIFICATION SUBSCRIPTION"):
+        return st.KillSubscriptions(None if r.take("ALL") else r.integer())
+    return st.Kill(r.integer())
 
 
 def _about_keys(verb: str) -> Callable[[TokenReader], st.Statement]:
@@ -450,6 +444,7 @@ _STATEMENTS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "EXEC": _execute,
     "EXECUTE": _execute,
     "CHECKPOINT": lambda r: st.Notice(None),
+    "KILL": _kill,
     "REVERT": lambda r: st.Impersonate(None),
     "USE": lambda r: st.Use(r.identifier()),
     "OPEN MASTER KEY": _about_keys("OPEN"),

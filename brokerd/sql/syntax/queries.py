@@ -125,9 +125,9 @@ def values(r: TokenReader) -> tree.Query:
 
 
 def sources(r: TokenReader) -> tree.Source:
-    source = _joined(r)
+    source = joined(r)
     while r.take(","):
-        source = tree.Join("CROSS", source, _joined(r))
+        source = tree.Join("CROSS", source, joined(r))
     return source
 
 
@@ -201,21 +201,20 @@ def _alias(r: TokenReader, strings: bool = False) -> str | None:
     return r.identifier() if has_as or (r.sees_identifier and not starts_statement(r)) else None
 
 
-def _joined(r: TokenReader, first: tree.Source | None = None) -> tree.Source:
+def joined(r: TokenReader, first: tree.Source | None = None) -> tree.Source:
     source = first or _source(r)
     while phrase := r.take(*_JOINS):
         join = source = tree.Join(_JOINS[phrase], source, _source(r))
         if " " not in join.kind and join.kind != "CROSS":
             if not r.sees("ON"):  # as in a JOIN b JOIN c ON ... ON ...
                 with r.nested():
-                    join.right = _joined(r, join.right)
+                    join.right = joined(r, join.right)
             r.expect("ON")
             join.on = expressions.condition(r)
     return source
 
 
 def _source(r: TokenReader) -> tree.Source:
-    line = r.line
     source: tree.Source
     ahead = 0
     while r.peek(ahead + 1).key == ".":
@@ -227,7 +226,7 @@ def _source(r: TokenReader) -> tree.Source:
         source = tree.Derived(subquery(r))
     elif r.take("("):
         with r.nested():
-            source = _joined(r)
+            source = joined(r)
         r.expect(")")
         return source
     elif r.take("STRING_SPLIT ("):
@@ -252,7 +251,11 @@ def _source(r: TokenReader) -> tree.Source:
         table = tree.Table(r.table_name())
         table.locks = table_hints(r)
         if r.sees_column_list:
-            raise unsupported(f"the table-valued function {table.name}", line)
+            given = [] if r.take("( )") else r.parenthesized(expressions.value_or_default)
+            call = tree.TableCall(table.name, given, alias=_alias(r))
+            if call.alias is not None and r.sees_column_list:
+                call.columns = r.parenthesized(TokenReader.identifier)
+            return call
         table.alias = _alias(r)
         table.locks |= table_hints(r)
         r.refuse("PIVOT", "UNPIVOT", "TABLESAMPLE", "FOR SYSTEM_TIME")

@@ -38,6 +38,9 @@ class TokenReader:
         self.jumps: list[tuple[str, int]] = []
         self.module: str | None = None  # the kind of module that this is the body of
         self.loops = self.handlers = 0
+        self.quotes_strings = False  # SET QUOTED_IDENTIFIER OFF has been read
+        self.undeclared: dict[str, Type] | None = None  # if set, it collects such variables
+        self.assumed = types.NULL  # the type that those get
 
     @property
     def line(self) -> int:
@@ -54,6 +57,8 @@ class TokenReader:
         token = self.token
         self.at = min(self.at + count, len(self._tokens) - 1)
         self.token = self._tokens[self.at]
+        if self.quotes_strings and self.text.startswith('"', self.token.start):
+            self.token = self.token._replace(kind=lexer.STRING)
         if self._progress is not None and self.at % lexer.TOKENS_PER_CALL < count:
             self._progress(0)
         return token
@@ -88,7 +93,7 @@ class TokenReader:
             said = f"Incorrect syntax near the keyword '{token.text}'.{cure}"
             return bad_syntax(156, said, token.line)
         if token.key == "$" and self.peek().key == "(":
-            return unsupported("sqlcmd variables, such as $(name)", token.line)
+            return unsupported("$(name) outside `brokerd sql` and sqlcmd", token.line)
         return bad_syntax(102, f"Incorrect syntax near '{token.text[:80]}'.{cure}", token.line)
 
     @contextmanager
@@ -207,6 +212,8 @@ class TokenReader:
             raise self.unexpected("a variable")
         token = self.advance()
         name = token.text.lower()
+        if name not in self.variables and self.undeclared is not None:
+            self.variables[name] = self.undeclared[name] = self.assumed
         if name not in self.variables:
             raise bad_syntax(137, f'Must declare the scalar variable "{token.text}".', token.line)
         return Variable(name, self.variables[name])

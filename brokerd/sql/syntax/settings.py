@@ -5,22 +5,21 @@ from brokerd.sql.syntax import expressions
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.reader import TokenReader
 
-_KEPT = ("NOCOUNT", "XACT_ABORT", "ANSI_PADDING")
-_EITHER_WAY = ("ARITHABORT",)  # ANSI_WARNINGS overrides it, so it has no effect
-_ALWAYS_ON = (
-    "ANSI_NULLS ANSI_WARNINGS ANSI_NULL_DFLT_ON CONCAT_NULL_YIELDS_NULL QUOTED_IDENTIFIER"
-).split()
-_ALWAYS_OFF = (
-    "NUMERIC_ROUNDABORT IMPLICIT_TRANSACTIONS CURSOR_CLOSE_ON_COMMIT NOEXEC FMTONLY "
-    "ANSI_NULL_DFLT_OFF"
-).split()
+#: The levels are numbered as in sys.dm_exec_sessions, and on the wire.
+READ_UNCOMMITTED, READ_COMMITTED, REPEATABLE_READ, SERIALIZABLE = 1, 2, 3, 4
+_LEVELS = ("READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
+_SWITCHES = """ANSI_PADDING ARITHABORT CURSOR_CLOSE_ON_COMMIT FMTONLY IMPLICIT_TRANSACTIONS
+    NOCOUNT NOEXEC NO_BROWSETABLE QUOTED_IDENTIFIER XACT_ABORT""".split()
+_ANSI_DEFAULTS = (
+    "ANSI_PADDING CURSOR_CLOSE_ON_COMMIT IMPLICIT_TRANSACTIONS QUOTED_IDENTIFIER".split()
+)
+_ALWAYS_ON = "ANSI_NULLS ANSI_WARNINGS ANSI_NULL_DFLT_ON CONCAT_NULL_YIELDS_NULL".split()
+_ALWAYS_OFF = """ANSI_NULL_DFLT_OFF ARITHIGNORE FORCEPLAN NUMERIC_ROUNDABORT PARSEONLY
+    REMOTE_PROC_TRANSACTIONS SHOWPLAN_ALL SHOWPLAN_TEXT SHOWPLAN_XML""".split()
 _AT_THEIR_DEFAULTS = {
-    "LOCK_TIMEOUT": ["-1"],
     "DATEFORMAT": ["MDY"],
     "DATEFIRST": ["7"],
     "LANGUAGE": ["US_ENGLISH", "ENGLISH"],
-    "ROWCOUNT": ["0"],
-    "TEXTSIZE": ["-1", "2147483647"],
 }
 
 
@@ -28,11 +27,11 @@ def option(r: TokenReader) -> st.Statement:
     line = r.line
     if r.take("IDENTITY_INSERT"):
         table = r.name()
-        return st.SetOption(["IDENTITY_INSERT"], r.switch(), table)
+        return st.SetIdentityInsert(table, r.switch())
     if r.take("TRANSACTION ISOLATION LEVEL", "TRAN ISOLATION LEVEL"):
-        r.refuse("SNAPSHOT", context="the isolation level {}")
-        level = r.expect("READ COMMITTED", "READ UNCOMMITTED", "REPEATABLE READ", "SERIALIZABLE")
-        return st.SetOption(["SERIALIZABLE"], not level.startswith("READ"))
+        cure = "Queries never wait at READ COMMITTED."
+        r.refuse("SNAPSHOT", context="the isolation level {}", instead=cure)
+        return st.SetOption({"isolation": 1 + _LEVELS.index(r.expect(*_LEVELS))})
     if r.take("CONTEXT_INFO"):
         return st.SetContext(expressions.simple_value(r))
     if r.take("DEADLOCK_PRIORITY"):
@@ -42,16 +41,22 @@ def option(r: TokenReader) -> st.Statement:
     if r.take("STATISTICS"):
         r.list_of(lambda r: r.expect("TIME", "IO", "PROFILE", "XML"))
         return st.Notice("SET STATISTICS has no effect: none are reported." if r.switch() else None)
+    if option := r.take("LOCK_TIMEOUT", "ROWCOUNT", "TEXTSIZE"):
+        return st.SetLimit(option.lower(), expressions.simple_value(r))
     if option := r.take(*_AT_THEIR_DEFAULTS):
         given = (r.take("-") or "") + r.advance().text
         if given.upper() not in _AT_THEIR_DEFAULTS[option]:
             raise unsupported(f"SET {option} {given[:128]}", line)
-        return st.SetOption([], True)
+        return st.SetOption({})
+    if r.take("ANSI_DEFAULTS ON"):
+        return st.SetOption({name.lower(): True for name in _ANSI_DEFAULTS})
     names = r.list_of(TokenReader.word)
     if r.token.key not in ("ON", "OFF"):
         raise unsupported(f"SET {names[0]}", line)
     is_on = r.switch()
     for name in names:
-        if name not in (*_KEPT, *_EITHER_WAY, *(_ALWAYS_ON if is_on else _ALWAYS_OFF)):
+        if name not in (*_SWITCHES, *(_ALWAYS_ON if is_on else _ALWAYS_OFF)):
             raise unsupported(f"SET {name} {'ON' if is_on else 'OFF'}", line)
-    return st.SetOption([name for name in names if name in _KEPT], is_on)
+    if "QUOTED_IDENTIFIER" in names:  # which takes effect as the batch is parsed
+        r.quotes_strings = not is_on
+    return st.SetOption({name.lower(): is_on for name in names if name in _SWITCHES})

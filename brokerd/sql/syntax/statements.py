@@ -16,6 +16,8 @@ OTHER_FILTERS = "a unique index whose WHERE tests more than NULL and integers"
 SWITCHABLE = (CHECK, FOREIGN_KEY)
 
 Exit = Enum("Exit", "BREAK CONTINUE RETURN")
+#: Which sides of a MERGE have a row.
+Match = Enum("Match", "BOTH SOURCE_ONLY TARGET_ONLY")
 #: The keywords of an EXECUTE AS clause.
 RunAs = Enum("RunAs", "SELF OWNER CALLER")
 
@@ -152,9 +154,29 @@ class Transact(Statement):
 
 @dataclass
 class SetOption(Statement):
-    names: list[str]
+    changes: dict[str, object]  # by the fields of the session's settings
+
+
+@dataclass
+class SetLimit(Statement):
+    field: str
+    value: Node
+
+
+@dataclass
+class SetIdentityInsert(Statement):
+    table: Name
     is_on: bool
-    table: Name | None = None
+
+
+@dataclass
+class Kill(Statement):
+    spid: int
+
+
+@dataclass
+class KillSubscriptions(Statement):
+    number: int | None  # None for ALL
 
 
 @dataclass
@@ -229,6 +251,13 @@ class Read(Statement):
     prefix: Prefix
 
 
+@dataclass
+class ReturnRows(Statement):
+    """The whole body of an inline table-valued function."""
+
+    read: Read
+
+
 class Output(NamedTuple):
     items: list[Item]
     into: Name | None
@@ -259,6 +288,25 @@ class Change(Statement):
     settings: list[Setting]
     source: Source | None
     where: Node | None
+    top: Node | None
+    outputs: list[Output]
+    prefix: Prefix
+
+
+class When(NamedTuple):
+    match: Match
+    condition: Node | None
+    verb: str
+    columns: list[str] | None
+    values: list[Node]
+
+
+@dataclass
+class Merge(Statement):
+    table: Table
+    source: Source
+    on: Node
+    clauses: list[When]
     top: Node | None
     outputs: list[Output]
     prefix: Prefix
@@ -301,6 +349,9 @@ class Module(Statement):
     text: str
     parameters: list[Parameter] = field(default_factory=list)
     returns: Type | None = None
+    returns_rows: bool = False
+    result_table: str | None = None  # the variable of a table-valued function that is not inline
+    is_instead: bool = False  # of a trigger
     is_hidden: bool = False
     skips_nulls: bool = False  # RETURNS NULL ON NULL INPUT
     execute_as: str | RunAs = RunAs.CALLER  # a str is a user's name
@@ -342,6 +393,20 @@ class Grant(Statement):
     kind: str | None  # what stands before ::
     on: Name | None
     users: list[str]
+
+
+@dataclass
+class DefineRole(Statement):
+    name: str
+    is_dropped: bool = False
+    if_exists: bool = False
+
+
+@dataclass
+class Membership(Statement):
+    role: str
+    member: str
+    is_dropped: bool
 
 
 # The broker

@@ -118,16 +118,16 @@ def insert(r: TokenReader, prefix: tree.Prefix) -> st.Insert:
     r.take("INTO")
     table = r.table_name()
     queries.table_hints(r)
-    columns = r.parenthesized(_target_column) if r.sees_column_list else None
-    outputs = _outputs(r)
+    columns = r.parenthesized(target_column) if r.sees_column_list else None
+    shown = outputs(r)
     if r.take("DEFAULT VALUES") or r.token.key in ("EXEC", "EXECUTE"):
         rows = tree.Query(tree.Values([[]]))
     else:
         rows = queries.values(r) if r.take("VALUES") else queries.query(r)
         queries.hints(r, prefix)
-        return st.Insert(table, columns, rows, top, outputs, prefix)
+        return st.Insert(table, columns, rows, top, shown, prefix)
     is_default = r.peek(-1).key == "VALUES"
-    return st.Insert(table, columns, rows if is_default else st.Block([]), top, outputs, prefix)
+    return st.Insert(table, columns, rows if is_default else st.Block([]), top, shown, prefix)
 
 
 def change(r: TokenReader, prefix: tree.Prefix, is_update: bool) -> st.Change:
@@ -136,20 +136,20 @@ def change(r: TokenReader, prefix: tree.Prefix, is_update: bool) -> st.Change:
         r.take("FROM")
     table = tree.Table(r.table_name())
     queries.table_hints(r)
-    settings = r.list_of(_setting) if is_update and r.expect("SET") else []
-    outputs = _outputs(r)
+    settings = r.list_of(setting) if is_update and r.expect("SET") else []
+    shown = outputs(r)
     source = queries.sources(r) if r.take("FROM") else None
     r.refuse("WHERE CURRENT OF")
     where = expressions.condition(r) if r.take("WHERE") else None
     queries.hints(r, prefix)
-    return st.Change(table, settings, source, where, top, outputs, prefix)
+    return st.Change(table, settings, source, where, top, shown, prefix)
 
 
-def _target_column(r: TokenReader) -> str:
+def target_column(r: TokenReader) -> str:
     return r.name().name
 
 
-def _setting(r: TokenReader) -> st.Setting:
+def setting(r: TokenReader) -> st.Setting:
     variable = None
     if r.sees_variable:
         variable = r.variable()
@@ -166,14 +166,14 @@ def _setting(r: TokenReader) -> st.Setting:
     return st.Setting(name.name, variable, expressions.assigned(r, column))
 
 
-def _outputs(r: TokenReader) -> list[st.Output]:
+def outputs(r: TokenReader) -> list[st.Output]:
     found = []
     while r.take("OUTPUT"):
         items = queries.items(r)
         into = r.table_name() if r.take("INTO") else None
         has_columns = into and r.sees_column_list
         found.append(
-            st.Output(items, into, r.parenthesized(_target_column) if has_columns else None)
+            st.Output(items, into, r.parenthesized(target_column) if has_columns else None)
         )
     return found
 

@@ -197,6 +197,12 @@ class Table(Source):
 
 
 @dataclass
+class TableCall(Source):
+    name: Name
+    arguments: list[Node]
+
+
+@dataclass
 class Derived(Source):
     query: Query
 

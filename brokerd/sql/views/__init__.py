@@ -5,7 +5,15 @@ from brokerd.sql.syntax.tree import Name
 from brokerd.sql.views import broker, listings
 from brokerd.sql.views.sources import ViewSource
 
-_OLD_VIEWS = ("sysobjects", "sysdatabases", "syslogins", "sysusers")
+_OLD_VIEWS = (
+    "sysobjects",
+    "sysdatabases",
+    "syslogins",
+    "sysusers",
+    "sysprocesses",
+    "systypes",
+    "syscolumns",
+)
 SOURCES = listings.sources() | broker.sources()
 
 

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from brokerd.admin import views as broker_views
 from brokerd.engine.state.entries import Database
+from brokerd.engine.state.users import sid_of
 from brokerd.sql.catalog import COLLECTION
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError
 from brokerd.sql.session.session import SqlSession
@@ -16,7 +17,7 @@ from brokerd.sql.views import sizes, uncommitted
 from brokerd.sql.views.columns import typed
 from brokerd.sql.views.inventory import principal_id, schemas, split_queue_name
 from brokerd.sql.views.sources import ViewSource, Wanted
-from brokerd.tables.connection import MAX_RESULT, Row, weigh
+from brokerd.tables.rows import MAX_RESULT, Row, weigh
 from brokerd_protocol import operations as ops
 
 # SQL Server's columns that the broker's views lack.
@@ -24,7 +25,8 @@ _ADDED: dict[str, dict[str, Any]] = {
     "databases": {"state": 0, "state_desc": "ONLINE", "user_access_desc": "MULTI_USER"}
     | {"collation_name": "Latin1_General_CI_AS", "is_honor_broker_priority_on": None}
     | dict.fromkeys(("is_trustworthy_on", "is_read_only", "is_master_key_encrypted_by_server"), 0)
-    | {"is_db_chaining_on": 0},
+    | {"is_db_chaining_on": 0, "compatibility_level": 160, "owner_sid": sid_of(0)}
+    | {"is_read_committed_snapshot_on": 1, "snapshot_isolation_state": 0, "user_access": 0},
     "conversation_endpoints": dict.fromkeys(
         "principal_id far_principal_id outbound_session_key_identifier "
         "inbound_session_key_identifier security_timestamp last_send_tran_id receive_sequence_frag "

@@ -1,6 +1,9 @@
 """A database's objects, schemas and principals, with the ids that T-SQL shows."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from brokerd.engine.state.entries import Database
@@ -9,7 +12,7 @@ from brokerd.sql.catalog import DBO, Stored
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
-from brokerd.sql.views import sizes
+from brokerd.sql.views import descriptions, sizes
 
 
 class Object(NamedTuple):
@@ -20,6 +23,7 @@ class Object(NamedTuple):
     parent: int = 0
     stored: Stored | None = None
     is_disabled: bool = False
+    rule: st.Constraint | None = None
 
 
 _KINDS = {
@@ -35,7 +39,12 @@ _KINDS = {
     st.CHECK: ("C", "CHECK_CONSTRAINT"),
     st.DEFAULT: ("D", "DEFAULT_CONSTRAINT"),
 }
-TYPE_DESCRIPTIONS = dict(_KINDS.values()) | {"IT": "INTERNAL_TABLE"}
+TYPE_DESCRIPTIONS = dict(_KINDS.values()) | {
+    "IT": "INTERNAL_TABLE",
+    "IF": "SQL_INLINE_TABLE_VALUED_FUNCTION",
+    "TF": "SQL_TABLE_VALUED_FUNCTION",
+}
+_TABLE_FUNCTION = re.compile(r"(?i)\bTABLE\b")
 
 
 def split_queue_name(session: SqlSession, database: Database, name: str) -> tuple[str, str]:
@@ -65,19 +74,25 @@ def objects(session: SqlSession, database: Database) -> Iterable[Object]:
     for queue in queues:
         yield Object(queue.id, *split_queue_name(session, database, queue.name), "SQ")
     for one in session.catalog(database).of_kind(*_KINDS):
-        kind = _KINDS[one.kind][0]
-        yield Object(one.id, one.schema, one.name, kind, one.table_id, one, not one.is_enabled)
-        for number, part in enumerate(one.layout.constraints):
-            if part.kind in _KINDS and part.text != st.INDEX:
-                part_id, kind = -(one.id % 100_000 * 1000 + number), _KINDS[part.kind][0]
-                is_off = not part.is_enabled
-                yield Object(part_id, one.schema, part.name or "", kind, one.id, None, is_off)
+        yield Object(
+            one.id, one.schema, one.name, _type_of(one), one.table_id, one, not one.is_enabled
+        )
+        for number, part in descriptions.constraints(one, *_KINDS):
+            kind, is_off = _KINDS[part.kind][0], not part.is_enabled
+            yield Object(number, one.schema, part.name or "", kind, one.id, None, is_off, part)
     for queue in queues:
         yield Object(
             sizes.internal_id(queue.id), "sys", f"queue_messages_{queue.id}", "IT", queue.id
         )
     if database.name.lower() == "tempdb":
         yield from (Object(-n, DBO, t.name, "U") for n, t in enumerate(session.temporary, 1))
+        yield from (Object(p.id, DBO, p.name, "P", 0, p) for p in session.procedures.values())
+
+
+def _type_of(one: Stored) -> str:
+    if one.kind == "FUNCTION" and _TABLE_FUNCTION.search(one.text) and one.module.returns_rows:
+        return "TF" if one.module.result_table else "IF"
+    return _KINDS[one.kind][0]
 
 
 class Index(NamedTuple):
@@ -94,7 +109,7 @@ def index(session: SqlSession, database: Database) -> Index:
     return made
 
 
-def described(session: SqlSession, database: Database, *kinds: str) -> list[Stored]:
+def stored(session: SqlSession, database: Database, *kinds: str) -> list[Stored]:
     """The catalog's objects, and in tempdb the session's temporary tables too."""
     found = list(session.catalog(database).of_kind(*kinds))
     if database.name.lower() == "tempdb" and "TABLE" in kinds:
@@ -103,14 +118,41 @@ def described(session: SqlSession, database: Database, *kinds: str) -> list[Stor
     return found
 
 
+def with_columns(session: SqlSession, database: Database, one: Stored) -> Stored:
+    """A view's columns are known only once its query is compiled. This is for `Work.run`."""
+    if one.kind != "VIEW":
+        return one
+    service, key = session.service, (database.id, one.id)
+    is_shared = session.tran.catalog is None and session.may_define(database)
+    if not is_shared or (layout := service.view_layouts.get(key)) is None:
+        generation, layout = service.generation, service.describe_view(session, database, one)
+        if is_shared and generation == service.generation:
+            service.view_layouts[key] = layout
+    return replace(one, layout=layout)
+
+
+async def described(session: SqlSession, database: Database, *kinds: str) -> list[Stored]:
+    """As `stored`, with the columns of views."""
+    found = []
+    for one in stored(session, database, *kinds):
+        await session.turns.give_way()
+        if one.kind == "VIEW" and not session.in_function:
+            one = await session.work.run(partial(with_columns, session, database, one))
+        found.append(with_columns(session, database, one) if session.in_function else one)
+    return found
+
+
+def last_identity(session: SqlSession, database: Database, table_id: int) -> int | None:
+    if table_id < 0:
+        return session.temporary[-1 - table_id].counters.get(0)
+    file = session.service.files.by_database.get(database.id)
+    return file.identities.get(table_id) if file else None
+
+
 def definitions(session: SqlSession, database: Database) -> list[tuple[int, str | None]]:
     modules = session.catalog(database).of_kind("PROCEDURE", "FUNCTION", "TRIGGER", "VIEW")
     may_see = session.may_define(database)
     return [(m.id, m.text if may_see and not m.module.is_hidden else None) for m in modules]
-
-
-def principals(session: SqlSession, database: Database) -> dict[str, int]:
-    return {DBO: 1} | {one.name: one.id for one in session.catalog(database).of_kind("USER")}
 
 
 def principal_id(session: SqlSession, database: Database, user_id: int | None) -> int | None:

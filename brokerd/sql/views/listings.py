@@ -1,17 +1,21 @@
-"""The catalog views: lists of objects, principals and types."""
+"""The catalog views that list objects and types, and the sources of all catalog views."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
+from brokerd.admin import views as broker_views
 from brokerd.engine import permissions
 from brokerd.engine.state.entries import Database
-from brokerd.sql.catalog import COLLECTION
+from brokerd.sql.catalog import COLLECTION, DBO
 from brokerd.sql.session.session import SqlSession
+from brokerd.sql.session.storage import in_parts
+from brokerd.sql.syntax import parser
 from brokerd.sql.syntax import statements as st
-from brokerd.sql.views import descriptions, inventory, sizes
+from brokerd.sql.views import constraints, descriptions, inventory, security, sessions, sizes
 from brokerd.sql.views.columns import typed
-from brokerd.sql.views.inventory import definitions, objects, principals, schemas
-from brokerd.sql.views.sources import ViewSource, Wanted, moment
-from brokerd.tables.connection import Row
+from brokerd.sql.views.inventory import definitions, objects, schemas
+from brokerd.sql.views.sources import Listing, ViewSource, Wanted, moment
+from brokerd.tables.rows import Row
 
 _ENDPOINT = (
     "name endpoint_id principal_id protocol protocol_desc type type_desc state state_desc "
@@ -25,6 +29,10 @@ _ALWAYS_EMPTY = {
     "message_forwarding_size connection_auth connection_auth_desc certificate_id "
     "encryption_algorithm encryption_algorithm_desc",
     "endpoints": _ENDPOINT,
+    "extended_properties": "class class_desc major_id minor_id name value",
+    **dict.fromkeys(("sequences", "synonyms"), "name object_id schema_id type"),
+    "table_types": "name user_type_id schema_id",
+    "information_schema.sequences": "SEQUENCE_CATALOG SEQUENCE_SCHEMA SEQUENCE_NAME",
     "tcp_endpoints": f"{_ENDPOINT} port is_dynamic_port ip_address",
     "server_event_notifications": "name object_id parent_class parent_class_desc parent_id "
     "create_date modify_date service_name broker_instance principal_id creator_sid",
@@ -37,10 +45,12 @@ _ALWAYS_EMPTY = {
 }
 
 
-_Lister = Callable[[SqlSession, Database], Iterable[Row]]
+_Details = Callable[[SqlSession, Database, inventory.Object], Row]
 
 
-def _objects_view(*kinds: str) -> tuple[str, _Lister]:
+def _objects_view(*kinds: str, more: str = "", details: _Details = lambda s, d, one: ()) -> Listing:
+    """`details` gives the values of the columns in `more`."""
+
     def rows(session: SqlSession, database: Database) -> Iterable[Row]:
         known = inventory.by_lower_name(schemas(session, database))
         for one in objects(session, database):
@@ -49,39 +59,60 @@ def _objects_view(*kinds: str) -> tuple[str, _Lister]:
                 kind = one.type, inventory.TYPE_DESCRIPTIONS[one.type]
                 flags = int(one.type == "IT"), 0, 0, int(one.is_disabled)
                 place = known.get(one.schema.lower()), one.parent, one.parent
-                yield one.name, one.id, None, *place, *kind, at, at, *flags
+                own = details(session, database, one)
+                yield one.name, one.id, None, *place, *kind, at, at, *flags, *own
 
     return (
         "name object_id principal_id schema_id parent_object_id parent_id type type_desc "
-        "create_date modify_date is_ms_shipped is_published is_schema_published is_disabled",
+        "create_date modify_date is_ms_shipped is_published is_schema_published is_disabled "
+        + more,
         rows,
     )
 
 
-def _triggers() -> tuple[str, _Lister]:
-    columns, rows = _objects_view("TR")
-    columns += " parent_class parent_class_desc is_instead_of_trigger"
-    return columns, lambda s, d: [(*row, 1, "OBJECT_OR_COLUMN", 0) for row in rows(s, d)]
+def _constraints_view(*kinds: str) -> Listing:
+    return _objects_view(*kinds, more=constraints.COLUMNS[kinds[0]], details=constraints.details)
 
 
-def _listing(kinds: str, columns: str, rows: descriptions.Describe) -> tuple[str, _Lister]:
-    def everything(session: SqlSession, database: Database) -> Iterable[Row]:
-        for stored in inventory.described(session, database, *kinds.split(",")):
-            yield from rows(database.name, stored)
-
-    return columns, everything
+def _of_trigger(session: SqlSession, database: Database, one: inventory.Object) -> Row:
+    return 1, "OBJECT_OR_COLUMN", int(one.stored is not None and one.stored.module.is_instead)
 
 
-def _indexes() -> tuple[str, _Lister]:
-    columns, of_tables = _listing(*descriptions.VIEWS["indexes"])
+def _queue_indexes(session: SqlSession, database: Database) -> Iterable[Row]:
+    for one in objects(session, database):
+        for number, name in sizes.QUEUE_INDEXES.items() if one.type == "IT" else ():
+            yield descriptions.index_row(
+                one.id, number, st.Constraint(st.UNIQUE, name, (), st.INDEX)
+            )
 
-    def rows(session: SqlSession, database: Database) -> Iterable[Row]:
-        yield from of_tables(session, database)
-        for one in objects(session, database):
-            for number, name in sizes.QUEUE_INDEXES.items() if one.type == "IT" else ():
-                yield descriptions.index_row(one.id, number, name, st.UNIQUE)
 
-    return columns, rows
+def _types(session: SqlSession, database: Database) -> Iterable[Row]:
+    for name in descriptions.TYPE_IDS:
+        kind = parser.parse_type(name)
+        if kind.family in ("text", "binary") or name == "decimal":
+            kind = replace(kind, size=38 if name == "decimal" else kind.longest)
+        number, _, *extent = descriptions.type_row(kind)
+        yield name, number, number, 4, *extent, descriptions.collation_of(kind), 1, 0, 0, 0
+
+
+def _views(session: SqlSession, database: Database) -> Iterable[Row]:
+    texts = dict(definitions(session, database))
+    for one in session.catalog(database).of_kind("VIEW"):
+        yield (
+            database.name,
+            one.schema,
+            one.name,
+            (texts[one.id] or "")[:2000] or None,
+            "NONE",
+            "NO",
+        )
+
+
+def _system_views(session: SqlSession, database: Database) -> Iterable[Row]:
+    names = (*_CATALOG_VIEWS, *descriptions.VIEWS, *broker_views.VIEWS)
+    for number, name in enumerate(dict.fromkeys(names), 1):
+        schema, _, view = name.rpartition(".")
+        yield view.upper() if schema else view, -300_000_000 - number, 3 if schema else 4, "V"
 
 
 def _old_objects(session: SqlSession, database: Database) -> Iterable[Row]:
@@ -92,28 +123,32 @@ def _old_objects(session: SqlSession, database: Database) -> Iterable[Row]:
         yield one.name, one.id, one.type, known.get(one.schema.lower()), one.parent, at, old_type
 
 
-def _logins(session: SqlSession, database: Database) -> Iterable[Row]:
-    users = filter(session.may_see_user, session.engine.users.values())
-    return [(user.name, user.id, "S", "SQL_LOGIN") for user in users]
-
-
-_CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
+_CATALOG_VIEWS: dict[str, Listing] = {
     "objects": _objects_view(),
     "all_objects": _objects_view(),
-    "tables": _objects_view("U"),
-    "procedures": _objects_view("P"),
-    "triggers": _triggers(),
+    "tables": _objects_view(
+        "U", more="is_memory_optimized temporal_type", details=lambda *_: (0, 0)
+    ),
+    "procedures": _objects_view(
+        "P",
+        more="is_auto_executed",
+        details=lambda s, d, one: [int(bool(one.stored and one.stored.is_startup))],
+    ),
+    "triggers": _objects_view(
+        "TR", more="parent_class parent_class_desc is_instead_of_trigger", details=_of_trigger
+    ),
     "views": _objects_view("V"),
-    "foreign_keys": _objects_view("F"),
-    "key_constraints": _objects_view("PK", "UQ"),
-    "default_constraints": _objects_view("D"),
-    "check_constraints": _objects_view("C"),
+    "system_views": ("name object_id schema_id type", _system_views),
+    "foreign_keys": _constraints_view("F"),
+    "key_constraints": _constraints_view("PK", "UQ"),
+    "default_constraints": _constraints_view("D"),
+    "check_constraints": _constraints_view("C"),
     "sysobjects": ("name id xtype uid parent_obj crdate type", _old_objects),
     "sysdatabases": (
         "name dbid",
         lambda s, d: [
             (one.name, one.id)
-            for one in s.engine.catalog.databases.values()
+            for one in list(s.engine.catalog.databases.values())
             if permissions.may_connect(s.settings.user, one)
         ],
     ),
@@ -121,15 +156,14 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
         "name schema_id principal_id",
         lambda s, d: [(*schema, 1) for schema in schemas(s, d).items()],
     ),
-    **dict.fromkeys(
-        ("server_principals", "sql_logins"), ("name principal_id type type_desc", _logins)
+    "information_schema.schemata": (
+        "CATALOG_NAME SCHEMA_NAME SCHEMA_OWNER",
+        lambda s, d: [(d.name, name, DBO) for name in schemas(s, d)],
     ),
-    "syslogins": ("name loginname", lambda s, d: [(row[0], row[0]) for row in _logins(s, d)]),
-    "database_principals": (
-        "name principal_id type type_desc",
-        lambda s, d: [(*user, "S", "SQL_USER") for user in principals(s, d).items()],
+    "information_schema.views": (
+        "TABLE_CATALOG TABLE_SCHEMA TABLE_NAME VIEW_DEFINITION CHECK_OPTION IS_UPDATABLE",
+        _views,
     ),
-    "sysusers": ("name uid", lambda s, d: principals(s, d).items()),
     "xml_schema_collections": (
         "name xml_collection_id schema_id",
         lambda s, d: [
@@ -138,8 +172,13 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
     ),
     "sql_modules": ("object_id definition", definitions),
     "types": (
-        "name system_type_id user_type_id schema_id is_user_defined",
-        lambda s, d: [(name, n, n, 4, 0) for name, n in descriptions.TYPE_IDS.items()],
+        "name system_type_id user_type_id schema_id max_length precision scale collation_name "
+        "is_nullable is_user_defined is_assembly_type is_table_type",
+        _types,
+    ),
+    "systypes": (
+        "name xtype xusertype length",
+        lambda s, d: [(*t[:3], t[4]) for t in _types(s, d)],
     ),
     "internal_tables": (
         "name object_id schema_id parent_object_id parent_id type internal_type internal_type_desc",
@@ -149,21 +188,42 @@ _CATALOG_VIEWS: dict[str, tuple[str, _Lister]] = {
             if one.type == "IT"
         ],
     ),
-    **{view: _listing(*parts) for view, parts in descriptions.VIEWS.items()},
-    "indexes": _indexes(),
+    **constraints.VIEWS,
+    **security.VIEWS,
+    **sessions.VIEWS,
     **{view: (columns, lambda s, d: ()) for view, columns in _ALWAYS_EMPTY.items()},
 }
 
 
-def _source(view: str, columns: str, rows: _Lister) -> ViewSource:
+async def _collect(session: SqlSession, rows: Iterable[Row]) -> list[Row]:
+    found: list[Row] = []
+    for part in in_parts(rows):
+        found += part
+        await session.turns.give_way()
+    return found
+
+
+def _listed(view: str, listing: Listing) -> ViewSource:
     async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
-        lists_columns = view in ("columns", "information_schema.columns")
-        if lists_columns and any(session.catalog(database).of_kind("VIEW")):
-            session.notice("Only the columns of tables are listed, and not those of views.")
-        return list(rows(session, database))
+        return await _collect(session, listing[1](session, database))
+
+    return ViewSource(typed(view, listing[0].split()), fetch)
+
+
+def _described(view: str, kinds: str, columns: str, describe: descriptions.Describe) -> ViewSource:
+    async def fetch(session: SqlSession, database: Database, wanted: Wanted) -> list[Row]:
+        if "COLUMN" in view.upper():
+            things = await inventory.described(session, database, *kinds.split(","))
+        else:
+            things = inventory.stored(session, database, *kinds.split(","))
+        found = await _collect(
+            session, (row for one in things for row in describe(database.name, one))
+        )
+        return found + list(_queue_indexes(session, database) if view == "indexes" else ())
 
     return ViewSource(typed(view, columns.split()), fetch)
 
 
 def sources() -> dict[str, ViewSource]:
-    return {view: _source(view, *parts) for view, parts in _CATALOG_VIEWS.items()}
+    listed = {view: _listed(view, listing) for view, listing in _CATALOG_VIEWS.items()}
+    return listed | {view: _described(view, *parts) for view, parts in descriptions.VIEWS.items()}

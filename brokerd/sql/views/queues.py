@@ -12,7 +12,7 @@ from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import bodies, casts, types
 from brokerd.sql.values.types import BIGINT, BROKER_NAME, GUID, INT, TINYINT, Type
 from brokerd.sql.views.sources import ViewSource, Wanted, moment
-from brokerd.tables.connection import Row, weigh
+from brokerd.tables.rows import Row, weigh
 from brokerd_protocol import operations as ops
 
 COLUMNS = (

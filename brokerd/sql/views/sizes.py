@@ -7,7 +7,7 @@ from brokerd.sql.errors import unsupported
 from brokerd.sql.session.session import SqlSession
 from brokerd.sql.session.storage import FileTable
 from brokerd.sql.views import descriptions
-from brokerd.tables.connection import Row
+from brokerd.tables.rows import Row
 
 # A queue's table has two indexes, and scripts allow for both.
 QUEUE_INDEXES = {1: "queue_clustered_index", 2: "queue_secondary_index"}

@@ -49,7 +49,8 @@ def create_contract(engine: Engine, tx: Transaction, op: ops.CreateContract) -> 
     wanted = {} if before and before.agrees(op.types) else {"types": op.types}
     if exists(engine, tx.database.contracts, op.name, wanted):
         return
-    if all(sender == "target" or name in system.SYSTEM_TYPES for name, sender in op.types.items()):
+    last_words = system.END, system.ERROR  # a dialog may exist only for its timer
+    if all(sender == "target" or name in last_words for name, sender in op.types.items()):
         raise errors.NothingToInitiate(
             f"In 'types', contract {op.name!r} needs one sent by 'initiator' or 'any'."
         )

@@ -26,14 +26,19 @@ _BUILT_IN_TYPES = {
     system.TIMER: "empty",
     system.ERROR: "well_formed_xml",
     system.EVENT_NOTIFICATION: "well_formed_xml",
+    system.QUERY_NOTIFICATION: "well_formed_xml",
 }
 _BUILT_IN_CONTRACTS = {
     system.DEFAULT: {system.DEFAULT: "any"},
     system.NOTIFICATION_CONTRACT: {system.EVENT_NOTIFICATION: "initiator"},
+    system.QUERY_CONTRACT: {system.QUERY_NOTIFICATION: "initiator"},
 }
 
 
-def ensure_master(engine: Engine) -> None:
+def ensure_built_ins(engine: Engine) -> None:
+    """A database that an earlier version made lacks the later built-in objects."""
+    for database in engine.catalog.databases.values():
+        _define_built_ins(engine, database)
     if MASTER not in engine.catalog.databases:
         _create(engine, MASTER).built_in = True
 
@@ -103,10 +108,7 @@ def _create(engine: Engine, name: str) -> Database:
     database_id = _MASTER_ID if name == MASTER else engine.new_definition_id()
     database = Database(id=database_id, name=name, broker_id=engine.new_uuid())
     engine.catalog.add(database)
-    for type_name, validation in _BUILT_IN_TYPES.items():
-        define(engine, database, MessageType(name=type_name, validation=validation, built_in=True))
-    for contract, types in _BUILT_IN_CONTRACTS.items():
-        define(engine, database, Contract(name=contract, types=types, built_in=True))
+    _define_built_ins(engine, database)
     queue = define(engine, database, Queue(name=services.SYSTEM_QUEUE, built_in=True))
     notifier = Service(
         name=system.NOTIFICATION_SERVICE, queue_id=queue.id, contracts=(), built_in=True
@@ -114,3 +116,12 @@ def _create(engine: Engine, name: str) -> Database:
     define(engine, database, notifier)
     routes.add(engine, database, Route(name=routes.AUTO_CREATED_LOCAL, address=LOCAL))
     return database
+
+
+def _define_built_ins(engine: Engine, database: Database) -> None:
+    for name, validation in _BUILT_IN_TYPES.items():
+        if name not in database.message_types:
+            define(engine, database, MessageType(name=name, validation=validation, built_in=True))
+    for name, types in _BUILT_IN_CONTRACTS.items():
+        if name not in database.contracts:
+            define(engine, database, Contract(name=name, types=types, built_in=True))

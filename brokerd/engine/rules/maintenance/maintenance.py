@@ -3,7 +3,7 @@
 from itertools import islice
 
 from brokerd.engine.core import Engine
-from brokerd.engine.rules.delivery import dead_letters, delivery
+from brokerd.engine.rules.delivery import dead_letters, delivery, subscriptions
 from brokerd.engine.rules.dialogs import endpoints
 from brokerd.engine.rules.maintenance import schedules, sweeps
 from brokerd.engine.rules.transactions import remainders
@@ -27,13 +27,16 @@ def next_due(engine: Engine) -> int:
     first, due_at = engine.cache.first_due(), engine.expire_records_at
     if first is not None:
         due_at = min(due_at, first.due_at)
-    return min(due_at, schedules.next_due(engine) or due_at)
+    return min(
+        due_at, schedules.next_due(engine) or due_at, subscriptions.next_due(engine) or due_at
+    )
 
 
 def run_slice(engine: Engine) -> None:
     """Do a bounded amount of the work that is due."""
     caught_up = _meet_deadlines(engine)
     schedules.post_due(engine)
+    subscriptions.fire_due(engine)
     deliver_held(engine)
     if engine.remainders and not engine.is_writing_much:
         remainders.advance(engine)
