@@ -138,7 +138,7 @@ def value(chance, depth):
         return f"({value(chance, depth - 1)} {chance.choice('+-*/%&')} {value(chance, depth - 1)})"
     name = chance.choice(sorted({*FUNCTIONS, *BUILTINS} - {"REPLICATE"}))
     if name in FUNCTIONS:
-        count = chance.randint(FUNCTIONS[name].least, min(FUNCTIONS[name].most, 7))
+        count = chance.randint(FUNCTIONS[name].least, min(FUNCTIONS[name].most, 10))
     else:
         count = len(BUILTINS[name].takes)
     return f"{name}({', '.join(value(chance, depth - 1) for _ in range(count))})"

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from brokerd.sql.errors import bad_syntax, invalid, too_large, unsupported
+from brokerd.sql.errors import SqlError, bad_syntax, invalid, too_large, unsupported
 from brokerd.tables import collations
 
 MAX = -1
@@ -38,6 +38,7 @@ _FAMILIES = {
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names.split()}
 _PRECEDENCE = {name: rank for rank, name in enumerate(_FAMILY_OF)}
 _DIGITS = {"bit": 1, "tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
+_CAST_LENGTH = 30  # of text whose length a cast leaves out
 _SYNONYMS = {"integer": "int", "numeric": "decimal", "dec": "decimal", "character": "char"}
 #: How text compares unless a collation says otherwise, and how a binary collation has it compare.
 USUAL, EXACT = "CI_AS", "BIN"
@@ -147,8 +148,24 @@ def named(name: str, arguments: list[int], default_length: int, line: int = 0) -
     else:
         made, fits = Type(name), not arguments
     if not fits:
-        raise bad_syntax(131, f"The size given to the type '{name}' is not valid.", line)
+        raise _bad_size(made, arguments, default_length == _CAST_LENGTH, line)
     return _shared(made)
+
+
+def _bad_size(kind: Type, arguments: list[int], is_cast: bool, line: int) -> SqlError:
+    if kind.name in ("time", "datetime2", "datetimeoffset"):
+        number = 1002
+    elif kind.family not in ("text", "binary") and kind.name not in ("decimal", "float"):
+        number = 291 if is_cast else 2716
+    elif arguments[:1] == [0]:
+        number = 1001
+    elif kind.name == "decimal" and kind.size <= 38:
+        number = 192
+    elif kind.name in ("decimal", "float"):
+        number = 2717 if is_cast else 2750
+    else:
+        number = 2717 if kind.is_unicode and kind.size <= 8000 and not is_cast else 131
+    return bad_syntax(number, f"The size given to the type '{kind.name}' is not valid.", line)
 
 
 @lru_cache(maxsize=1024)
@@ -204,6 +221,7 @@ def common(left: Type, right: Type) -> Type:
     if high.family in ("text", "binary"):
         size = MAX if MAX in (low.size, high.size) else max(low.size, high.size)
         name = "nvarchar" if (low.name, high.name) == ("varchar", "nchar") else high.name
+        size = MAX if size > high.longest else size  # a long varchar that becomes Unicode
         if size == MAX and "var" not in name:
             name = "varbinary" if high.family == "binary" else varying(high).name
         return collated(Type(name, size), low, high)
@@ -214,6 +232,8 @@ def common(left: Type, right: Type) -> Type:
         return Type("decimal", whole + scale, scale)
     if high.family == "integer":
         return Type(high.name)
+    if high.name in ("date", "time", "datetime2", "datetimeoffset") and low.family in NUMBERS:
+        raise invalid(206, f"Operand type clash: {high} is incompatible with {low}.")
     if high.name in ("datetime2", "datetimeoffset", "time") and low.family == "time":
         return replace(high, scale=max(low.scale, high.scale))
     return high
