@@ -395,11 +395,15 @@ def _to_time(source: Type, target: Type, style: int | None) -> Converter | None:
         return from_days
     if source.family != "time" or {source.name, target.name} == {"date", "time"}:
         return None
-    if style and (source.name == "datetimeoffset") != (target.name == "datetimeoffset"):
+    is_zoned = source.name == "datetimeoffset"
+    if style and is_zoned != (target.name == "datetimeoffset"):
         if style != 1:
             return _bad_style(source, target, style)
-        return lambda value: dates.fit_within(dates.utc(value), 0, target)
-    fit = dates.fit if target.name == "time" != source.name else dates.fit_within
+        if is_zoned:
+            return lambda value: dates.fit_within(dates.utc(value), 0, target)
+    fit = dates.fit if target.name == "time" and source.name != "time" else dates.fit_within
+    if source.name == "datetime":
+        return lambda ticks: fit(dates.exact(ticks), 0, target)
     return lambda value: fit(*dates.split(value), target)
 
 
