@@ -32,7 +32,7 @@ _ON_TEXT = _calls("""
     CONCAT_WS(',', @s, 1); HASHBYTES('SHA2_512', @s); FORMATMESSAGE('%s', @s);
     ISNUMERIC(@s); ISDATE(@s); QUOTENAME(@s); PARSENAME(@s, 1); ASCII(@s); UNICODE(@s);
     STRING_ESCAPE(@s, 'json'); ISNULL(@s, ''); COALESCE(@s, ''); NULLIF(@s, @s + 'x');
-    CHOOSE(1, @s, '')""")
+    CHOOSE(1, @s, ''); TRANSLATE(@s, N'sé', N'ze')""")
 _ON_JSON = _calls("ISJSON(@s); JSON_VALUE(@s, '$.z'); JSON_QUERY(@s, '$.all')")
 _METHODS = {
     "value": "@x.value('(/r/z)[1]', 'INT')",
@@ -47,12 +47,17 @@ _ON_ROWS = _calls("""
     SWITCHOFFSET(D, '+01:00'); TODATETIMEOFFSET(D, '+01:00'); DATEFROMPARTS(2000, 1, N % 28 + 1);
     DATETIMEFROMPARTS(2000, 1, N % 28 + 1, 0, 0, 0, 0); CURSOR_STATUS('local', S);
     SERVERPROPERTY('ServerName'); FULLTEXTSERVICEPROPERTY(S); TYPE_NAME(N);
+    SIN(N); COS(N); TAN(N); COT(N); ASIN(N % 2); ACOS(N % 2); ATAN(N); ATN2(N, 2); DEGREES(N);
+    RADIANS(N); GREATEST(S, 'a'); LEAST(S, 'a'); FORMAT(N, '#,##0.00');
+    SQL_VARIANT_PROPERTY(S, 'TotalBytes');
     CHECKSUM(NEWID()); GET_TRANSMISSION_STATUS(NEWID())""")
 _AGGREGATES = _calls("""
     COUNT(DISTINCT S); COUNT_BIG(S); SUM(N * 1.5); AVG(N * 1.5); MIN(S); MAX(S);
+    STDEV(N); STDEVP(N); VAR(N); VARP(N);
     STRING_AGG(CAST(S AS VARCHAR(MAX)), ',')""")
 _WINDOWED = _calls("""
-    ROW_NUMBER(); RANK(); DENSE_RANK(); NTILE(7); LAG(S); LEAD(S); FIRST_VALUE(S); LAST_VALUE(S)""")
+    ROW_NUMBER(); RANK(); DENSE_RANK(); NTILE(7); LAG(S); LEAD(S); FIRST_VALUE(S); LAST_VALUE(S);
+    PERCENT_RANK(); CUME_DIST()""")
 _ON_DEFINITIONS = _calls("""
     DB_ID(name); DB_NAME(object_id); OBJECT_ID(name); OBJECT_NAME(object_id); USER_ID(name);
     OBJECT_SCHEMA_NAME(object_id); OBJECT_DEFINITION(object_id); COL_LENGTH(name, 'Id');
@@ -120,6 +125,11 @@ _ROWS = [
     *_each("function", _ON_ROWS | _WITHOUT_ARGUMENTS, "SELECT COUNT(", ") FROM T"),
     *_each("function", _AGGREGATES, "SELECT", "FROM T"),
     *_each("function", _WINDOWED, "SELECT", "OVER (ORDER BY S) FROM T"),
+    reading(
+        "function:SUM of decimals in a frame",
+        "SELECT SUM(N * 1.5) OVER (ORDER BY S ROWS 100 PRECEDING) FROM T",
+    ),
+    reading("sql:AT TIME ZONE", "SELECT COUNT(D AT TIME ZONE 'Europe/Paris') FROM T"),
 ]
 
 SCENARIOS = [

@@ -21,16 +21,19 @@ from brokerd.sql.compile.expr import (
     convert,
     leaf,
     placed,
+    restored,
     sharing,
 )
 from brokerd.sql.compile.scope import Scope
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid, unsupported
 from brokerd.sql.syntax import tree
-from brokerd.sql.values import casts, functions, jobs, operators, types
+from brokerd.sql.syntax.expressions import integer_in
+from brokerd.sql.values import casts, functions, jobs, matching, operators, types, zones
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
-from brokerd.sql.values.types import BIT, NULL, NVARCHAR, Type
+from brokerd.sql.values.text_functions import text_of
+from brokerd.sql.values.types import BIT, INT, NULL, Type
 from brokerd.tables import collations
 
 if TYPE_CHECKING:
@@ -46,6 +49,9 @@ class Binder:
     scope: Scope = field(default_factory=Scope)
     prefix: tree.Prefix = field(default_factory=tree.Prefix)
     common_tables: dict[str, Relation] = field(default_factory=dict)
+    #: While the arguments of an aggregate or a window function are bound, its query's scope.
+    aggregating: Scope | None = None
+    windowing: Scope | None = None
 
     def within(self, scope: Scope) -> Binder:
         return replace(self, scope=scope)
@@ -81,6 +87,11 @@ class Binder:
                     return value
                 kind = replace(value.type, compares=node.compares, is_collated=True)
                 return replace(value, type=kind)
+            case tree.AtTimeZone():
+                parts = [self.bind(node.value), self.bind(node.zone)]
+                return apply(zones.signature(parts[0].type, parts[1].type), parts)
+            case tree.AnyOf():
+                return self._any(node)
             case tree.Call():
                 return self._call(node)
             case tree.UserCall():
@@ -128,27 +139,43 @@ class Binder:
         return result
 
     def _cast(self, node: tree.Cast) -> Expr:
-        value = self.bind(node.value)
-        if not node.is_try:
-            return convert(value, node.type, True, node.style)
-        job = casts.job(value.type, node.type, True, node.style)
-        function = placed(job, job.make(*job.arguments))
+        value, kind, style = self.bind(node.value), node.type, node.style
+        parts = [value]
+        if kind.family == "text":
+            kind = types.collated(kind, value.type)
+        if isinstance(style, tree.Node):
+            parts.append(self.bind(style))
+            if parts[1].type.family not in ("integer", "null"):
+                raise operators.bad_argument(parts[1].type, 3, "convert")
+            style = None
+        elif not node.is_try:
+            return convert(value, kind, True, style)
 
-        def attempt(frame: Frame, given: Any) -> Any:
+        def converter(style: int | None) -> Callable[..., Any]:
+            job = casts.job(value.type, kind, True, style)
+            return placed(job, job.make(*job.arguments))
+
+        usual = converter(style)
+
+        def attempt(frame: Frame, given: Any, *chosen: int) -> Any:
             try:
-                result = function(frame, given)
-                return frame.narrow(result) if node.type.is_narrow else result
+                result = (converter(*chosen) if chosen else usual)(frame, given)
+                return frame.narrow(result) if kind.is_narrow else result
             except SqlError as error:
-                if error.ends is Ends.SCOPE or error.number == TOO_LARGE:
+                if not node.is_try or error.ends is Ends.SCOPE or error.number == TOO_LARGE:
                     raise
                 return None
 
-        return apply(Signature((value.type,), node.type, attempt), [value], with_frame=True)
+        takes = (value.type, INT)[: len(parts)]
+        return apply(Signature(takes, kind, attempt), parts, with_frame=True)
 
     def _case(self, node: tree.Case) -> Expr:
         tests = [self.bind(test) for test, _ in node.branches]
         results = [self.bind(result) for _, result in node.branches]
         results.append(self.bind(node.otherwise) if node.otherwise else constant(None, NULL))
+        written = [*(result for _, result in node.branches), node.otherwise]
+        if all(result is None or _is_null(result) for result in written):
+            raise invalid(8133, "At least one result of a CASE must not be the NULL constant.")
         if node.subject is None:
             return self._choose(tests, results)
         return self._switch(self.bind(node.subject), tests, results)
@@ -195,10 +222,15 @@ class Binder:
         given = [argument.type for argument in arguments]
         if name in LAZY:
             check_count(name, len(given), *LAZY[name])
+            if name == "COALESCE" and all(map(_is_null, node.arguments)):
+                raise invalid(4127, "At least one argument of COALESCE must not be NULL itself.")
+            if name == "NULLIF" and _is_null(node.arguments[0]):
+                raise invalid(4151, "The first argument of NULLIF cannot be the NULL constant.")
             return self._lazy(name, arguments)
         if name in FUNCTIONS:
             check_count(name, len(given), *FUNCTIONS[name][:2])
-            result = apply(functions.signature(name, given), arguments)
+            constants = [*map(integer_in, node.arguments)]
+            result = apply(functions.signature(name, given, constants), arguments)
             return replace(result, traits=Traits(is_json=name == "JSON_QUERY"))
         builtin = self.unit.environment.builtin(name, given)
         if builtin is None:
@@ -215,8 +247,8 @@ class Binder:
                 first, 2, lambda a: self._choose([self._compare("=", a, others[0])], [nothing, a])
             )
         if name == "CHOOSE":
-            places = [constant(place + 1, types.INT) for place in range(len(others))]
-            return self._switch(first, places, [*others, nothing])
+            places = [constant(place + 1, INT) for place in range(len(others))]
+            return self._switch(convert(first, INT), places, [*others, nothing])
         keeps_type = name == "ISNULL" and first.type is not NULL
         kind = first.type if keeps_type else common_type(arguments)
         parts = [convert(argument, kind) for argument in arguments]
@@ -259,7 +291,8 @@ class Binder:
 
     def _compare(self, symbol: str, left: Expr, right: Expr) -> Expr:
         kind, (left, right) = self._alike([left, right])
-        is_ordering = symbol not in ("=", "<>")
+        written, symbol = symbol, {"IS": "=", "IS NOT": "<>"}.get(symbol, symbol)
+        is_ordering, compares_nulls = symbol not in ("=", "<>"), written != symbol
         collation = kind.collation(is_ordering) or ""
         key = collations.KEYS.get(collation)
         holds: Callable[[Any, Any], Any] = operators.COMPARISONS[symbol]
@@ -268,13 +301,13 @@ class Binder:
         def run(frame: Frame) -> Any:
             a, b = first(frame), second(frame)
             if a is None or b is None:
-                return None
+                return holds(a, b) if compares_nulls else None
             return holds(a, b) if key is None else holds(key(a), key(b))
 
         def run_on_large(frame: Frame) -> Any:
             a, b = first(frame), second(frame)
             if a is None or b is None:
-                return None
+                return holds(a, b) if compares_nulls else None
             compare = operators.comparison(symbol, collation)
             if len(a) + len(b) < jobs.SMALL:
                 return compare(a, b)
@@ -283,7 +316,7 @@ class Binder:
 
         def native() -> str:
             a, b = (self.unit.collated(side, kind, is_ordering) for side in (left, right))
-            return f"({a} {symbol} {b})"
+            return f"({a} {written} {b})"
 
         is_large = key is not None and kind.may_exceed(jobs.SMALL)
         return combine(BIT, run_on_large if is_large else run, [left, right], native)
@@ -315,10 +348,35 @@ class Binder:
 
     def _like(self, node: tree.Like) -> Expr:
         parts = [self.bind(part) for part in (node.value, node.pattern, node.escape) if part]
-        matching = operators.Matching.of(*(part.type for part in parts))
-        job = Job(operators.like, (matching,), lambda values: operators.like_effort(*values[:2]))
-        signature = Signature([NVARCHAR] * len(parts), BIT, operators.like(matching), job=job)
-        return apply(signature, parts)
+        takes = [text_of(part.type) for part in parts]
+        how = matching.Matching.of(*takes)
+        job = Job(matching.like, (how,), lambda values: matching.like_effort(*values[:2]))
+        return apply(Signature(takes, BIT, matching.like(how), job=job), parts)
+
+    def _any(self, node: tree.AnyOf) -> Expr:
+        """Only the least and the greatest row count, and whether there is a NULL or none at all."""
+        rows = queries.one_column(self, node.query)
+        kind, (value, member) = self._alike([self.bind(node.value), leaf("c0", rows.types[0])])
+        source, key = rows.render(self.unit), self.unit.collated(member, kind, True)
+        ends = [
+            leaf(f"(SELECT {restored(f'{end}({key})', kind)} FROM ({source}))", kind)
+            for end, sign in (("min", ">"), ("max", "<"))
+            if sign in node.symbol
+        ]
+        test = sharing(
+            value,
+            len(ends),
+            lambda a: self._logic("OR", [self._compare(node.symbol, a, end) for end in ends]),
+        )
+        state = "CASE WHEN count(*) = count(c0) THEN count(*) > 0 END"
+        has_rows = leaf(f"(SELECT {state} FROM ({source}))", BIT)  # NULL if a row is
+
+        def run(frame: Frame) -> Any:
+            if (found := has_rows.run(frame)) is None:
+                return test.run(frame) or None
+            return test.run(frame) if found else False
+
+        return combine(BIT, run, [test, has_rows])
 
     def _in(self, node: tree.In) -> Expr:
         value = self.bind(node.value)
@@ -328,6 +386,8 @@ class Binder:
             members = f"SELECT {self.unit.sql(comparable(member))} FROM ({rows.render(self.unit)})"
             return leaf(f"({self.unit.collated(value, kind)} IN ({members}))", BIT)
         kind, (value, *among) = self._alike([value, *map(self.bind, node.among)])
+        if kind.family == value.type.family == "text":  # one member's collation holds for all
+            value = replace(value, type=types.collated(value.type, kind))
         either = sharing(
             value, 1, lambda a: self._logic("OR", [self._compare("=", a, one) for one in among])
         )
@@ -337,6 +397,10 @@ class Binder:
             return f"({self.unit.collated(value, kind)} IN ({members}))"
 
         return combine(BIT, either.run, [either], native)
+
+
+def _is_null(node: tree.Node) -> bool:
+    return isinstance(node, tree.Literal) and node.value is None
 
 
 def check_count(name: str, count: int, least: int, most: int) -> None:

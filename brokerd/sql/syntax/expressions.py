@@ -14,12 +14,24 @@ COMPOUND_ASSIGNMENTS = ("+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=")
 XML_METHODS = ("value", "query", "exist", "nodes", "modify")
 
 _COMPARISONS = {"!=": "<>", "!<": ">=", "!>": "<="} | {s: s for s in "= <> < <= > >=".split()}
+_OPPOSITES = {"=": "<>", "<>": "=", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+_TRIMS = {"LEADING": "LTRIM", "TRAILING": "RTRIM", "BOTH": "TRIM"}
 _WITHOUT_BRACKETS = ("CURRENT_TIMESTAMP", "CURRENT_USER", "SESSION_USER", "SYSTEM_USER", "USER")
 RESERVED_FUNCTIONS = ("LEFT", "RIGHT", "COALESCE", "NULLIF", "CONVERT")
 
 
 def text_literal(text: str, kind: str = "nvarchar") -> Literal:
     return Literal(text, types.sized(kind, units.length(text)))
+
+
+def integer_in(node: Node | None) -> int | None:
+    """Its value, if it is written as an integer."""
+    match node:
+        case Literal(int(number)):
+            return number
+        case tree.Operator("-", [Literal(int(number))]):
+            return -number
+    return None
 
 
 def condition(r: TokenReader) -> Node:
@@ -39,6 +51,8 @@ def simple_value(r: TokenReader) -> Node:
     """A literal or a variable: for places where what follows could pass for an operator."""
     if r.sees_variable or r.sees("("):
         return _as_value(r, _primary(r))
+    if (least := _least_int(r)) is not None:
+        return least
     sign = r.take("-", "+")
     literal = _literal(r)
     if literal is None:
@@ -104,9 +118,12 @@ def _predicate(r: TokenReader) -> Node:
             symbol += r.advance().key
         if symbol not in _COMPARISONS:
             raise r.unexpected()
-        r.refuse("ALL", "ANY", "SOME", context="comparison with {}", instead="Use IN or EXISTS.")
+        if word := r.take("ALL", "ANY", "SOME"):
+            return _quantified(_COMPARISONS[symbol], word, _as_value(r, left), r.read_subquery(r))
         return tree.Comparison(_COMPARISONS[symbol], _as_value(r, left), value(r))
-    r.refuse("IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+    if taken := r.take("IS DISTINCT FROM", "IS NOT DISTINCT FROM"):
+        r.refuse("ALL", "ANY", "SOME", context=taken + " {}", instead="Use EXISTS.")
+        return tree.Comparison("IS" if "NOT" in taken else "IS NOT", _as_value(r, left), value(r))
     if taken := r.take("IS NULL", "IS NOT NULL"):
         return tree.IsNull(left) if taken == "IS NULL" else tree.Not(tree.IsNull(left))
     taken = r.take("IN", "LIKE", "BETWEEN", "NOT IN", "NOT LIKE", "NOT BETWEEN")
@@ -126,6 +143,12 @@ def _predicate(r: TokenReader) -> Node:
         r.expect("AND")
         test = tree.Logic("AND", [low, tree.Comparison("<=", left, value(r))])
     return tree.Not(test) if taken.startswith("NOT") else test
+
+
+def _quantified(symbol: str, word: str, left: Node, query: tree.Query) -> Node:
+    if word == "ALL":
+        return tree.Not(_quantified(_OPPOSITES[symbol], "ANY", left, query))
+    return tree.In(left, query) if symbol == "=" else tree.AnyOf(symbol, left, query)
 
 
 def value_or_star(r: TokenReader) -> Node:
@@ -149,18 +172,38 @@ def _product(r: TokenReader) -> Node:
     return left
 
 
+def _least_int(r: TokenReader) -> Literal | None:
+    """Without its sign it would be a decimal."""
+    if r.token.key == "-" and r.peek().kind == lexer.NUMBER and r.peek().text == str(2**31):
+        r.advance(2)
+        return Literal(-(2**31), types.INT)
+    return None
+
+
 def _signed(r: TokenReader) -> Node:
+    if (least := _least_int(r)) is not None:
+        return least
     if r.token.key in ("-", "+", "~"):
         with r.nested():
             symbol = r.advance().key  # a sign binds as loosely as a sum: 100/-10*2 is -5
             return tree.Operator(
                 symbol, [_as_value(r, (_signed if symbol == "~" else _product)(r))]
             )
+    return _zoned(r, _collated(r))
+
+
+def _zoned(r: TokenReader, node: Node) -> Node:
+    if not r.take("AT TIME ZONE"):
+        return node
+    with r.nested():
+        return _zoned(r, tree.AtTimeZone(_as_value(r, node), _as_value(r, _collated(r))))
+
+
+def _collated(r: TokenReader) -> Node:
     node = _primary(r)
     while r.sees(".") and r.peek().text.lower() in XML_METHODS:
         r.advance()
         node = _method(r, node, r.advance().text.lower())
-    r.refuse("AT TIME ZONE")
     return tree.Collate(node, r.collation()) if r.take("COLLATE") else node
 
 
@@ -174,10 +217,13 @@ def _literal(r: TokenReader) -> Literal | None:
         r.advance()
         content = bytes.fromhex("0" * (len(text) % 2) + text[2:])
         return Literal(content, types.sized("varbinary", len(content)))
-    if r.sees("$") and r.peek().kind == lexer.NUMBER:
+    if r.sees("$") and (r.peek().kind == lexer.NUMBER or r.peek().key in ("-", "+")):
         r.advance()
+        sign = r.take("-", "+") or ""
+        if r.token.kind != lexer.NUMBER:
+            raise r.unexpected("an amount")
         money = types.named("money", [], 0)
-        return Literal(casts.convert(r.advance().text, types.VARCHAR, money), money)
+        return Literal(casts.convert(sign + r.advance().text, types.VARCHAR, money), money)
     if kind != lexer.NUMBER:
         return None
     line = r.advance().line
@@ -292,10 +338,9 @@ def _call(r: TokenReader) -> Node:
     elif name in ("CONVERT", "TRY_CONVERT"):
         kind = r.type(30)
         r.expect(",")
-        operand, has_style = value(r), r.take(",")
-        if has_style and r.token.kind != lexer.NUMBER:
-            raise unsupported("a style for CONVERT that is not a number", r.line)
-        node = tree.Cast(operand, kind, r.integer() if has_style else None, name != "CONVERT")
+        operand, style = value(r), value(r) if r.take(",") else None
+        known = integer_in(style)
+        node = tree.Cast(operand, kind, style if known is None else known, name != "CONVERT")
     elif name == "IIF":
         test = condition(r)
         r.expect(",")
@@ -316,7 +361,11 @@ def _plain_call(r: TokenReader, name: str) -> Node:
     if name in TAKE_DATE_PART:
         call.arguments.append(text_literal(dates.part_named(r.token.text, name, r.advance().line)))
         r.expect(",")
-    if name in ("COUNT", "COUNT_BIG") and r.take("*"):
+    if name == "TRIM" and r.peek().key not in (")", ".") and (side := r.take(*_TRIMS)):
+        characters = [] if r.sees("FROM") else [value(r)]
+        r.expect("FROM")
+        call.name, call.arguments = _TRIMS[side], [value(r), *characters]
+    elif name in ("COUNT", "COUNT_BIG") and not call.distinct and r.take("*"):
         call.arguments.append(Literal(1, types.INT))
     elif not r.sees(")"):
         call.arguments += r.list_of(value)
@@ -328,12 +377,40 @@ def _plain_call(r: TokenReader, name: str) -> Node:
         raise r.unexpected(f"the end of the arguments of {name}")
     if r.take("WITHIN GROUP ("):
         call.within = r.closed_by(")", order_by(r))
+    r.refuse("IGNORE NULLS")
+    r.take("RESPECT NULLS")
     if r.take("OVER ("):
         partition = r.list_of(value) if r.take("PARTITION BY") else []
-        call.window = tree.Window(partition, order_by(r))
-        r.refuse("ROWS", "RANGE", context="{} in a window")
-        r.expect(")")
+        order = order_by(r)
+        call.window = r.closed_by(")", tree.Window(partition, order, _frame(r) if order else None))
+    elif r.sees("OVER"):
+        raise unsupported("a named window", r.line, "Write the window after OVER.")
     return call
+
+
+def _frame(r: TokenReader) -> tree.WindowFrame | None:
+    if (unit := r.take("ROWS", "RANGE")) is None:
+        return None
+
+    def bound(unbounded: str) -> float:
+        if r.take("CURRENT ROW"):
+            return 0
+        if r.take("UNBOUNDED"):
+            return math.inf if r.expect(unbounded) == "FOLLOWING" else -math.inf
+        if r.sees("-") or (count := r.integer()) >= 2**31:
+            raise r.unexpected("a number of rows")
+        if unit == "RANGE":
+            raise bad_syntax(4194, "RANGE only takes UNBOUNDED and CURRENT ROW.", r.line)
+        return count if r.expect("PRECEDING", "FOLLOWING") == "FOLLOWING" else -count
+
+    has_end = r.take("BETWEEN")
+    start, end = bound("PRECEDING"), 0.0
+    if has_end:
+        r.expect("AND")
+        end = bound("FOLLOWING")
+    if start >= 0 > end or start > 0 >= end:
+        raise bad_syntax(4193, "A window frame cannot end before it starts.", r.line)
+    return tree.WindowFrame(unit, start, end)
 
 
 def order_by(r: TokenReader) -> list[tree.Order]:

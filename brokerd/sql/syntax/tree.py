@@ -82,7 +82,7 @@ class Case(Node):
 class Cast(Node):
     value: Node
     type: Type
-    style: int | None = None
+    style: int | Node | None = None
     is_try: bool = False
 
 
@@ -92,14 +92,29 @@ class Collate(Node):
     compares: str
 
 
+@dataclass
+class AtTimeZone(Node):
+    value: Node
+    zone: Node
+
+
 class Order(NamedTuple):
     value: Node
     descending: bool
 
 
+class WindowFrame(NamedTuple):
+    """Its bounds count rows from the current one. An infinite one is UNBOUNDED."""
+
+    unit: str  # ROWS or RANGE
+    start: float
+    end: float
+
+
 class Window(NamedTuple):
     partition: list[Node]
     order: list[Order]
+    frame: WindowFrame | None = None
 
 
 @dataclass
@@ -133,9 +148,18 @@ class Subquery(Node):
 
 @dataclass
 class Comparison(Condition):
-    symbol: str
+    symbol: str  # IS and IS NOT are = and <> for which NULL is a value
     left: Node
     right: Node
+
+
+@dataclass
+class AnyOf(Condition):
+    """A comparison that must hold for some row."""
+
+    symbol: str
+    value: Node
+    query: Query
 
 
 @dataclass

@@ -1,18 +1,21 @@
-"""Arithmetic, joining and LIKE. Like a function, an operator is never given NULL."""
+"""Arithmetic, joining and comparing. Like a function, an operator is never given NULL."""
 
 import operator
-import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from brokerd.sql.errors import SqlError, invalid
-from brokerd.sql.values import bodies, casts, dates, jobs, types, units
+from brokerd.sql.values import bodies, casts, dates, types, units
 from brokerd.sql.values.casts import EXACT
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import INT, MAX, NULL, Type
 from brokerd.tables import collations
+
+MONEY = types.named("money", [], 0)
+_REAL = Type("real")
+_OLD_DATES = ("datetime", "smalldatetime")
 
 
 class Signature(NamedTuple):
@@ -39,6 +42,17 @@ class Function(NamedTuple):
             len(takes),
             lambda *got: Signature(takes[: len(got)], gives, apply),
         )
+
+
+def bad_argument(kind: Type, place: int, function: str) -> SqlError:
+    said = f"Argument data type {kind} is invalid for argument {place} of {function} function."
+    return invalid(8116, said)
+
+
+def quotient_result(dividend: Decimal, divisor: Decimal, kind: Type) -> Decimal:
+    """Division drops the digits that its type has no room for."""
+    step = Decimal(1).scaleb(-kind.scale)
+    return EXACT.divide(dividend, divisor).quantize(step, "ROUND_DOWN", EXACT)
 
 
 def _quotient(left: int, right: int) -> int:
@@ -79,21 +93,39 @@ def binary(symbol: str, left: Type, right: Type) -> Signature:
         other = types.MESSAGE if other.family == "text" else other
         left, right = (other if kind.family == "variant" else kind for kind in (left, right))
     kind = INT if left is NULL and right is NULL else types.common(left, right)
+    _check_operands(symbol, left, right)
     if kind.family in ("text", "binary") and symbol == "+":
         return _join(left, right, kind)
     if kind.family == "integer" and (kind.name != "bit" or symbol in _BITWISE):
         kind = Type(kind.name)
         return _arithmetic(symbol, (kind, kind), kind, _INTEGER, casts.integer_check(kind))
     if kind.family == "float" and symbol in _FLOAT:
-        return _arithmetic(symbol, (kind, kind), kind, _FLOAT, casts.float_check)
+        check = _real_check if kind.name == "real" else casts.float_check
+        return _arithmetic(symbol, (kind, kind), kind, _FLOAT, check)
     if kind.family == "decimal" and symbol in _DECIMAL:
         return _decimal(symbol, left, right, kind)
-    if kind.name in ("datetime", "smalldatetime") and symbol in "+-":
+    if kind.name in _OLD_DATES and symbol in "+-":
         sign = 1 if symbol == "+" else -1
         return Signature(
             (kind, kind), kind, lambda a, b: dates.fit(a + sign * (b - dates.YEAR_1900), 0, kind)
         )
     raise invalid(8117, f"The data types {left} and {right} are invalid for the {symbol} operator.")
+
+
+def _check_operands(symbol: str, left: Type, right: Type) -> None:
+    """Refuses the pairs that have a common type, but not for this operator."""
+    families = {left.family, right.family}
+    new_dates = [k for k in (left, right) if k.family == "time" and k.name not in _OLD_DATES]
+    if new_dates and families & {*types.NUMBERS}:
+        raise invalid(206, f"Operand type clash: {left} is incompatible with {right}.")
+    if (
+        (symbol in _BITWISE and ("integer" not in families or families & {"decimal", "float"}))
+        or (symbol == "%" and "float" in families)
+        or (new_dates and left.name != right.name)
+        or families in ({"text", "binary"}, {"text", "guid"})
+    ) and "null" not in families:
+        said = f"The data types {left} and {right} are incompatible in the {symbol} operator."
+        raise invalid(402, said)
 
 
 def unary(symbol: str, kind: Type) -> Signature:
@@ -110,8 +142,15 @@ def unary(symbol: str, kind: Type) -> Signature:
         fit = casts.decimal_check(kind)
         return Signature((kind,), kind, lambda number: fit(Decimal(number).copy_negate()))
     if kind.family == "float" and symbol == "-":
-        return Signature((kind,), kind, operator.neg)
+        return Signature((kind,), kind, lambda number: 0.0 - number)
     raise invalid(8117, f"Operand data type {kind} is invalid for the {symbol} operator.")
+
+
+def _real_check(number: float) -> Any:
+    try:
+        return casts.convert(number, types.FLOAT, _REAL)
+    except SqlError:  # an operator's overflow has another number than a cast's
+        raise casts.overflow(_REAL) from None
 
 
 def _by_zero() -> SqlError:
@@ -146,13 +185,12 @@ def _decimal(symbol: str, left: Type, right: Type, kind: Type) -> Signature:
         scale = min(scale, 39 - whole) if symbol in "+-" else max(min(scale, 6), 38 - whole)
     gives = Type("decimal", min(38, whole + scale), scale) if kind.name == "decimal" else kind
     compute, check = _DECIMAL[symbol], casts.decimal_check(gives)
-    step = Decimal(1).scaleb(-gives.scale)
 
     def apply(left: str, right: str) -> str:
         if symbol in "/%" and not Decimal(right):
             raise _by_zero()
-        result = compute(Decimal(left), Decimal(right))
-        return check(result.quantize(step, "ROUND_DOWN", EXACT) if symbol == "/" else result)
+        a, b = Decimal(left), Decimal(right)
+        return check(quotient_result(a, b, gives) if symbol == "/" else compute(a, b))
 
     return Signature((a, b), gives, apply)
 
@@ -161,76 +199,18 @@ def _join(left: Type, right: Type, kind: Type) -> Signature:
     size = MAX if MAX in (left.size, right.size) else min(left.size + right.size, kind.longest)
     is_text = kind.family == "text"
     gives = types.varying(kind, size) if is_text else Type("varbinary", size)
+    takes = [t if t.family == kind.family else gives for t in (left, right)]
+    if {left.name, right.name} <= {"char", "nchar", "binary"}:
+        gives = replace(gives, name=kind.name)
 
     def apply(a: Any, b: Any) -> Any:
         types.check_size(len(a) + len(b))
         joined: Any = a + b if is_text else bodies.raw(a) + bodies.raw(b)
         return joined if size == MAX else units.cut(joined, size) if is_text else joined[:size]
 
-    return Signature([t if t.family == kind.family else gives for t in (left, right)], gives, apply)
-
-
-class Matching(NamedTuple):
-    exact: bool
-    counts_blanks: bool  # at the end of the text, as Unicode does
-
-    @classmethod
-    def of(cls, *kinds: Type) -> "Matching":
-        return cls(any(kind.minds_case for kind in kinds), any(kind.is_unicode for kind in kinds))
-
-
-def like(matching: Matching) -> Callable[..., bool]:
-    def matches(text: str, pattern: str, escape: str = "") -> bool:
-        return bool(like_pattern(pattern, escape, matching).fullmatch(text))
-
-    return units.counting(matches)
-
-
-def like_effort(text: str, pattern: str) -> int:
-    effort = jobs.search(text, pattern)
-    if effort <= jobs.ON_THREAD and " " * 256 in (inner := text.rstrip(" ")):
-        effort += inner.count(" ") ** 2 // 256  # each may be tried as the first trailing blank
-    return effort
+    return Signature(takes, gives, apply)
 
 
 def comparison(symbol: str, collation: str) -> Callable[[Any, Any], Any]:
     holds, key = COMPARISONS[symbol], collations.KEYS[collation]
     return lambda left, right: holds(key(left), key(right))
-
-
-@lru_cache(maxsize=512)
-def like_pattern(pattern: str, escape: str, matching: Matching) -> re.Pattern[str]:
-    """Group 1 starts where the first stretch after a leading % matched."""
-    if len(pattern) > 8000:
-        raise SqlError(8152, "A pattern has at most 8000 characters.")
-    stretches, at = [""], 0
-    while at < len(pattern):
-        char = pattern[at]
-        if char == escape and at + 1 < len(pattern):
-            at += 1
-            stretches[-1] += re.escape(pattern[at])
-        elif char == "%":
-            stretches.append("")
-        elif char == "[":
-            end = pattern.find("]", at + 1)
-            stretches[-1] += _one_of(pattern[at + 1 : end]) if end > 0 else "(?!)"
-            at = max(at, end)
-        else:
-            stretches[-1] += "." if char == "_" else re.escape(char)
-        at += 1
-    # Atomic groups take each stretch at its first place, so that no pattern can take for ever.
-    middle = "".join(f"(?>.*?({stretch}))" for stretch in stretches[1:-1])
-    last = f".*({stretches[-1]})" if len(stretches) > 1 else "()"
-    blanks = "" if matching.counts_blanks else " *+"
-    return re.compile(
-        f"{stretches[0]}{middle}{last}{blanks}", re.S | (0 if matching.exact else re.I)
-    )
-
-
-def _one_of(members: str) -> str:
-    negated = members.startswith("^") and len(members) > 1
-    ranges = re.findall(r"(.)(?:-(.))?", members[negated:], re.S)
-    body = "".join(
-        f"{re.escape(low)}-{re.escape(high or low)}" for low, high in ranges if low <= (high or low)
-    )
-    return f"[{'^' * negated}{body}]" if body else "(?!)"
