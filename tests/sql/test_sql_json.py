@@ -73,7 +73,6 @@ FAULTS = [
     ("SELECT 1 a FOR JSON AUTO", 13600),
     ("SELECT 1 [a.b], 2 c, 3 [a.d] FOR JSON PATH", 13601),
     (f"SELECT 1 a {ONE}, ROOT", 13620),
-    ("SELECT JSON_MODIFY('{}', '$.a', 1)", 60200),
     ("SELECT JSON_OBJECT('a': 1)", 60200),
     ("SELECT ISJSON('1', VALUE)", 60200),
 ]

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from brokerd.sql.compile.expr import Expr, apply
-from brokerd.sql.errors import invalid
+from brokerd.sql.errors import bad_value, invalid
 from brokerd.sql.syntax import tree
-from brokerd.sql.values import casts, dates, jobs, types, xml
+from brokerd.sql.values import jobs, types, xml, xml_methods
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
-from brokerd.sql.values.types import NODE, NVARCHAR, XML, Type
+from brokerd.sql.values.types import NODE, NVARCHAR, XML
 
 if TYPE_CHECKING:
     from brokerd.sql.compile.binder import Binder
     from brokerd.sql.session.frame import Frame
+
+_GIVES = {"exist": types.BIT, "query": XML, "modify": XML}
 
 
 def bind(binder: Binder, node: tree.Method, is_source: bool = False) -> Expr:
@@ -24,84 +26,58 @@ def bind(binder: Binder, node: tree.Method, is_source: bool = False) -> Expr:
         raise invalid(258, f"Cannot call methods on {target.type}.")
     if node.name == "nodes" and not is_source:
         raise invalid(227, "nodes() can only stand in a FROM clause.")
-    path = xml.Path(node.path, binder.prefix.namespaces)
-    outer = [_reference(binder, node, how, name) for how, name in path.references]
-    kind = node.type or {"exist": types.BIT, "query": XML}.get(node.name, NVARCHAR)
+    kind = node.type or _GIVES.get(node.name, NVARCHAR)
+    if kind.family == "variant":
+        raise invalid(9500, "The data type used in the value method is not valid.")
+    is_on_node = target.type is NODE
+    arguments = (node.name, node.path, binder.prefix.namespaces, kind, is_on_node)
+    method = xml_methods.Method(*arguments, binder.unit.environment.count_node)
+    outer = [_reference(binder, node, how, name) for how, name in method.references]
+    kinds, may_be_xml = [expr.type for expr in outer], set(method.inserted)
+    for place, given in enumerate(kinds):
+        if given.family == "xml" and (given is NODE or place not in may_be_xml):
+            raise invalid(9342, "XQuery: an xml value can only be the direct source of an insert.")
+        if given.family == "variant":
+            raise invalid(9344, "XQuery: sql:column and sql:variable cannot take a sql_variant.")
     job = Job(
-        _method,
-        (node.name, node.path, binder.prefix.namespaces, kind),
-        lambda values: path.effort(values[0]) + jobs.size(values[1:]),
+        xml_methods.in_child,
+        (kinds, *arguments),
+        lambda values: method.effort(values[0]) + jobs.size(values[1:]),
     )
-    of_node = _reader(node.name, path, kind)
-    method = _of_text(of_node)
 
-    def run(frame: Frame, value: Any, *given: Any) -> Any:
+    def run(frame: Frame, value: Any, *values: Any) -> Any:
         if value is None:
+            if node.name == "modify":
+                raise bad_value(5302, "Mutator 'modify()' cannot be called on a null value.")
             return None
-        values = tuple(map(_for_path, given, outer))
-        if node.name == "nodes":
-            if target.type is NODE:
-                return frame.hold(path.select(frame.held[value], values), 0)
-            if path.effort(value) > jobs.ON_LOOP:  # nodes cannot come from another process
-                frame.session.work.require_thread()
+        work = frame.session.work
+        call = partial(method, kinds, work.check)
+        if is_on_node:
+            result = call(frame.held[value], *values)
+        elif node.name == "nodes":
+            if method.effort(value) > jobs.ON_LOOP:  # nodes cannot come from another process
+                work.require_thread()
             frame.session.memory.keep(size := xml.tree_size(value))
-            if not (found := path.select(xml.document(value), values)):
+            if not (result := call(value, *values)):
                 frame.session.memory.keep(-size)
-            return frame.hold(found, 0)
-        if target.type is NODE:
-            result = of_node(frame.held[value], *values)
-        elif len(value) < jobs.SMALL and not path.nested_scans:
-            result = method(value, *values)
+        elif len(value) + jobs.size(values) < jobs.SMALL and not method.nested_scans:
+            result = call(value, *values)
         else:
-            result = frame.session.work.compute(job, method, (value, *values))
+            result = work.compute(job, call, (value, *values))
+        if node.name == "nodes":
+            return frame.hold(result, 0)
         return frame.narrow(result) if kind.is_narrow else result
 
     parts = [target, *outer]
     return apply(Signature([part.type for part in parts], kind, run, True), parts, with_frame=True)
 
 
-def _method(name: str, path: str, namespaces: Mapping[str, str], kind: Type) -> Callable[..., Any]:
-    return _of_text(_reader(name, xml.Path(path, namespaces), kind))
-
-
-def _of_text(read: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda text, *values: read(xml.document(text), *values)
-
-
-def _reader(name: str, path: xml.Path, kind: Type) -> Callable[..., Any]:
-    """exist(), query() or value(), given a node and the path's values."""
-    from_text = casts.converter(NVARCHAR, kind, True)
-
-    def read(context: Any, *values: Any) -> Any:
-        found = path.select(context, values)
-        if name == "exist":
-            return int(bool(found))
-        if name == "query":
-            parts, size = [], 0
-            for item in found:  # each may hold most of the document
-                parts.append(xml.markup(item))
-                types.check_size(size := size + len(parts[-1]))
-            return (" " * path.gives_values).join(parts)
-        if len(found) > 1:
-            raise invalid(2389, "XQuery: 'value()' requires a single item. Write (path)[1].")
-        if not found:
-            return None
-        text = xml.string_of(found[0])
-        return xml.from_base64(text) if kind.family == "binary" else from_text(text)
-
-    return read
-
-
 def _reference(binder: Binder, node: tree.Method, how: str, name: str) -> Expr:
     if how == "column":
         return binder.bind(tree.Column([part.strip("[]") for part in name.split(".")]))
+    if not name.startswith("@"):
+        raise invalid(9519, f"XQuery: sql:variable('{name}') needs a name that starts with '@'.")
     variable = node.variables.get(name.lower())
     if variable is None:
         raise invalid(9501, f"XQuery: sql:variable('{name}') is not declared.")
     return binder.bind(variable)
-
-
-def _for_path(value: Any, expr: Expr) -> Any:
-    if value is None or expr.type.family not in (*types.NUMBERS, "time"):
-        return value
-    return dates.write(value, expr.type, 126) if expr.type.family == "time" else float(value)

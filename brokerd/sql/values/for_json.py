@@ -5,9 +5,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from brokerd.sql.errors import invalid
-from brokerd.sql.values import casts, for_xml, types
+from brokerd.sql.values import for_xml, types, variants
 from brokerd.sql.values.for_xml import Field, Row
-from brokerd.sql.values.json_paths import quoted
+from brokerd.sql.values.json_paths import number, quoted
 from brokerd.sql.values.types import Type
 
 #: The properties of an object: for each, the place of its column, or those of an inner object.
@@ -90,11 +90,10 @@ def _plan(fields: Sequence[Field], places: Sequence[int], has_paths: bool) -> _P
 
 
 def _value(value: Any, kind: Type) -> str:
-    if kind.name == "bit":
-        return "true" if value else "false"
-    if kind.name == "real":
-        return str(casts.converter(kind, types.NVARCHAR, True, 1)(value))
-    text = for_xml.text_of(value, kind)
-    if kind.name == "datetimeoffset":
-        text = text.replace("+00:00", "Z")
-    return text if kind.family in types.NUMBERS else quoted(text)
+    if kind.family == "variant":
+        value, kind = variants.unpack(value)
+    return (
+        number(value, kind)
+        if kind.family in types.NUMBERS
+        else quoted(for_xml.text_of(value, kind))
+    )

@@ -1,38 +1,55 @@
-"""The xml type: parsing, canonical text, and paths, which lxml evaluates.
+"""The xml type: parsing, and canonical text.
 
 A value may be a fragment, so it is parsed inside a wrapper that stands for the document node.
 """
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from brokerd.engine.validation import parse_fragment
-from brokerd.sql.errors import bad_value, invalid, unsupported
+from brokerd.sql.errors import bad_value
+
+XML_URI = "http://www.w3.org/XML/1998/namespace"
+XSI_URI = "http://www.w3.org/2001/XMLSchema-instance"
+BLANKS = " \t\r\n"
+#: The characters that XML allows nowhere, not even as references.
+FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 _CACHED_SIZE = 64 * 1024
 _NODE_SIZE = 128
-_SCAN = re.compile(r"//|::|\.\.|(?<![\w\])*.])/")
-_DEFAULT_PREFIX = "brokerd-default"
-_STRING = r"""(?:"[^"]*"|'[^']*')"""
-_NAME = r"[^\W\d][\w.-]*"
-_PROLOG = re.compile(
-    rf"\s*declare\s+(?:default\s+element\s+namespace|namespace\s+({_NAME})\s*=)\s*({_STRING})\s*;"
+_DEEPEST = 128
+_BLANK_REFERENCE = re.compile(r"&#(?:x0*+(?:20|[9aAdD])|0*+(?:32|9|10|13));")
+_BLANK_START = re.compile(r">(?:[ \t\n]|&#13;)++<")
+#: What SQL Server writes otherwise than lxml. Comments and instructions match only to be skipped.
+_RESPELLED = re.compile(
+    r"(?s)<!--.*?-->|<\?.*?\?>|&#(?P<code>9|10|13);"
+    r"|(?<![^>])(?P<blanks>(?:[ \t\n]|&#13;)++)(?![^<])"
 )
-_TOKEN = re.compile(
-    rf"\s*(?:sql:(?P<outer>variable|column)\s*\(\s*(?P<reference>{_STRING})\s*\)"
-    rf"|(?P<literal>{_STRING}|\d+\.?\d*)|(?P<name>(?:(?:\*|{_NAME}):(?!:))?(?:\*|{_NAME}))"
-    r"(?P<suffix>\s*(?:\(|::))?|(?P<symbol>//|\.\.|!=|<=|>=|\S))"
-)
-_FUNCTIONS = (
-    "text node comment count string concat contains substring string-length local-name "
-    "namespace-uri not true false position last number sum floor ceiling round"
-).split()
-_OPERATORS = {"eq": "=", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="} | {
-    word: word for word in ("and", "or", "div", "mod", "*")
+#: SQL Server's numbers, by libxml2's words.
+_FAULTS = {
+    "DOCTYPE": 6359,
+    "is not closed": 9400,
+    "tag mismatch": 9436,
+    "redefined": 9437,
+    "Namespace prefix": 9459,
+    "Entity '": 9448,
+    "xmlParseEntityRef": 9421,
+    "EntityRef: expecting": 9411,
+    "invalid Char value": 9420,
+    "invalid xmlChar value": 9420,
+    "Char 0x": 9420,
+    "AttValue: \" or ' expected": 9413,
+    "Unescaped '<'": 9415,
+    "invalid element name": 9455,
+    "declaration allowed only": 9438,
 }
+
+
+def reference(character: str) -> str:
+    return f"&#x{ord(character):02X};"
 
 
 def escape(text: str) -> str:
@@ -45,19 +62,35 @@ def escape_attribute(text: str) -> str:
     return escape(text).replace('"', "&quot;").replace("\n", "&#x0A;").replace("\t", "&#x09;")
 
 
-def _parse(text: str) -> Any:
+def escape_content(text: str) -> str:
+    """Text of blanks alone ends with a reference, so that parsing it again keeps it."""
+    if text and not text.strip(BLANKS):
+        return escape(text[:-1]) + reference(text[-1])
+    return escape(text)
+
+
+def declaration(prefix: str, uri: str) -> str:
+    return f' xmlns{prefix and ":"}{prefix}="{escape_attribute(uri)}"'
+
+
+def parse(text: str) -> Any:
+    """A tree of the caller's own, which it may change."""
     try:
         return parse_fragment(text.removeprefix("\ufeff"))
     except ValueError as error:
-        raise bad_value(9400, f"XML parsing: {error}.") from None
+        number = next((n for words, n in _FAULTS.items() if words in str(error)), 9400)
+        # In text that was cut short, libxml2 finds fault with the wrapper's end tag.
+        if number in (9415, 9455, 9413) and ">" not in text[text.rfind("<") :]:
+            number = 9400
+        raise bad_value(number, f"XML parsing: {error}.") from None
 
 
-_parse_small = lru_cache(maxsize=32)(_parse)
+_parse_small = lru_cache(maxsize=32)(parse)
 
 
 def document(text: str) -> Any:
     """The parsed value. It is cached, since several methods are often called on one value."""
-    return _parse_small(text) if len(text) <= _CACHED_SIZE else _parse(text)
+    return _parse_small(text) if len(text) <= _CACHED_SIZE else parse(text)
 
 
 def tree_size(text: str) -> int:
@@ -66,152 +99,58 @@ def tree_size(text: str) -> int:
 
 
 def canonical(text: str, keeps_blanks: bool = False) -> str:
-    root = _parse(text)
+    root = parse(text)
+    if text.count("<") > _DEEPEST and root.xpath(f"boolean(*{'/*' * _DEEPEST})"):
+        raise bad_value(6335, f"An xml value may have at most {_DEEPEST} levels of nested nodes.")
     if not keeps_blanks:
-        for node in root.iter():
-            if node.text and isinstance(node.tag, str) and not node.text.strip(" \t\r\n"):
-                node.text = None
-            if node.tail and not node.tail.strip(" \t\r\n"):
-                node.tail = None
+        _drop_blanks(root, text)
     return markup(root)
 
 
+def _drop_blanks(root: Any, text: str) -> None:
+    # A blank that is written as a reference counts as text. Only a second tree can tell which.
+    pairs: Iterator[tuple[Any, Any]] = ((node, node) for node in root.iter())
+    if "&#" in text and _BLANK_REFERENCE.search(text):
+        marked = parse(_BLANK_REFERENCE.sub(r"x\g<0>", text))
+        pairs = zip(root.iter(), marked.iter(), strict=True)
+    may_keep = "xml:space" in text
+    for node, twin in pairs:
+        is_blank = twin.text and isinstance(node.tag, str) and not twin.text.strip(BLANKS)
+        if is_blank and not (may_keep and _preserves(node)):
+            node.text = None
+        is_blank = twin.tail and not twin.tail.strip(BLANKS)
+        if is_blank and not (may_keep and _preserves(node.getparent())):
+            node.tail = None
+
+
+def _preserves(element: Any) -> bool:
+    while element is not None:
+        if (space := element.get(f"{{{XML_URI}}}space")) is not None:
+            return bool(space == "preserve")
+        element = element.getparent()
+    return False
+
+
 def markup(node: Any) -> str:
+    """Of the document, an element, a comment or a processing instruction."""
     from lxml import etree
 
-    if not hasattr(node, "tag"):
-        if getattr(node, "is_attribute", False):
-            raise invalid(2396, "XQuery: an attribute may not appear outside of an element.")
-        return escape(string_of(node))
     text = str(etree.tostring(node, encoding="unicode", with_tail=False))
+    if "&#" in text or _BLANK_START.search(text):
+        text = _RESPELLED.sub(_respell, text)
     if node.getparent() is not None:
         return text
     return "" if text.endswith("/>") else text[text.index(">") + 1 : text.rindex("<")]
 
 
-def from_base64(text: str) -> bytes:
+def _respell(found: re.Match[str]) -> str:
+    if found["blanks"]:
+        return escape_content(found["blanks"].replace("&#13;", "\r"))
+    return reference(chr(int(found["code"]))) if found["code"] else found[0]
+
+
+def from_base64(text: str) -> bytes | None:
     try:
-        return base64.b64decode(text)
+        return base64.b64decode("".join(text.split()), validate=True)
     except ValueError:
-        raise bad_value(
-            8114, "Error converting XML text, which is not base64, to binary."
-        ) from None
-
-
-def string_of(item: Any) -> str:
-    if isinstance(item, bool):
-        return str(item).lower()
-    if isinstance(item, float):
-        return str(int(item)) if item.is_integer() else str(item)
-    return str(item.xpath("string()")) if hasattr(item, "tag") else str(item)
-
-
-class Path:
-    """An XQuery that is a path, as XPath 1.0."""
-
-    def __init__(self, text: str, namespaces: Mapping[str, str]) -> None:
-        from lxml import etree
-
-        known = {prefix or _DEFAULT_PREFIX: uri for prefix, uri in namespaces.items()}
-        known.setdefault("xsi", "http://www.w3.org/2001/XMLSchema-instance")
-        while declared := _PROLOG.match(text):
-            known[declared[1] or _DEFAULT_PREFIX] = declared[2][1:-1]
-            text = text[declared.end() :]
-        self._namespaces = {prefix: uri for prefix, uri in known.items() if uri}
-        #: What sql:variable and sql:column name, in the order that `select` takes their values.
-        self.references: list[tuple[str, str]] = []
-        self._text = text.strip()
-        self.gives_values = re.match(r"[(\s]*(fn:)?data\s*\(", text) is not None
-        #: How many steps within predicates may each go through the whole document again.
-        self.nested_scans = len(_SCAN.findall(re.sub(_STRING, "", self._text).partition("[")[2]))
-        self._is_self = self._text == "."
-        # lxml cannot start at an attribute, so such a path starts at its element instead.
-        upward = re.fullmatch(r"(?s)((?:local-name)?\(*)\.\.([^.]*)", self._text)
-        self._from_parent = upward and Path(f"{upward[1]}.{upward[2]}", known)
-        try:
-            self._xpath = etree.XPath(self._translate(), namespaces=self._namespaces)
-        except (etree.XPathError, ValueError):
-            raise invalid(2209, f"XQuery: syntax error in '{self._text[:200]}'.") from None
-
-    def effort(self, text: str) -> int:
-        if not self.nested_scans:
-            return len(text)
-        nodes: int = (len(text) // 8) ** min(1 + self.nested_scans, 8)
-        return len(text) + nodes // 8
-
-    def select(self, context: Any, values: tuple[Any, ...]) -> list[Any]:
-        from lxml import etree
-
-        if self._is_self:
-            return [context]
-        if not hasattr(context, "tag"):
-            if self._text == "local-name(.)":
-                return [(context.attrname or "").rpartition("}")[2]]
-            if self._from_parent is None or not hasattr(context, "getparent"):
-                raise unsupported(
-                    "a path, other than '.' and '..', from an attribute or a text node"
-                )
-            parent = context.getparent()
-            return self._from_parent.select(
-                parent.getparent() if context.is_tail else parent, values
-            )
-        variables: dict[str, Any] = {f"v{n}": [] if v is None else v for n, v in enumerate(values)}
-        try:
-            found: Any = self._xpath(context, **variables)
-        except (etree.XPathError, ValueError) as error:
-            raise invalid(2209, f"XQuery: {error} in '{self._text[:200]}'.") from None
-        found = found if isinstance(found, list) else [found]
-        return [string_of(item) for item in found] if self.gives_values else found
-
-    def _translate(self) -> str:
-        tokens = list(_TOKEN.finditer(self._text))
-        out: list[str] = []
-        after_operand = False
-        for index, token in enumerate(tokens):
-            name, symbol = token["name"], token["symbol"]
-            previous = out[-1] if out else ""
-            was_operand, after_operand = after_operand, True
-            if token["outer"]:
-                out.append(f"$v{len(self.references)}")
-                self.references.append((token["outer"], token["reference"][1:-1]))
-            elif token["literal"]:
-                out.append(token["literal"])
-            elif name and was_operand:
-                if name not in _OPERATORS:
-                    raise unsupported(f"'{name}' in XQuery", instead="Use a path.")
-                out.append(f" {_OPERATORS[name]} {token['suffix'] or ''}")
-                after_operand = False
-            elif name and token["suffix"]:
-                out.append(self._call(name, token["suffix"].strip()))
-                after_operand = False
-            elif name:
-                out.append(self._step(name, previous in ("@", "attribute::")))
-            elif symbol in "${}" or (symbol == "<" and not was_operand):
-                raise unsupported("variables and constructors in XQuery", instead="Use a path.")
-            elif symbol in ("/", "//") and not was_operand:
-                is_alone = index + 1 == len(tokens) or tokens[index + 1]["symbol"] in (")", "]")
-                out.append("/*" if is_alone else "/*" + symbol)
-                after_operand = is_alone
-            else:
-                out.append(symbol)
-                after_operand = symbol in (")", "]", ".", "..")
-        # XPath 1.0 has no predicate on these two.
-        return "".join(out).replace("..[", "parent::*[").replace(".[", "self::node()[")
-
-    def _call(self, name: str, suffix: str) -> str:
-        name = name.removeprefix("fn:")
-        if suffix == "::" or name in _FUNCTIONS:
-            return name + suffix
-        if name in ("data", "empty"):
-            return "(" if name == "data" else "not("
-        raise unsupported(f"the XQuery function {name}()")
-
-    def _step(self, name: str, is_attribute: bool) -> str:
-        prefix, _, local = name.rpartition(":")
-        if prefix == "*":
-            return f"*[local-name()='{local}']"
-        if prefix and prefix != "xml" and prefix not in self._namespaces:
-            raise invalid(2229, f"XQuery: the name '{prefix}' does not denote a namespace.")
-        if not prefix and not is_attribute and name != "*" and _DEFAULT_PREFIX in self._namespaces:
-            return f"{_DEFAULT_PREFIX}:{name}"
-        return name
+        return None
