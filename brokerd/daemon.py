@@ -8,7 +8,6 @@ import logging
 import os
 import secrets
 import socket
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -32,19 +31,23 @@ from brokerd.links.pairing import Pairing
 from brokerd.runtime.executor import Executor
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.sessions import ClientSessions
-from brokerd.security import identity, tls
+from brokerd.security import identity
 from brokerd.security.admin import ADMIN, Admin, write_private
+from brokerd.security.certificate import CertificateError, ServerCertificate
 from brokerd.security.logins import Logins
 from brokerd.server.accounts import Accounts
 from brokerd.server.connection import ServerState
 from brokerd.server.listener import Listener
 from brokerd.settings import DEFAULT_HTTP, Address, Settings, parse
 from brokerd.sql import startup as tsql
-from brokerd.sql.activation import ProcedureLauncher
+from brokerd.sql.activation import ProcedureLauncher, run_startup_procedures
 from brokerd.sqlite.faults import is_full
 from brokerd.store import STORE_FILE, Store, StoreError, is_damage
 from brokerd.store.backup import AS_COPY, RESTORED
 from brokerd.tables.files import TablesError
+from brokerd.tds.connection import TdsServer
+from brokerd.tds.encryption import Contexts
+from brokerd.tds.listener import TdsListener
 from brokerd_client import AsyncBroker, connect_async
 from brokerd_client.address import URL_FILE, format_url
 from brokerd_protocol import operations as ops
@@ -63,6 +66,7 @@ class Daemon(NamedTuple):
     runtime: Runtime
     link: Address | None
     http: Address | None
+    tds: Address | None
 
 
 def utc_milliseconds() -> int:
@@ -78,11 +82,17 @@ async def running(
     async with AsyncExitStack() as stack:
         try:
             stack.enter_context(lock_directory(directory))
-            context, certificate = _client_tls(settings, directory)
+            certificate = _certificate(settings, directory)
+            context = (
+                certificate.new_context()
+                if certificate and (settings.tls or settings.tls_cert)
+                else None
+            )
             bound = stack.enter_context(
                 _bind(settings.listen, "--listen", not (context or settings.insecure))
             )
             for_links = settings.link and stack.enter_context(_bind(settings.link, "--link", False))
+            for_tds = settings.tds and stack.enter_context(_bind(settings.tds, "--tds", False))
             for_http = _bind_http(settings, stack)
             if (directory / URL_FILE).exists() and not (directory / STORE_FILE).exists():
                 raise DaemonError(
@@ -94,7 +104,7 @@ async def running(
             admin = Admin(directory)
         except OSError as error:
             raise _unusable(directory, error) from None
-        except StoreError as error:
+        except (StoreError, CertificateError) as error:
             raise DaemonError(str(error)) from None
         limits = Limits(**{f.name: getattr(settings, f.name) for f in dataclasses.fields(Limits)})
         runtime = Runtime(
@@ -108,16 +118,20 @@ async def running(
             executor, settings.max_open_transactions, settings.max_connections
         )
         accounts = Accounts(runtime, admin, logins)
-        listener = Listener(ServerState(runtime, sessions, settings, accounts))
+        shared = ServerState(runtime, sessions, settings, accounts)
+        listener = Listener(shared)
         address = Address(*bound.getsockname()[:2])
-        fingerprint = identity.fingerprint(certificate).hex() if certificate else None
+        fingerprint = (
+            identity.fingerprint(certificate.der).hex() if certificate and context else None
+        )
         make_url = partial(format_url, str(_reachable(address)), fingerprint=fingerprint)
         url = make_url(ADMIN, admin.secret, MASTER)
-        runtime.tls_expires_at = identity.expiry(certificate) if certificate else 0
+        runtime.tls_expires_at = identity.expiry(certificate.der) if certificate else 0
         runtime.engine.programs.update(settings.programs)
 
         # The parts stop in the reverse of this order, so readers can finish their work first.
         stack.push_async_callback(listener.close_connections)
+        after_last_write = await stack.enter_async_context(AsyncExitStack())
         stack.push_async_callback(runtime.stop)
         try:
             sql = tsql.start(executor, directory, settings.max_sql_memory)
@@ -136,6 +150,18 @@ async def running(
         stack.callback(runtime.on_link_work.clear)
         listener.start(bound, context)
         stack.push_async_callback(listener.stop_serving)
+        tds = None
+        if for_tds and certificate:
+            contexts, needs_tls = (
+                Contexts.of(certificate.new_context),
+                _tds_needs_tls(settings, for_tds),
+            )
+            drivers = TdsListener(TdsServer(shared, sql, contexts, needs_tls))
+            after_last_write.push_async_callback(drivers.close_connections)
+            drivers.start(for_tds)
+            stack.push_async_callback(drivers.stop_serving)
+            tds = Address(*for_tds.getsockname()[:2])
+            log.info("Listening for drivers on %s%s", tds, ", which must use TLS" * needs_tls)
         programs = Programs(settings.programs, logins, make_url)
         activator = Activator(runtime, [ProcedureLauncher(sql), programs])
         stack.push_async_callback(activator.stop)
@@ -164,6 +190,7 @@ async def running(
         stack.callback(runtime.on_definitions_changed.clear)
         runtime.engine.definitions_changed = True  # so that the hooks see what was stored
         runtime.wake_writer()
+        run_startup_procedures(sql)
 
         log.info("Listening on %s%s", address, ", with TLS" * bool(context))
         if links.listening is not None:
@@ -176,7 +203,7 @@ async def running(
             log.info("The console is at http://%s/", http)
         _publish(directory / URL_FILE, url)
         log.info("Data is in %s; the URL to connect with is in %s", directory, URL_FILE)
-        yield Daemon(url, runtime, links.listening, http)
+        yield Daemon(url, runtime, links.listening, http, tds)
 
 
 async def serve(settings: Settings, stop: asyncio.Event) -> None:
@@ -243,23 +270,19 @@ def _publish(path: Path, url: str) -> None:
         raise _unusable(path.parent, error) from None
 
 
-def _client_tls(settings: Settings, directory: Path) -> tuple[ssl.SSLContext | None, bytes]:
-    """Clients are shown a certificate of their own, because the links' key gets rotated."""
+def _certificate(settings: Settings, directory: Path) -> ServerCertificate | None:
     if settings.tls_key and not settings.tls_cert:
         raise DaemonError("tls_key is set, but tls_cert is not. Set both.")
-    if not (settings.tls or settings.tls_cert):
-        return None, b""
-    path = settings.tls_cert or directory / "server.pem"
-    if not (settings.tls_cert or path.exists()):
-        info, secret = identity.generate()
-        write_private(path, secret.decode() + identity.as_pem(info.certificate))
-    try:
-        return tls.for_clients(path, settings.tls_key)
-    except (OSError, ValueError) as error:
-        raise DaemonError(
-            f"Cannot serve TLS with {path}: {error}. It needs a PEM certificate, and its own "
-            "key in the same file or in --tls-key."
-        ) from None
+    if settings.tls or settings.tls_cert or settings.tds:
+        return ServerCertificate(settings, directory)
+    if settings.tls_names:
+        raise DaemonError("tls_names is set, but nothing is served with TLS. Set tls or tds.")
+    return None
+
+
+def _tds_needs_tls(settings: Settings, bound: socket.socket) -> bool:
+    is_local = ipaddress.ip_address(bound.getsockname()[0]).is_loopback
+    return not settings.insecure and bool(settings.tls or settings.tls_cert or not is_local)
 
 
 def _bind(wanted: Address, flag: str, only_loopback: bool) -> socket.socket:

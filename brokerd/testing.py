@@ -36,12 +36,14 @@ class ThreadDaemon:
         self._thread = threading.Thread(target=self._run, args=(started,), daemon=True)
         self._thread.start()
         try:
-            self.url, self.runtime, link, http = started.result()
+            self.url, self.runtime, link, http, tds = started.result()
         except daemon.DaemonError:
             self._thread = None
             raise
         listen = self.settings.listen._replace(port=parse(self.url).port)
-        self.settings = replace(self.settings, listen=listen, link=link, http=http or "off")
+        self.settings = replace(
+            self.settings, listen=listen, link=link, http=http or "off", tds=tds
+        )
 
     def stop(self) -> None:
         """Also raises the fault, if one has ended the daemon's work."""

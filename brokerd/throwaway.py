@@ -30,6 +30,7 @@ class ChildDaemon:
         self.flags = list(flags)
         self.url = ""
         self.link = ""  # where it listens for links, if it was given --link
+        self.tds = ""  # and for drivers, if it was given --tds
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -38,10 +39,11 @@ class ChildDaemon:
         listen = f"127.0.0.1:{parse(self.url).port if self.url else 0}"
         command = [sys.executable, "-P", "-m", self._module, "serve", "--data", str(self.data)]
         command += ["--http", "off"]  # unless one of the flags, which come later, asks for it
+        kept = [*(self.link and ("--link", self.link)), *(self.tds and ("--tds", self.tds))]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*command, "--listen", listen, *self.flags, *(self.link and ("--link", self.link))],
+                [*command, "--listen", listen, *self.flags, *kept],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -57,6 +59,8 @@ class ChildDaemon:
         self.url = url_file.read_text().strip()
         if "--link" in self.flags:
             self.link = re.findall(r"Listening for links on (\S+)", self.log.read_text())[-1]
+        if "--tds" in self.flags:
+            self.tds = re.findall(r"Listening for drivers on ([^\s,]+)", self.log.read_text())[-1]
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
         if self.process is None:

@@ -27,6 +27,7 @@ _LEAVING = ("exit", "quit")
 class Session(Protocol):
     database: str
     transactions: int
+    has_ended: bool
 
     def run(self, text: str, source: str) -> None: ...
 
@@ -37,6 +38,8 @@ def is_complete(text: str) -> bool:
     """GO ends a batch. So does a semicolon after one whole line that declares nothing."""
     text = text.strip()
     if not text or text.lower() in _LEAVING or _ENDS_WITH_GO.search(text):
+        return True
+    if text.startswith(":") and "\n" not in text:  # a command of sqlcmd
         return True
     if "\n" in text or not text.endswith(";") or text.upper().startswith("DECLARE"):
         return False
@@ -59,7 +62,7 @@ def converse(session: Session) -> None:
         history=_history(), multiline=True, key_bindings=keys, complete_while_typing=False
     )
     click.echo("End a batch with GO, or one line with a semicolon. Tab completes; Ctrl-D leaves.")
-    while True:
+    while not session.has_ended:
         names = [n if n.isidentifier() else f"[{n}]" for n in sorted(set(session.names()))]
         words = [*names, *sorted({*lexer.RESERVED, *FUNCTIONS, *_BROKER_WORDS})]
         try:

@@ -24,6 +24,7 @@ _LETTER_AND_QUOTE = re.compile(
 )
 # Others form a lone Arabic, Hebrew or phonetic letter, which UTF-8 text seldom has: Ø½, Maß².
 _LONE_LETTER = re.compile(rb"(?<![\x80-\xff])[\xc9-\xcb\xd4-\xdf][\x80-\xbf](?![\x80-\xff])")
+_FATAL = 20  # the least severity that ends the session
 _BROKE = "The connection to brokerd broke."
 _SESSION_ENDED = "The session has ended. What it had committed stays, and the rest was rolled back."
 
@@ -31,9 +32,19 @@ _SESSION_ENDED = "The session has ended. What it had committed stays, and the re
 class Script:
     """One session, however many files and batches run in it."""
 
-    def __init__(self, tx: Transaction, output: Tables, create_databases: bool) -> None:
+    def __init__(
+        self,
+        tx: Transaction,
+        output: Tables,
+        create_databases: bool,
+        variables: dict[str, str] | None,
+    ) -> None:
+        """With `variables` of None, `$(name)` is left as it is."""
+        from brokerd.cli.sqlcmd import Scripting
+
+        self._scripting = None if variables is None else Scripting(variables)
         self._tx, self._output, self._create_databases = tx, output, create_databases
-        self.has_failed = self.was_cancelled = False
+        self.has_failed = self.was_cancelled = self.has_ended = False
         self.database, self.transactions = "", 0
         # After a break the client repeats a transaction's first call, so that must not be a batch.
         list(self._items(""))
@@ -44,13 +55,42 @@ class Script:
         self.was_cancelled = False
         with self._catching_interrupts():
             for batch in batches(text):
+                if self._must_stop(stop_on_error):
+                    return
+                expanded = self._expand(batch.text, source, batch.line - 1)
                 for _ in range(batch.repeats):
-                    if self.was_cancelled or (stop_on_error and self.has_failed):
-                        return
+                    if expanded is None or self._must_stop(stop_on_error):
+                        break
                     try:
-                        self._run_batch(batch.text, source, batch.line - 1)
+                        self._run_batch(expanded, source, batch.line - 1)
                     except BrokerError as error:
                         raise _cut_short(error, f"{source}:{batch.line}") from None
+
+    def _must_stop(self, stop_on_error: bool) -> bool:
+        return self.was_cancelled or self.has_ended or (stop_on_error and self.has_failed)
+
+    def _expand(self, text: str, source: str, lines_before: int) -> str | None:
+        """None if the batch cannot run. In a string, `$(x)` may be meant as it stands."""
+        if self._scripting is None:
+            return text
+        text, undefined = self._scripting.expand(text)
+        for name, line, is_in_string in undefined:
+            said = f"The scripting variable '{name}' is not defined"
+            cure = f"Define it with -v {name}=VALUE or :setvar."
+            said = (
+                f"Notice: {said}, so the string keeps $({name})."
+                if is_in_string
+                else f"{said}. {cure}"
+            )
+            self._output.warn(f"{source}:{lines_before + line}: {said}")
+        if all(one.is_in_string for one in undefined):
+            return text
+        self._note_failure()
+        return None
+
+    def _note_failure(self, is_fatal: bool = False) -> None:
+        self.has_failed = True
+        self.has_ended |= is_fatal or bool(self._scripting and self._scripting.exits_on_error)
 
     def names(self) -> list[str]:
         """The names of the database's objects, for the shell to complete."""
@@ -85,7 +125,7 @@ class Script:
             elif "notice" in item:
                 output.warn(f"{source}:{lines_before + item['line']}: Notice: {item['notice']}")
             elif error := item.get("error"):
-                self.has_failed = True
+                self._note_failure(is_fatal=error["severity"] >= _FATAL)
                 within = f"Procedure {error['procedure']}, " if error["procedure"] else ""
                 output.warn(
                     f"{source}:{lines_before + (error['batch_line'] or error['line'])}: "
@@ -163,11 +203,26 @@ def _read(file: BinaryIO, name: str, encoding: str | None, output: Tables) -> st
     return text if "\n" in text else text.replace("\r", "\n")
 
 
+def _variable(setting: str) -> tuple[str, str]:
+    from brokerd.cli.sqlcmd import NAME
+
+    found = re.fullmatch(
+        rf'(?s)({NAME})\s*=\s*(?:"(.*)"|(.*))', setting.encode(errors="replace").decode()
+    )
+    if found is None:
+        raise click.UsageError(f"-v takes NAME=VALUE, not {setting!r}.")
+    return found[1], found[3] if found[2] is None else found[2]
+
+
 @click.command()
 @click.argument("files", nargs=-1, type=click.File("rb"), metavar="[FILE]...")
 @click.option(
     "-Q", "--query", "texts", multiple=True, metavar="TEXT", help="Run this, after any files."
 )
+@click.option(
+    "-v", "--variable", "settings", multiple=True, metavar="NAME=VALUE", help="Set $(NAME)."
+)
+@click.option("-x", "--no-variables", is_flag=True, help="Leave $(NAME) as it is.")
 @click.option("--create-databases", is_flag=True, help="Create a missing database on USE or ALTER.")
 @click.option("--stop-on-error", "-b", is_flag=True, help="Run no batch after one that failed.")
 @click.option("--encoding", help="Of the files. Default: UTF-8 or UTF-16, else Windows-1252.")
@@ -176,6 +231,8 @@ def _read(file: BinaryIO, name: str, encoding: str | None, output: Tables) -> st
 def sql(
     files: tuple[BinaryIO, ...],
     texts: tuple[str, ...],
+    settings: tuple[str, ...],
+    no_variables: bool,
     create_databases: bool,
     stop_on_error: bool,
     encoding: str | None,
@@ -185,6 +242,9 @@ def sql(
     """Run T-SQL from files, standard input or -Q; with none of them, start a shell."""
     if as_csv and as_json:
         raise click.UsageError("Pass only one of --csv and --json.")
+    if settings and no_variables:
+        raise click.UsageError("Pass only one of -v and -x.")
+    variables = None if no_variables else dict(map(_variable, settings))
     output = Json() if as_json else Csv() if as_csv else Tables()
     is_shell = not (files or texts) and sys.stdin.isatty()
     if not (files or texts or is_shell):
@@ -195,7 +255,7 @@ def sql(
     ]
     sources += [("-Q", text.encode(errors="replace").decode()) for text in texts]
     with broker().transaction() as tx, closing(output):
-        script = Script(tx, output, create_databases)
+        script = Script(tx, output, create_databases, variables)
         for name, text in sources:
             if not script.was_cancelled:
                 script.run(text, name, stop_on_error)

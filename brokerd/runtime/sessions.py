@@ -21,7 +21,7 @@ class ClientSessions:
         self.budget = Budget(self._runtime.engine.limits.max_pending)
         self._by_client: dict[bytes, ClientSession] = {}
         self.drivers = 0  # logged in over TDS
-        self._blames = True
+        self.blames = True
 
     def open(self, socket: ClientSocket, hello: frames.Hello, user: User | None) -> ClientSession:
         """Take over the identity that the client asks for, or give it a new one."""
@@ -58,7 +58,7 @@ class ClientSessions:
             )
 
     def close(self, session: ClientSession, failure: str | None, forget: bool = False) -> None:
-        session.close(failure if self._blames else None)
+        session.close(failure if self.blames else None)
         session.client.is_connected = False
         del self._by_client[session.client.id]
         if forget:
@@ -66,7 +66,7 @@ class ClientSessions:
 
     def stop_blaming(self) -> None:
         """The daemon is stopping and ends its readers, which is no fault of their messages."""
-        self._blames = False
+        self.blames = False
 
     def renew(self) -> None:
         """Keep the records of connected clients from expiring."""

@@ -22,7 +22,7 @@ log = logging.getLogger("brokerd")
 
 _MAX_GATED = 8 * 1024 * 1024
 MAX_AWAITING_LOGIN = 1024
-_LARGE_FRAME = 2 * 1024 * 1024
+LARGE_FRAME = 2 * 1024 * 1024
 _LARGE_ANSWER = 1024 * 1024
 
 
@@ -63,7 +63,7 @@ class Connection(Stream):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._buffered or len(self.splitter.buffer) > _LARGE_FRAME:
+        if self._buffered or len(self.splitter.buffer) > LARGE_FRAME:
             self._count_buffered()
 
     def note_decoding(self) -> None:
@@ -165,7 +165,7 @@ class Connection(Stream):
         server, size = self._server, len(self.splitter.buffer)
         if self.decoder is not None:
             size += weigh_frame(self.decoder)
-        size = size if size > _LARGE_FRAME else 0
+        size = size if size > LARGE_FRAME else 0
         server.buffered += size - self._buffered
         self._buffered = size
         if server.buffered > max(size, server.settings.max_pending) and size:

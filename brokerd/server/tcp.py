@@ -7,6 +7,7 @@ import struct
 
 #: Linux's `struct tcp_info` as far as `tcpi_last_ack_recv`, which is in milliseconds.
 _LAST_ACK_RECV = struct.Struct("56xI")
+_LONGEST_INTERVAL = 32767  # seconds, which is as much as Linux takes
 
 
 def seconds_since_acknowledgement(transport: asyncio.BaseTransport) -> float:
@@ -17,3 +18,12 @@ def seconds_since_acknowledgement(transport: asyncio.BaseTransport) -> float:
         return float(_LAST_ACK_RECV.unpack(info)[0] / 1000)
     except (AttributeError, OSError, struct.error):
         return math.inf
+
+
+def keep_alive(connected: socket.socket, timeout: float) -> None:
+    """Have the kernel close the connection about `timeout` seconds after its far machine goes."""
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    interval = min(max(round(timeout / 4), 1), _LONGEST_INTERVAL)
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, interval)
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3)

@@ -19,6 +19,7 @@ Compare = Callable[[str, str], int]
 
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 _ASCII_CASES = {code: "01"[chr(code).isupper()] for code in range(128)}
+_STROKES = str.maketrans("øØđĐłŁħĦ", "oOdDlLhH")  # accents that do not decompose
 _LIGATURES = str.maketrans({"ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"})
 
 
@@ -32,7 +33,7 @@ def _text_key(text: str) -> tuple[str, str]:
 
 
 def without_accents(text: str) -> str:
-    return text if text.isascii() else _ACCENTS.sub("", folding.decompose(text))
+    return text if text.isascii() else _ACCENTS.sub("", folding.decompose(text)).translate(_STROKES)
 
 
 def _cases(text: str) -> str:
@@ -82,9 +83,9 @@ def _padded_key(value: bytes | str) -> str:
 
 KEYS: dict[str, Callable[[Any], Any]] = {
     TEXT: _text_key,
-    OF_TEXT["CI_AI"]: lambda text: _text_key(text)[0],
+    OF_TEXT["CI_AI"]: lambda text: _text_key(text)[0].translate(_STROKES),
     OF_TEXT["CS_AS"]: lambda text: (*_text_key(text), _cases(text)),
-    OF_TEXT["CS_AI"]: lambda text: (_text_key(text)[0], _cases(text)),
+    OF_TEXT["CS_AI"]: lambda text: (_text_key(text)[0].translate(_STROKES), _cases(text)),
     VARIANT: _variant_key,
     NUMBER: Decimal,
     INSTANT: lambda text: text[:19],

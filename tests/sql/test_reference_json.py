@@ -169,12 +169,9 @@ PAGES = {
         "SELECT 1 [a..b] FOR JSON PATH": error(13603),
     },
 }
-UNBOUND = pytest.mark.xfail(strict=True, reason="the binder does not say which arguments are JSON")
 
 
-@pytest.mark.parametrize(
-    "page", [pytest.param(page, marks=[UNBOUND] * page.endswith("with JSON")) for page in PAGES]
-)
+@pytest.mark.parametrize("page", PAGES)
 def test_page(outcome, page):
     found = {text: outcome(text) for text in PAGES[page]}
     assert [(text[:300], got) for text, got in found.items() if got != PAGES[page][text]] == []

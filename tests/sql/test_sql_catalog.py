@@ -89,7 +89,9 @@ QUERIES = {
     "CREATE TABLE #t (n INT) SELECT name FROM tempdb..sysobjects WHERE id = OBJECT_ID('tempdb..#t')": [
         ["#t"]
     ],
-    "SELECT USER_NAME(principal_id), USER_ID() FROM sys.database_principals": [["dbo", 1]],
+    "SELECT USER_NAME(principal_id), USER_ID() FROM sys.database_principals WHERE principal_id = 1": [
+        ["dbo", 1]
+    ],
     "DECLARE @r INT EXEC @r = hidden 1, '' SELECT @r, OBJECT_DEFINITION(OBJECT_ID('hidden'))": [
         [3, None]
     ],

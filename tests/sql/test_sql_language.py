@@ -184,7 +184,7 @@ QUERIES = {
 ERRORS = {
     "SELECT * FROM sys.allocation_units": 60200,
     "CREATE SCHEMA a CREATE TABLE t (n INT)": 60200,
-    "SET ROWCOUNT 5": 60200,
+    "SET DATEFIRST 5": 60200,
     "WITH c AS (SELECT id FROM p) INSERT c VALUES (9)": 60200,
     "SELECT DATEADD(tz, 1, 0)": 9810,
     "INSERT p (id, name) VALUES (4, N'😀😀😀')": 2628,

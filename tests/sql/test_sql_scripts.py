@@ -90,7 +90,7 @@ def test_what_each_error_ends(daemon):
         GO
         PRINT CAST('x' AS INT) PRINT 'not reached'
         GO
-        PRINT 'not reached' MERGE t
+        PRINT 'not reached' DBCC t
         GO
         BEGIN TRY SELECT * FROM missing END TRY BEGIN CATCH PRINT 'not reached' END CATCH
         GO
@@ -136,13 +136,6 @@ def test_a_search_for_the_target_before_commit_has_a_notice(daemon):
         COMMIT"""
     said = brokerd(daemon.url, "sql", text=script).stderr
     assert ":5: Notice: The target's side" in said and said.count("Notice") == 1
-
-
-def test_a_list_of_columns_says_that_it_leaves_out_views(daemon):
-    script = """SELECT name FROM sys.columns; EXEC ('CREATE VIEW v AS SELECT 1 a')
-        SELECT name FROM sys.columns"""
-    said = brokerd(daemon.url, "sql", text=script).stderr
-    assert ":2: Notice: Only the columns of tables" in said and said.count("Notice") == 1
 
 
 def test_a_notice_comes_where_a_difference_shows(daemon):

@@ -27,7 +27,7 @@ def uncovered() -> set[str]:
         "view": VIEWS,
         "sys": views.SOURCES,
         "function": [*FUNCTIONS, *BUILTINS, *aggregates.NAMES, *binder.LAZY],
-        "method": set(XML_METHODS) - {"modify"},  # which is refused
+        "method": XML_METHODS,
         "sql": ["LIKE", "OPENJSON", "STRING_SPLIT", "FOR_JSON", "FOR_XML", "CAST"],
     }
     covered = {case.name.split()[0] for scenario in SCENARIOS for case in scenario.cases}

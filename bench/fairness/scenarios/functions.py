@@ -33,7 +33,9 @@ _ON_TEXT = _calls("""
     ISNUMERIC(@s); ISDATE(@s); QUOTENAME(@s); PARSENAME(@s, 1); ASCII(@s); UNICODE(@s);
     STRING_ESCAPE(@s, 'json'); ISNULL(@s, ''); COALESCE(@s, ''); NULLIF(@s, @s + 'x');
     CHOOSE(1, @s, ''); TRANSLATE(@s, N'sé', N'ze')""")
-_ON_JSON = _calls("ISJSON(@s); JSON_VALUE(@s, '$.z'); JSON_QUERY(@s, '$.all')")
+_ON_JSON = _calls(
+    "ISJSON(@s); JSON_VALUE(@s, '$.z'); JSON_QUERY(@s, '$.all'); JSON_MODIFY(@s, '$.z', 2)"
+)
 _METHODS = {
     "value": "@x.value('(/r/z)[1]', 'INT')",
     "query": "@x.query('/r/a')",
@@ -115,6 +117,7 @@ _DOCUMENTS = [
     reading("sql:OPENJSON", f"{_JSON} SELECT COUNT(*) FROM OPENJSON(@s, '$.all')"),
     reading("sql:CAST to xml", _XML),
     *_on_value("method", _METHODS, _XML),
+    reading("method:modify", f"{_XML} SET @x.modify('insert <n/> into (/r)[1]') SELECT 1"),
     reading("method:nodes", f"{_XML} SELECT COUNT(*) FROM @x.nodes('/r/a') AS n(a)"),
     reading("sql:STRING_SPLIT", f"{_LIST} SELECT COUNT(*) FROM STRING_SPLIT(@s, ',')"),
     reading("sql:FOR_JSON of a long value", f"{_TEXT} SELECT @s AS s FOR JSON PATH"),

@@ -28,7 +28,8 @@ from brokerd.sql.compile.scope import Scope
 from brokerd.sql.errors import TOO_LARGE, Ends, SqlError, invalid, unsupported
 from brokerd.sql.syntax import tree
 from brokerd.sql.syntax.expressions import integer_in
-from brokerd.sql.values import casts, functions, jobs, matching, operators, types, zones
+from brokerd.sql.values import casts, functions, jobs, json_paths, matching, operators, types, zones
+from brokerd.sql.values.date_functions import TAKE_PRECISION, scaled
 from brokerd.sql.values.functions import FUNCTIONS
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.operators import Signature
@@ -230,8 +231,13 @@ class Binder:
         if name in FUNCTIONS:
             check_count(name, len(given), *FUNCTIONS[name][:2])
             constants = [*map(integer_in, node.arguments)]
-            result = apply(functions.signature(name, given, constants), arguments)
-            return replace(result, traits=Traits(is_json=name == "JSON_QUERY"))
+            if name in TAKE_PRECISION:
+                given[-1] = scaled(name, constants[-1])
+            signature = functions.signature(name, given, constants)
+            if name == "JSON_MODIFY" and arguments[2].traits.is_json:
+                signature = json_paths.MODIFY_WITH_JSON
+            result = apply(signature, arguments)
+            return replace(result, traits=Traits(is_json=name in ("JSON_QUERY", "JSON_MODIFY")))
         builtin = self.unit.environment.builtin(name, given)
         if builtin is None:
             raise unsupported(f"the function {name}")

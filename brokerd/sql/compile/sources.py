@@ -53,7 +53,9 @@ def named(rows: Rows, columns: list[str] | None, name: str) -> list[tuple[str, T
         )
     if len({column.lower() for column in columns}) < len(columns):
         raise invalid(8156, f"A column was specified more than once for '{name}'.")
-    return list(zip(columns, rows.types, strict=True))
+    # Outside its query, a COLLATE counts only as a column's collation.
+    kinds = [replace(kind, is_collated=False) if kind.is_collated else kind for kind in rows.types]
+    return list(zip(columns, kinds, strict=True))
 
 
 def _equalities(binder: Binder, where: tree.Node | None) -> dict[str, Expr]:

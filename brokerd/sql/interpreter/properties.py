@@ -12,7 +12,7 @@ from brokerd.sql.values.types import INT, MESSAGE, NVARCHAR, SYSNAME, TINYINT, V
 from brokerd.sql.views import descriptions
 
 #: The SQL Server that brokerd says it is. Drivers and libraries refuse one that is too old.
-MAJOR, MINOR, BUILD = 16, 0, 4096
+PRODUCT = MAJOR, MINOR, BUILD = 16, 0, 4096
 PRODUCT_VERSION = f"{MAJOR}.{MINOR}.{BUILD}.0"
 _LOCALE, _COMPARISON_STYLE = 1033, 196609
 _Properties = Mapping[str, str | int | None]

@@ -12,7 +12,7 @@ from brokerd.sql.statements.system_procedures import Procedure
 from brokerd.sql.syntax import parser
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.tree import Name
-from brokerd.sql.values import operators, types
+from brokerd.sql.values import matching, types
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import Type
 from brokerd.sql.views import descriptions, inventory
@@ -143,7 +143,7 @@ async def _matches(frame: Frame, name: str, pattern: str | None, is_pattern: int
     await frame.session.yield_if_due()
     if pattern is None or not is_pattern:
         return pattern is None or pattern.lower() == name.lower()
-    like = Job(operators.like, (operators.Matching.of(types.NVARCHAR),))
+    like = Job(matching.like, (matching.Matching.of(types.NVARCHAR),))
     return bool(await frame.session.work.call(like, name, pattern))
 
 

@@ -150,10 +150,30 @@ def _guess(
     guesses: dict[str, Type] = {}
     for statement in tree.walk(program.body, st.Statement):
         with suppress(SqlError):  # such as a table that an earlier statement would make
+            behind = _derived_columns(statement)
             for node, kind in _meetings(Resolver(frame, may_leave_loop=True), statement):
-                if isinstance(node, tree.Variable) and kind not in (_UNKNOWN, types.NULL):
-                    guesses.setdefault(node.name, kind)
+                for one in (
+                    behind.get(node.parts[-1].lower(), ())
+                    if isinstance(node, tree.Column)
+                    else [node]
+                ):
+                    if isinstance(one, tree.Variable) and kind not in (_UNKNOWN, types.NULL):
+                        guesses.setdefault(one.name, kind)
     return {name: spellings[name] for name in spellings if name in undeclared}, guesses
+
+
+def _derived_columns(statement: st.Statement) -> dict[str, list[tree.Node]]:
+    """What each column of a derived table stands for, as in `FROM (VALUES (@a)) AS v (a)`."""
+    found: dict[str, list[tree.Node]] = {}
+    is_about_rows = isinstance(statement, st.Insert | st.Change | st.Merge)
+    for derived in tree.walk(statement, tree.Derived) if is_about_rows else ():
+        body = derived.query.body
+        items = body.items if isinstance(body, tree.Select) else []
+        names = derived.columns or [item.alias or "" for item in items]
+        for row in body.rows if isinstance(body, tree.Values) else [[item.value for item in items]]:
+            for name, node in zip(names, row, strict=False):
+                found.setdefault(name.lower(), []).append(node)
+    return found
 
 
 def _meetings(names: Resolver, statement: st.Statement) -> Iterator[_Guess]:

@@ -6,12 +6,13 @@ from typing import Any
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.expr import Traits, convert
 from brokerd.sql.compile.scope import Scope
+from brokerd.sql.errors import invalid
 from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame
 from brokerd.sql.session.output import Columns
 from brokerd.sql.syntax import parser, tree
 from brokerd.sql.values import bodies, units
-from brokerd.sql.values.types import MAX, MAX_VALUE, Type
+from brokerd.sql.values.types import MAX, MAX_VALUE, NODE, Type
 from brokerd.tables.connection import Spill
 from brokerd.tables.rows import MAX_RESULT, ResultTooLarge, Row, weigh
 
@@ -23,6 +24,8 @@ class CompiledQuery:
         rows = queries.bind(binder, query, is_outermost=True)
         self.columns: Columns = list(zip(rows.names, rows.types, strict=True))
         self.traits = rows.traits
+        if NODE in rows.types:
+            raise invalid(493, "A column from nodes() can only be used through an xml method.")
         self._direct = None if rows.tail else [Value(self._unit, e, clause) for e in rows.exprs]
         self._clause, self._body = clause, rows.render(self._unit) if rows.tail else ""
         self._sql = clause + self._body

@@ -51,6 +51,7 @@ _OVERFLOWS = {
     ("uniqueidentifier", "char"): 8170,
     ("uniqueidentifier", "varchar"): 8170,
 }
+_IN_MILLISECONDS = Type("datetime2", 0, 3)
 _ONLY_EXPLICIT = {("xml", "text"), ("xml", "binary"), ("text", "binary"), ("time", "binary")} | {
     ("time", family) for family in NUMBERS
 }
@@ -68,6 +69,8 @@ def converter(
         return same
     if source.name == "node":
         raise invalid(493, "A column from nodes() can only be used through an xml method.")
+    if source.name == "datetime" and target.family == "time" and not explicit:
+        source = _IN_MILLISECONDS  # so that it equals the datetime2 that a client sends it back as
     convert: Converter | None
     if source.family == "variant":
         convert = None if target.family == "xml" else partial(_from_variant, target, style)
@@ -87,7 +90,9 @@ def converter(
 def _is_only_explicit(source: Type, target: Type) -> bool:
     if (source.family, target.family) == ("binary", "time"):
         return target.name not in dates.OLD_TYPES
-    return source.family == "variant" or (source.family, target.family) in _ONLY_EXPLICIT
+    if source.family == "variant":  # as text, SERVERPROPERTY needs no cast in released programs
+        return target.family != "text"
+    return (source.family, target.family) in _ONLY_EXPLICIT
 
 
 def job(source: Type, target: Type, explicit: bool = False, style: int | None = None) -> Job:

@@ -1,0 +1,1 @@
+"""The listener for SQL Server's drivers, which speak TDS."""
