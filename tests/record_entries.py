@@ -14,11 +14,14 @@ from pathlib import Path
 from unittest import mock
 from uuid import UUID
 
+from brokerd.engine.internal import SubscribeToQuery
+from brokerd.engine.rules.delivery import subscriptions
 from brokerd.engine.rules.maintenance import sweeps
 from brokerd.engine.rules.transactions import storing
 from brokerd.engine.state import transaction
 from brokerd.testing import ThreadDaemon
 from brokerd_client import NOTIFICATION_CONTRACT, AlreadyCommitted, connect
+from brokerd_protocol import system
 from record_formats import FOLDER
 from support.helpers import begin, column, converse, do, drain, eventually, fail, take
 from support.rogue import Rogue, parcel
@@ -188,6 +191,17 @@ def leave_traffic(daemon, broker):
     begin(broker, "unlinked", target="former")
 
 
+def subscribe_to_a_query(daemon, broker):
+    """The subscription names no table that exists, since only the store is recorded."""
+    broker.create_service("listener", contracts=[system.QUERY_CONTRACT])
+    runtime, wanted = daemon.runtime, SubscribeToQuery("listener", None, "hello", 1000 * HOUR, (1,))
+    tx = transaction.Transaction(runtime.engine.catalog.databases["master"])
+    runtime.loop.call_soon_threadsafe(
+        runtime.step, subscriptions.subscribe, runtime.engine, tx, wanted
+    )
+    eventually(lambda: broker.view("dm_qn_subscriptions"))
+
+
 def start_every_sweep(daemon, broker):
     for name in SWEPT:
         broker.create_database(name)
@@ -214,6 +228,7 @@ def record_store(directory):
         define(broker)
         prepare_every_intent(daemon, broker)
         leave_traffic(daemon, broker)
+        subscribe_to_a_query(daemon, broker)
         with mock.patch.object(sweeps, "runnable", return_value=None):  # as a crash leaves them
             start_every_sweep(daemon, broker)
             daemon.stop()
@@ -231,6 +246,9 @@ def snapshot(daemon, broker):
             for view, wanted in VIEWS.items():
                 if database == "master" or view.startswith(("conversation_e", "dead", "services")):
                     rows = inside.view(view)
+                    for row in rows:  # the start opens this dialog, for a query's notification
+                        if view == "conversation_endpoints" and row["service_contract_id"] == 1:
+                            row["conversation_id"] = None
                     seen[f"{database}.{view}"] = [
                         {name: str(row[name]) for name in (wanted.split() if wanted else row)}
                         for row in rows

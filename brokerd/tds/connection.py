@@ -254,7 +254,7 @@ class Connection(asyncio.Protocol):
         details = self._tls is not None, asked.version, size, asked.interface, asked.process_id
         session.link = Link(self._far[0], self._far[1], near[0], near[1], *details)
         self._session, self._driver = session, DriverSession(session, response, asked.version)
-        server.sql.sessions[session] = self._kill
+        server.sql.sessions[session] = self.kill
         server.shared.sessions.drivers += 1
         server.awaiting_login.pop(self, None)
         self._stop_timer()
@@ -337,9 +337,7 @@ class Connection(asyncio.Protocol):
             limit = self._settings.idle_transaction_timeout
             why = f"The transaction was idle for {limit:g} s (idle_transaction_timeout)."
             error = errors.TransactionTimeout(why)
-            self._timer = self._runtime.loop.call_later(
-                limit, self._runtime.step, self._kill, error
-            )
+            self._timer = self._runtime.loop.call_later(limit, self._runtime.step, self.kill, error)
         await self._server.sql.park(session)
 
     def _count_buffered(self, size: int) -> None:
@@ -365,7 +363,7 @@ class Connection(asyncio.Protocol):
 
     # The end
 
-    def _kill(self, error: errors.BrokerError) -> None:
+    def kill(self, error: errors.BrokerError) -> None:
         """Within a step. The connection goes too, or the driver would go on as if all were well."""
         if self._stage is _Stage.CLOSED:
             return

@@ -9,6 +9,7 @@ from brokerd import descriptors
 from brokerd.acceptor import Acceptor
 from brokerd.server.connection import MAX_AWAITING_LOGIN
 from brokerd.tds.connection import Connection, TdsServer
+from brokerd_protocol.errors import ConnectionLost
 
 
 class TdsListener:
@@ -22,7 +23,7 @@ class TdsListener:
         """Take no more work, and roll back what is open without blaming any message."""
         await self._acceptor.stop()
         for connection in list(self._server.connections):
-            self._runtime.step(connection.end, None)
+            self._runtime.step(connection.kill, ConnectionLost("The daemon is stopping."))
 
     async def close_connections(self) -> None:
         for connection in list(self._server.connections):

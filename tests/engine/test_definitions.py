@@ -102,7 +102,7 @@ def test_definitions_survive_a_restart_and_can_all_be_dropped(daemon, broker, de
     broker.drop_contract("deal")
     broker.drop_message_type("order")
     daemon.restart()
-    assert [len(rows) for rows in catalog(broker)] == [1, 8, 2, 2, 0, 0, 0, 0, 0, 0, 0]
+    assert [len(rows) for rows in catalog(broker)] == [1, 9, 3, 3, 0, 0, 0, 0, 0, 0, 0]
 
 
 def test_a_bad_definition_names_its_fault_and_changes_nothing(broker, deal):

@@ -298,7 +298,7 @@ def replacements(loop):
         "brokerd.security.identity.generate": generate,
         "brokerd.security.tls.for_accepting": context,
         "brokerd.security.tls.for_dialling": context,
-        "brokerd.sql.interpreter.builtins.random": noise,
+        "brokerd.sql.interpreter.session_functions.random": noise,
         "brokerd.tables.pace.Pace.book": lambda *slice: 0.0,  # a rest would block the one thread
         "brokerd.store.space._BALLAST": 0,
         "brokerd.store.space._LOG_SIZE": 160 * 1024,  # so that checkpoints happen, and files shrink

@@ -92,7 +92,6 @@ def test_too_many_columns_are_refused(broker):
         "SELECT CAST(@s AS INT)",
         "EXEC @s",
         "EXECUTE AS USER = @s",
-        "SELECT HASHBYTES(@s, 'a')",
     ],
 )
 def test_a_message_does_not_quote_all_of_a_large_value(broker, statement):

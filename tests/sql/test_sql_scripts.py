@@ -74,7 +74,11 @@ def test_files_as_windows_saves_them(daemon, command, tmp_path, encoding):
 def test_the_shell_knows_where_a_batch_ends():
     ran = []
     session = SimpleNamespace(
-        database="master", transactions=0, names=list, run=lambda text, _: ran.append(text)
+        has_ended=False,
+        database="master",
+        transactions=0,
+        names=list,
+        run=lambda text, _: ran.append(text),
     )
     with create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("PRINT 1;\rDECLARE @a INT;\rPRINT @a;\rgo\rexit\r")

@@ -15,6 +15,7 @@ import pytest
 from brokerd.engine.state.records import GROUP_LETTERS, RECORD_TABLES
 from brokerd.store import codec, schema
 from brokerd_client import BrokerError, address, connect
+from brokerd_protocol import system
 from record_entries import MOMENT, observe, open_copy
 from record_formats import FOLDER, SECRET
 from support.audit import audit
@@ -23,6 +24,7 @@ from support.rogue import Rogue
 from support.wire import Wire
 
 _VARY = ("at", "time", "id", "held", "message", "warnings", "after")
+_VARY += ("service_id", "service_queue_id")  # which count up from the last built-in object
 
 
 def each(pattern):
@@ -72,7 +74,7 @@ def stored_entries(path):
 @each("entries-*.xz")
 def test_a_recording_holds_every_kind_of_entry_sweep_and_intent(path):
     entries = [(kind, msgpack.unpackb(fields[:-4])) for kind, fields in stored_entries(path)]
-    assert len({kind for kind, _ in entries}) == {"1": 20, "2": 23}[path.name[8]]
+    assert len({kind for kind, _ in entries}) == {"1": 20, "2": 24}[path.name[8]]
     assert len({fields["action"] for kind, fields in entries if kind == "sweep"}) == 9
     contents = [msgpack.unpackb(e["content"]) for kind, e in entries if kind == "prepared"]
     assert {intent[0] for _, intents, _ in contents for intent in intents} == set(
@@ -90,6 +92,12 @@ def test_every_recorded_entry_is_written_again_as_it_was(path):
             assert (now[name][: len(then)] if name == "key" else now[name]) == then
 
 
+def is_for_queries(row):
+    """The first release had no built-in type and contract for query notifications."""
+    names = system.QUERY_NOTIFICATION, system.QUERY_CONTRACT
+    return row.get("name") in names or row.get("service_contract_id") == "1"
+
+
 @each("entries-*.xz")
 def test_every_recorded_entry_and_intent_has_the_effect_that_it_had(path, tmp_path):
     daemon = open_copy(lzma.decompress(path.read_bytes()), tmp_path / "data")
@@ -102,7 +110,8 @@ def test_every_recorded_entry_and_intent_has_the_effect_that_it_had(path, tmp_pa
     for stage, parts in then.items():
         for name, rows in parts.items():
             columns = rows[0] if rows else ()  # a later version may add some
-            now = [{key: row[key] for key in columns} for row in seen[stage][name]]
+            shown = [row for row in seen[stage][name] if row in rows or not is_for_queries(row)]
+            now = [{key: row[key] for key in columns} for row in shown]
             assert now == rows, (stage, name)
 
 

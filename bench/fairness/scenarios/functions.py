@@ -48,6 +48,9 @@ _ON_ROWS = _calls("""
     DATEDIFF_BIG(second, D, '2030-01-01'); DATEPART(week, D); DATENAME(month, D); EOMONTH(D);
     SWITCHOFFSET(D, '+01:00'); TODATETIMEOFFSET(D, '+01:00'); DATEFROMPARTS(2000, 1, N % 28 + 1);
     DATETIMEFROMPARTS(2000, 1, N % 28 + 1, 0, 0, 0, 0); CURSOR_STATUS('local', S);
+    SMALLDATETIMEFROMPARTS(2000, 1, N % 28 + 1, 0, 0); TIMEFROMPARTS(N % 24, 0, 0, 0, 0);
+    DATETIME2FROMPARTS(2000, 1, N % 28 + 1, 0, 0, 0, 0, 0);
+    DATETIMEOFFSETFROMPARTS(2000, 1, N % 28 + 1, 0, 0, 0, 0, 0, 0, 0);
     SERVERPROPERTY('ServerName'); FULLTEXTSERVICEPROPERTY(S); TYPE_NAME(N);
     SIN(N); COS(N); TAN(N); COT(N); ASIN(N % 2); ACOS(N % 2); ATAN(N); ATN2(N, 2); DEGREES(N);
     RADIANS(N); GREATEST(S, 'a'); LEAST(S, 'a'); FORMAT(N, '#,##0.00');
@@ -64,7 +67,13 @@ _ON_DEFINITIONS = _calls("""
     DB_ID(name); DB_NAME(object_id); OBJECT_ID(name); OBJECT_NAME(object_id); USER_ID(name);
     OBJECT_SCHEMA_NAME(object_id); OBJECT_DEFINITION(object_id); COL_LENGTH(name, 'Id');
     OBJECTPROPERTY(object_id, 'IsTable'); SCHEMA_ID(name); SCHEMA_NAME(schema_id);
-    USER_NAME(object_id); DATABASE_PRINCIPAL_ID(name)""")
+    USER_NAME(object_id); DATABASE_PRINCIPAL_ID(name); COL_NAME(object_id, 1); TYPE_ID(name);
+    COLUMNPROPERTY(object_id, 'Id', 'precision'); ODBCSCALE(schema_id, 0); IDENT_CURRENT(name);
+    IDENT_SEED(name); IDENT_INCR(name); IS_MEMBER(name); IS_ROLEMEMBER(name, name);
+    IS_SRVROLEMEMBER('sysadmin', name); HAS_DBACCESS(name); SUSER_SID(name); SUSER_ID(name);
+    HAS_PERMS_BY_NAME(name, 'OBJECT', 'SELECT'); DATABASEPROPERTYEX(name, 'Status');
+    COLLATIONPROPERTY(name, 'CodePage'); CONNECTIONPROPERTY(name); SESSION_CONTEXT(name);
+    APPLOCK_MODE('public', name, 'Session'); APPLOCK_TEST('public', name, 'Shared', 'Session')""")
 _KEYWORDS = ("CURRENT_TIMESTAMP", "SYSTEM_USER", "USER", "CURRENT_USER", "SESSION_USER")
 _WITHOUT_ARGUMENTS = {
     name: name if name in _KEYWORDS or name.startswith("@@") else f"{name}()"

@@ -77,6 +77,8 @@ async def _execute(frame: Frame, name: tree.Name, given: list[_Given], status: _
         callee.home, callee.line = database, frame.line
         parameters = _parse_parameters(system.parameters)
         await _call(frame, callee, key, parameters, given, status, partial(_run_system, system))
+    elif key == "sp_tablecollations":  # with which SqlBulkCopy begins
+        raise unsupported("bulk load", instead="Use INSERT.")
     elif key.startswith("sp_cursor"):
         cure = "Ask the driver for a forward-only, read-only result, or one that it keeps itself."
         raise unsupported(f"a driver's server cursors ({key})", instead=cure)

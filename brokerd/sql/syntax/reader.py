@@ -192,7 +192,7 @@ class TokenReader:
         return self.expect("ON", "OFF") == "ON"
 
     def name(self) -> Name:
-        line, parts = self.line, [self.identifier()]
+        line, parts = self.line, ["" if self.sees(".") else self.identifier()]
         while self.take("."):
             parts.append("" if self.sees(".") else self.identifier())
         if len(parts) > 3:

@@ -8,7 +8,7 @@ _WIDE = re.compile("[\U00010000-\U0010ffff]")
 
 
 def length(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2
+    return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def apart(text: str) -> str:

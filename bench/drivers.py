@@ -5,7 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from typing import Any
+from statistics import median
+
+import click
 
 from brokerd.bench import CheckFailed
 from brokerd.bench.traffic import body
@@ -18,11 +20,12 @@ _START_WITHIN = 3.0  # seconds for every process to connect
 _BEGIN = """DECLARE @h uniqueidentifier
     BEGIN DIALOG @h FROM SERVICE client TO SERVICE 'server' SELECT CAST(@h AS char(36))"""
 _RECEIVE = "WAITFOR (RECEIVE TOP (1) message_body FROM server), TIMEOUT 100"
-#: Each connects, and returns what sends message number n or receives a body.
-_Opener = Callable[[str, str], tuple[Callable[[int], object], Callable[[], bytes | None]]]
+#: What sends the message of a given number, and what receives a body.
+_Loops = tuple[Callable[[int], object], Callable[[], bytes | None]]
+_Opener = Callable[[str, str], _Loops]
 
 
-def _by_client(url: str, tds: str) -> Any:
+def _by_client(url: str, tds: str) -> _Loops:
     broker = connect(url)
     with broker.transaction() as tx:
         dialog = tx.begin_dialog("client", "server")
@@ -40,7 +43,7 @@ def _by_client(url: str, tds: str) -> Any:
     return send, receive
 
 
-def _by_driver(url: str, tds: str) -> Any:
+def _by_driver(url: str, tds: str) -> _Loops:
     import mssql_python
 
     place, secret = tds.replace(":", ","), parse(url).secret
@@ -91,11 +94,18 @@ def _rates(opener: _Opener, seconds: float) -> tuple[float, float]:
     return rates[0], rates[1]
 
 
-def compare(seconds: float) -> dict[str, float]:
-    client, driver = _rates(_by_client, seconds), _rates(_by_driver, seconds)
-    return {
-        "client_send": client[0],
-        "client_receive": client[1],
-        "driver_send": driver[0],
-        "driver_receive": driver[1],
-    }
+@click.command()
+@click.option("--seconds", default=3.0, show_default=True, help="How long each sends.")
+@click.option("--runs", default=3, show_default=True, help="Runs of each, taken in turn.")
+def main(seconds: float, runs: int) -> None:
+    """Print the medians, in messages a second."""
+    samples = [(_rates(_by_client, seconds), _rates(_by_driver, seconds)) for _ in range(runs)]
+    for place, loop in enumerate(("SEND", "WAITFOR (RECEIVE)")):
+        client, driver = (median(run[side][place] for run in samples) for side in (0, 1))
+        click.echo(
+            f"{loop}: client {client:,.0f}, driver {driver:,.0f}, ratio {driver / client:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
