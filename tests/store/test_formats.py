@@ -23,8 +23,9 @@ from support.helpers import column, dead, do, drain, texts
 from support.rogue import Rogue
 from support.wire import Wire
 
-_VARY = ("at", "time", "id", "held", "message", "warnings", "after")
-_VARY += ("service_id", "service_queue_id")  # which count up from the last built-in object
+#: A new object is numbered after the built-in ones, of which a later version may have more.
+_COUNTED = ("service_id", "service_queue_id", "object_id")
+_VARY = ("at", "time", "id", "held", "message", "warnings", "after", *_COUNTED)
 
 
 def each(pattern):
@@ -111,8 +112,9 @@ def test_every_recorded_entry_and_intent_has_the_effect_that_it_had(path, tmp_pa
         for name, rows in parts.items():
             columns = rows[0] if rows else ()  # a later version may add some
             shown = [row for row in seen[stage][name] if row in rows or not is_for_queries(row)]
+            columns = [key for key in columns if stage == "opened" or key not in _COUNTED]
             now = [{key: row[key] for key in columns} for row in shown]
-            assert now == rows, (stage, name)
+            assert now == [{key: row[key] for key in columns} for row in rows], (stage, name)
 
 
 @each("store-*")
