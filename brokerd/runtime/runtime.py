@@ -28,6 +28,7 @@ _MAINTENANCE_YIELDS_AT = 1024 * 1024  # maintenance waits while this many bytes 
 _LARGE_STEP = 8 * 1024 * 1024  # bytes of messages that it loads or removes
 _MAINTENANCE_REST = 0.02  # seconds without maintenance, once a large step is on disk
 _WAKES_PER_TURN = 500  # then the loop serves its sockets before it wakes more
+_TURNS_FOR_LATECOMERS = 4  # of the loop, for which a batch waits for starting requests
 _LONGEST_SLEEP_MS = 1000  # the wall clock may jump
 
 
@@ -51,6 +52,8 @@ class Runtime:
         self.on_link_work: list[Callable[[], None]] = []
         self.on_definitions_changed: list[Callable[[], None]] = []
         self.tls_expires_at = 0  # of the certificate that clients are shown
+        #: Requests that have been read, whose tasks begin in the loop's next turn.
+        self.starting_requests = 0
         self.now = clock
         self.stalls = Stalls()
         self._wakes_left = _WAKES_PER_TURN
@@ -193,6 +196,10 @@ class Runtime:
         engine, changes = self.engine, self.engine.changes
         try:
             while not self.failure.done():
+                for _ in range(_TURNS_FOR_LATECOMERS):
+                    if not self.starting_requests:
+                        break
+                    await asyncio.sleep(0)
                 if self.disk.is_slice_due and not self.is_stopping:
                     await self.disk.shrink_store()
                 if engine.definitions_changed:

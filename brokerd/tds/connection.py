@@ -281,6 +281,7 @@ class Connection(asyncio.Protocol):
             self._start(self._conclude(session, is_answered=True))
         else:
             self._stop_timer()
+            self._runtime.starting_requests += 1
             self._start(self._serve(session, message))
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
@@ -289,6 +290,7 @@ class Connection(asyncio.Protocol):
         self._task = self._server.sql.spawn(work)
 
     async def _serve(self, session: SqlSession, message: Message) -> None:
+        self._runtime.starting_requests -= 1
         refusal = self._refusal(message)
         size = len(message.content or b"")
         size *= size > LARGE_FRAME
