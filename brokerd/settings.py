@@ -94,6 +94,25 @@ def host_names(value: object) -> tuple[str, ...]:
     return tuple(name.lower() for name in listed)
 
 
+def postgres_url(value: object) -> str:
+    if not (isinstance(value, str) and re.match(r"\s*postgres(ql)?://", value)):
+        # The value is not quoted, since it may hold a password.
+        raise SettingError("it is not a URL such as postgresql://USER:PASSWORD@HOST,HOST/DATABASE")
+    return value.strip()
+
+
+def schema_name(value: object) -> str:
+    if not re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_-]{0,62}", word := str(value).strip().lower()):
+        raise SettingError(f"{value!r} is not a name of up to 63 letters, digits, - and _")
+    return word
+
+
+def node_name(value: object) -> str:
+    if not re.fullmatch(r"[\w.:-]{1,128}", word := str(value).strip()):
+        raise SettingError(f"{value!r} is not a name of up to 128 letters, digits, and . : - _")
+    return word
+
+
 def log_format(value: object) -> str:
     if (word := str(value).strip().lower()) not in ("text", "json"):
         raise SettingError(f"{value!r} is not text or json")
@@ -172,8 +191,30 @@ class Settings:
         f"Where the console, /healthz and /metrics are served: an address, off, or auto for "
         f"{DEFAULT_HTTP} if that is free.",
     )
+    http_tls: bool = _setting(
+        switch, False, "Serve HTTP over TLS. With tls, that is also so if it is beyond loopback."
+    )
     http_names: tuple[str, ...] | None = _setting(
         host_names, None, "Host names that HTTP answers to, besides localhost and IP addresses."
+    )
+    cluster: str | None = _setting(
+        postgres_url, None, "Be a node of the cluster whose log is at this PostgreSQL URL."
+    )
+    cluster_key: Path | None = _setting(  # noqa: RUF009
+        file, None, "The key file that `brokerd cluster init` made."
+    )
+    cluster_name: str = _setting(schema_name, "brokerd", "The cluster's schema in PostgreSQL.")
+    cluster_trust_storage: bool = _setting(
+        switch, False, "Accept a PostgreSQL with no synchronous replica: its storage is replicated."
+    )
+    node_name: str | None = _setting(
+        node_name, None, "This node's name. Unset, the machine's, with the port unless it is 4021."
+    )
+    failover_timeout: float = _setting(
+        seconds,
+        "5s",
+        "How long a primary may be silent before a standby takes over.",
+        ("0.5s", "10m"),
     )
     log_format: str = _setting(log_format, "text", "How the log is written: text or json.")
     max_body: int = _setting(size, "64MiB", "The largest message body.", (1, "512MiB"))
@@ -252,6 +293,10 @@ class Settings:
     programs: dict[str, Program] = dataclasses.field(default_factory=dict)
     outboxes: dict[str, Outbox] = dataclasses.field(default_factory=dict)
 
+    @property
+    def has_tls(self) -> bool:
+        return bool(self.tls or self.tls_cert)
+
 
 FIELDS: dict[str, Setting] = {
     f.name: f.metadata["setting"] for f in dataclasses.fields(Settings) if f.metadata
@@ -311,7 +356,7 @@ def read_file(path: Path) -> dict[str, Any]:
             values[name] = parse(name, value)
         except SettingError as error:
             raise SettingError(f"{place}: {key}: {error}.") from None
-    for name in values.keys() & {"data", "tls_cert", "tls_key"}:
+    for name in values.keys() & {"data", "tls_cert", "tls_key", "cluster_key"}:
         values[name] = path.parent / values[name]
     return values
 

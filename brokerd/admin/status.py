@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from brokerd import descriptors
-from brokerd.admin import figures, outboxes
+from brokerd.admin import cluster, figures, outboxes
 from brokerd.admin.slices import in_slices
 from brokerd.admin.views import links
 from brokerd.engine import queries
@@ -56,6 +56,7 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
         if row["parked_groups"]
     ]
     warnings += runtime.disk.warnings() + descriptors.warnings()
+    warnings += runtime.replication.status.warnings() if runtime.replication else []
     warnings += map(" ".join, outboxes.refusals(runtime))
     orphans = sum(queries.is_orphan(engine, entry) for entry in engine.prepared.values())
     if orphans:
@@ -80,6 +81,7 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
         "links": [
             {"name": p.name, "state": links.state(p), "backlog": links.backlog(p)} for p in peers
         ],
+        "cluster": cluster.describe(runtime),
         "queues": of_queues,
         "services": [
             {
@@ -101,6 +103,7 @@ def find_problems(runtime: Runtime) -> list[str]:
     if any(engine.now - p.prepared_at > queries.OLD_AFTER_MS for p in engine.prepared.values()):
         problems.append("A transaction has been in doubt for over a minute. Run `brokerd resolve`.")
     problems += map(" ".join, outboxes.problems(runtime))
+    problems += runtime.replication.status.problems.values() if runtime.replication else []
     if engine.disk_is_low:
         problems.append("Free disk space is below disk_reserve, so sends are refused. Free some.")
     if engine.instance.transmitting >= engine.limits.max_transmission:

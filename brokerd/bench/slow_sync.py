@@ -12,7 +12,7 @@ from brokerd.bench import CheckFailed, slow_daemon, speed
 from brokerd.bench.databases import with_services
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial
-from brokerd.runtime.stream import BEATS_OF_SILENCE
+from brokerd.runtime.runtime import BEATS_OF_SILENCE
 from brokerd.throwaway import throwaway_daemon
 from brokerd_client.address import parse
 from brokerd_protocol import VERSION, framing

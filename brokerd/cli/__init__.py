@@ -9,6 +9,7 @@ import click
 from brokerd.cli import (
     backup,
     bench,
+    cluster,
     definitions,
     demo,
     diagnose,
@@ -57,6 +58,7 @@ for module in (
     diagnose,
     storage,
     backup,
+    cluster,
     demo,
     bench,
 ):

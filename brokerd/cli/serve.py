@@ -31,6 +31,9 @@ _METAVARS: dict[object, str] = {
     settings.http_address: "HOST:PORT",
     settings.host_names: "A,B,...",
     settings.log_format: "FORMAT",
+    settings.postgres_url: "URL",
+    settings.schema_name: "NAME",
+    settings.node_name: "NAME",
 }
 
 
@@ -88,7 +91,12 @@ def serve(config: Path | None, **flags: Any) -> None:
         for name in _IGNORED:
             said = "Ignored %s. Settings are read at start, and SIGTERM stops the daemon."
             loop.add_signal_handler(signal.Signals[name], log.info, said, name)
-        await daemon.serve(chosen, stop)
+        if chosen.cluster is None:
+            await daemon.serve(chosen, stop)
+        else:
+            from brokerd.cluster import process
+
+            await process.serve(chosen, stop)
 
     with suppress(ValueError, OSError):  # each connection is a file
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

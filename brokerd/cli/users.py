@@ -4,13 +4,13 @@ import os
 import secrets
 import sys
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlencode
 
 import click
 
 from brokerd.cli.common import Target, broker, json_option, options
 from brokerd.cli.output import say, show_json, show_rows
-from brokerd_client.address import find_url
+from brokerd_client.address import format_url, locate
 from brokerd_protocol.operations import PERMISSIONS
 
 _credentials = options(
@@ -102,13 +102,13 @@ def _password(from_stdin: bool) -> str:
 
 
 def _show_url(target: Target, name: str, password: str, host: str | None, as_json: bool) -> None:
-    own = urlsplit(find_url(target.url).strip())
-    place = own.netloc.rpartition("@")[2]
-    if host is not None:
-        place = host if ":" in host or own.port is None else f"{host}:{own.port}"
-    path = f"/{quote(target.database, safe='')}" if target.database else own.path
-    login = f"{quote(name, safe='')}:{quote(password, safe='')}"
-    url = own._replace(netloc=f"{login}@{place}", path=path).geturl()
+    own = locate(target.url)
+    hosts = (one if ":" in one else f"{one}:{own.port}" for one in (host or str(own)).split(","))
+    url = format_url(",".join(hosts), name, password, target.database or own.database)
+    if own.is_tls:
+        checks = {"fingerprint": own.fingerprint, "ca": own.ca}
+        query = urlencode({key: value for key, value in checks.items() if value}, safe="/")
+        url = url.replace("brokerd", "brokerds", 1) + f"?{query}" * bool(query)
     if as_json:
         show_json({"url": url})
     else:

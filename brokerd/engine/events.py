@@ -7,6 +7,7 @@ from brokerd.engine.rules.catalog.databases import ensure_built_ins
 from brokerd.engine.rules.catalog.users import create_user, set_password
 from brokerd.engine.rules.delivery.schemas import finish_check
 from brokerd.engine.rules.dialogs.receiving import next_to_wake
+from brokerd.engine.rules.links.peers import doubt_all as doubt_links
 from brokerd.engine.rules.maintenance.activation import (
     activate_if_needed,
     finish_reader,
@@ -24,7 +25,8 @@ from brokerd.engine.rules.transactions.prepared import distrust_markers
 from brokerd.engine.rules.transactions.storing import restore_prepared
 
 __all__ = [
-    "activate_if_needed", "create_user", "distrust_markers", "ensure_built_ins", "finish_check",
+    "activate_if_needed", "create_user", "distrust_markers", "doubt_links", "ensure_built_ins",
+    "finish_check",
     "finish_reader", "forget_client", "next_due", "next_to_wake", "note_recovery",
     "register_client", "remember_client", "restore_prepared", "resume_client", "review_monitors",
     "run_slice", "set_password",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from brokerd.engine.state.entries import Named, Queue
 from brokerd.engine.state.subscriptions import Occasion
 from brokerd.engine.state.transaction import Client
-from brokerd_protocol.operations import Operation, Rollback
+from brokerd_protocol.operations import Operation, Prepare, Rollback
 
 
 @dataclass
@@ -35,6 +35,10 @@ class NoteCommit(Operation):
     client: Client
     slot: int
     number: int
+
+
+class PrepareTables(Prepare):
+    """Prepare for a table file's commit. The locks are kept even if there is nothing else."""
 
 
 class AwaitRemainder(Operation):

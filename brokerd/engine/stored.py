@@ -73,7 +73,8 @@ ENTRY_FORMATS = (
     EntryFormat("identity", peers.Identity, "keys secrets"),
     EntryFormat("invitation", peers.Invitation, f"{_NAMED} key expires_at home_id allow joined_by"),
     EntryFormat("peer", peers.Peer,
-                f"{_NAMED} keys token far_token address aliases grants seen_epoch seen trusts"),
+                f"{_NAMED} keys token far_token address aliases grants seen_epoch seen trusts "
+                "doubted_from"),
     EntryFormat("channel", peers.Channel, "peer_id key sent messages"),
     EntryFormat("inflow", peers.Inflow, "peer_id channel through"),
     EntryFormat("user", users.User, f"{_NAMED} password_hash grants"),

@@ -7,17 +7,22 @@ import asyncio
 import importlib
 import logging
 import socket
+import ssl
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from types import ModuleType
+from typing import cast
 
 from brokerd import descriptors
 from brokerd.acceptor import Acceptor
 from brokerd.http.logins import Connect
+from brokerd.runtime.replication import ClusterStatus
 from brokerd.runtime.runtime import Runtime
 from brokerd.settings import Settings
 
 log = logging.getLogger("brokerd")
 
+_HANDSHAKE_TIMEOUT = 10.0
 _MAX_WAITING = 128  # connections that may wait for the server to load
 _REFUSAL = (
     b"HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\nContent-Length: 41\r\n"
@@ -25,17 +30,30 @@ _REFUSAL = (
 )
 
 
+Factory = Callable[[], asyncio.Protocol]
+#: Takes the module `site`, once that is loaded, and gives what serves the connections.
+Site = Callable[[ModuleType], AbstractAsyncContextManager[Factory]]
+
+
+def console_site(
+    runtime: Runtime, settings: Settings, connect: Connect, site: ModuleType
+) -> AbstractAsyncContextManager[Factory]:
+    return cast(AbstractAsyncContextManager[Factory], site.for_daemon(runtime, settings, connect))
+
+
+def node_site(
+    node: ClusterStatus, settings: Settings, site: ModuleType
+) -> AbstractAsyncContextManager[Factory]:
+    return cast(AbstractAsyncContextManager[Factory], site.for_standby(node, settings))
+
+
 class HttpListener:
-    def __init__(
-        self, bound: socket.socket, runtime: Runtime, settings: Settings, connect: Connect
-    ) -> None:
-        self._runtime = runtime
-        self._settings = settings
-        self._connect = connect
+    def __init__(self, bound: socket.socket, tls: ssl.SSLContext | None, site: Site) -> None:
+        self._tls, self._site = tls, site
         self._stack = AsyncExitStack()
-        self._loading: asyncio.Task[Callable[[], asyncio.Protocol] | None] | None = None
+        self._loading: asyncio.Task[Factory | None] | None = None
         self._open: list[asyncio.Transport] = []  # the oldest first
-        self._acceptor = Acceptor(bound, self._adopt, _MAX_WAITING, _REFUSAL)
+        self._acceptor = Acceptor(bound, self._adopt, _MAX_WAITING, b"" if tls else _REFUSAL)
 
     async def stop(self) -> None:
         await self._acceptor.stop()
@@ -44,26 +62,29 @@ class HttpListener:
         await self._stack.aclose()
 
     async def _adopt(self, accepted: socket.socket, _: str) -> None:
-        loop = self._runtime.loop
+        loop = asyncio.get_running_loop()
         self._loading = self._loading or loop.create_task(self._load())
         factory = await asyncio.shield(self._loading)
         if factory is None:
             accepted.close()
             return
         with suppress(OSError):
-            transport, _protocol = await loop.connect_accepted_socket(factory, accepted)
+            transport, _protocol = await loop.connect_accepted_socket(
+                factory,
+                accepted,
+                ssl=self._tls,
+                ssl_handshake_timeout=_HANDSHAKE_TIMEOUT if self._tls else None,
+            )
             self._open = [one for one in self._open if not one.is_closing()]
             self._open.append(transport)
             # HTTP needs no login, so its idle connections must not crowd clients out.
             if len(self._open) > descriptors.reserve():
                 self._open.pop(0).abort()
 
-    async def _load(self) -> Callable[[], asyncio.Protocol] | None:
+    async def _load(self) -> Factory | None:
         try:
             site = await asyncio.to_thread(importlib.import_module, "brokerd.http.site")
-            serving = site.serving(self._runtime, self._settings, self._connect)
-            factory: Callable[[], asyncio.Protocol] = await self._stack.enter_async_context(serving)
-            return factory
+            return await self._stack.enter_async_context(self._site(site))
         except Exception:
             log.exception("HTTP cannot be served. The next connection tries again.")
             self._loading = None

@@ -13,6 +13,7 @@ from brokerd.admin.slices import in_slices
 from brokerd.admin.status import find_problems
 from brokerd.admin.views import links
 from brokerd.engine import queries
+from brokerd.runtime.replication import ClusterStatus
 from brokerd.runtime.runtime import Runtime
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -20,6 +21,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _VERSION = version("brokerd")
 _COUNTER = CounterMetricFamily
 _QUEUE, _SERVICE = ("database", "queue"), ("database", "service")
+_OUTBOX, _CLUSTER = ("database", "outbox"), ("cluster",)
 
 
 class Family(NamedTuple):
@@ -29,7 +31,6 @@ class Family(NamedTuple):
 
 
 #: Each name has `brokerd_` before it.
-_OUTBOX = ("database", "outbox")
 FAMILIES = {
     "info": Family(("version",), "Always 1."),
     "healthy": Family((), "1 if /healthz answers ok, else 0."),
@@ -70,6 +71,10 @@ FAMILIES = {
     "link_certificate_expiry_timestamp_seconds": Family(
         ("link",), "When the linked daemon's certificate expires."
     ),
+    "cluster_primary": Family(_CLUSTER, "1 on the cluster's primary, and 0 on a standby."),
+    "cluster_standbys": Family(_CLUSTER, "Standbys that could take over."),
+    "cluster_lag_seconds": Family(_CLUSTER, "The time since this node last had all of the log."),
+    "cluster_log_bytes": Family(_CLUSTER, "The size of the records that the log keeps."),
 }
 _QUEUE_FIGURES = {
     "queue_enabled": "enabled",
@@ -90,7 +95,7 @@ Readings = dict[str, dict[tuple[str, ...], float]]
 async def read(runtime: Runtime) -> Readings:
     """Reads the figures on the event loop, so that `render` can run on a thread."""
     engine = runtime.engine
-    found: Readings = {name: {} for name in FAMILIES}
+    found: Readings = {name: {} for name in FAMILIES if not name.startswith("cluster_")}
     found["info"][_VERSION,] = 1
     found["healthy"][()] = not find_problems(runtime)
     found["uptime_seconds"][()] = (runtime.now() - runtime.started_at) / 1000
@@ -133,7 +138,20 @@ async def read(runtime: Runtime) -> Readings:
         found["link_backlog_messages"][peer.name,] = links.backlog(peer)
         expiry = peer.keys[0].expires_at / 1000
         found["link_certificate_expiry_timestamp_seconds"][peer.name,] = expiry
-    return found
+    return found | (_read_node(runtime.replication.status) if runtime.replication else {})
+
+
+def read_standby(node: ClusterStatus) -> Readings:
+    return {"info": {(_VERSION,): 1}, "healthy": {(): not node.problems}, **_read_node(node)}
+
+
+def _read_node(node: ClusterStatus) -> Readings:
+    return {
+        "cluster_primary": {(node.name,): node.is_primary},
+        "cluster_standbys": {(node.name,): len(node.standbys)},
+        "cluster_lag_seconds": {(node.name,): node.lag},
+        "cluster_log_bytes": {(node.name,): node.log_size},
+    }
 
 
 def render(readings: Readings) -> bytes:
@@ -148,8 +166,9 @@ class _Snapshot(Collector):
         self._readings = readings
 
     def collect(self) -> Iterator[Metric]:
-        for name, (labels, about, kind) in FAMILIES.items():
+        for name, readings in self._readings.items():
+            labels, about, kind = FAMILIES[name]
             family = kind(f"brokerd_{name}", about, labels=labels)
-            for values, reading in self._readings[name].items():
+            for values, reading in readings.items():
                 family.add_metric(values, float(reading))
             yield family

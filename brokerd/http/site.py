@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.resources import files
 from urllib.parse import urlsplit
 
@@ -14,12 +14,14 @@ from aiohttp.typedefs import Handler, Middleware
 from brokerd.admin.status import find_problems
 from brokerd.http import api, metrics
 from brokerd.http.logins import Connect, Logins
+from brokerd.runtime.replication import ClusterStatus
 from brokerd.runtime.runtime import Runtime
 from brokerd.settings import Address, Settings
 from brokerd_client import BrokerError
 
 log = logging.getLogger("brokerd")
 
+_PROBES = ("/healthz", "/primary")  # which reveal nothing, so any host name may ask
 _MAX_REQUEST = 16 * 1024
 _KEEP_ALIVE = 75
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -40,7 +42,7 @@ _HEADERS = {
 
 
 @asynccontextmanager
-async def serving(
+async def for_daemon(
     runtime: Runtime, settings: Settings, connect: Connect
 ) -> AsyncIterator[web.Server]:
     """Yields the protocol factory for accepted connections."""
@@ -50,6 +52,12 @@ async def serving(
             return web.Response(status=503, text="unhealthy: run `brokerd status` to see why\n")
         return web.Response(text="ok\n")
 
+    async def role(_: web.Request) -> web.Response:
+        is_leaving = runtime.replication is not None and not runtime.replication.status.is_primary
+        if runtime.failure.done() or is_leaving:
+            return web.Response(status=503, text="stopping\n")
+        return web.Response(text="primary\n")
+
     scraping = asyncio.Lock()
 
     async def scrape(_: web.Request) -> web.Response:
@@ -58,25 +66,50 @@ async def serving(
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     logins = Logins(connect, lambda: runtime.now() / 1000)
+    routes = [web.get("/healthz", health), web.get("/primary", role), web.get("/metrics", scrape)]
+    routes += [web.get("/", _file), web.get("/static/{name}", _file), *api.Api(logins).routes()]
+    reaping = asyncio.create_task(logins.reap())
+    try:
+        async with _serving(settings, routes) as server:
+            yield server
+    finally:
+        reaping.cancel()
+        await logins.close_all()
+
+
+def for_standby(node: ClusterStatus, settings: Settings) -> AbstractAsyncContextManager[web.Server]:
+    async def health(_: web.Request) -> web.Response:
+        if node.problems:
+            return web.Response(status=503, text="unhealthy: see this node's log for why\n")
+        return web.Response(text="ok\n")
+
+    async def scrape(_: web.Request) -> web.Response:
+        body = metrics.render(metrics.read_standby(node))
+        return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def decline(_: web.Request) -> web.Response:
+        return web.Response(status=503, text="standby: only the cluster's primary serves this\n")
+
+    routes = [web.get("/healthz", health), web.get("/metrics", scrape)]
+    return _serving(settings, [*routes, web.route("*", "/{path:.*}", decline)])
+
+
+@asynccontextmanager
+async def _serving(settings: Settings, routes: list[web.RouteDef]) -> AsyncIterator[web.Server]:
     app = web.Application(middlewares=[_guard(settings)], client_max_size=_MAX_REQUEST)
     app.on_response_prepare.append(_add_headers)
-    app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape)])
-    app.add_routes([web.get("/", _file), web.get("/static/{name}", _file)])
-    app.add_routes(api.Api(logins).routes())
+    app.add_routes(routes)
     # aiohttp would log the bytes of a malformed request, which may hold a password.
     silent = logging.Logger("brokerd.http", logging.CRITICAL + 1)
     runner = web.AppRunner(
         app, access_log=None, logger=silent, shutdown_timeout=1, keepalive_timeout=_KEEP_ALIVE
     )
     await runner.setup()
-    reaping = asyncio.create_task(logins.reap())
     try:
         assert runner.server is not None
         yield runner.server
     finally:
-        reaping.cancel()
         await runner.cleanup()
-        await logins.close_all()
 
 
 async def _file(request: web.Request) -> web.Response:
@@ -99,7 +132,7 @@ def _guard(settings: Settings) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get("Host", "localhost").lower()
-        if request.path != "/healthz" and not _is_ours(host, names):
+        if request.path not in _PROBES and not _is_ours(host, names):
             text = "brokerd does not answer to this host name. Add it to the setting http_names.\n"
             return web.Response(status=421, text=text)
         origin = request.headers.get("Origin")

@@ -12,6 +12,7 @@ from brokerd.engine.link_events import Verdict
 from brokerd.engine.state.peers import Invitation, Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.links import causes, exchange
+from brokerd.runtime.runtime import BEATS_OF_SILENCE
 from brokerd.runtime.stream import Stream
 from brokerd.security.identity import fingerprint
 from brokerd_protocol import errors
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _ROOM = 512 * 1024  # bytes that may wait for one sync
 _UNSENT_IN_KERNEL = 128 * 1024  # more would delay small messages behind large fragments
 _MAX_REASON = 500
+_QUICKEST_HEARTBEAT = 0.05
 _NOT_TRUSTED = "it does not trust this daemon's key. Set the link up on that side."
 
 
@@ -129,7 +131,7 @@ class Connection(TlsConnection):
         if self.peer is not None:
             self._rival = self.manager.up.get(self.peer)
             if self.dialled is not None:
-                self.emit(exchange.hello(engine, self.peer))
+                self._say_hello(self.peer)
         elif invited and self.dialled is None:
             self._invitation = invited[0]
         else:
@@ -197,7 +199,7 @@ class Connection(TlsConnection):
             return
         self.peer, verdict = exchange.greet(engine, self.peer, frame)
         if self.dialled is None:
-            self.emit(exchange.hello(engine, self.peer))
+            self._say_hello(self.peer)
         else:
             link_events.learn_address(engine, self.peer, self.dialled)
         if verdict is Verdict.GO_ON:
@@ -205,12 +207,35 @@ class Connection(TlsConnection):
             self.manager.note_up(self, self.peer)
             self.logged_in(frames.MAX_FRAME)
             self.was_up = True
+            self._start_beating(frame.heartbeat)
             self.exchange = exchange.Exchange(engine, self.peer, frame.epochs[-1], self.emit)
         elif verdict is Verdict.HELD:
             copy = Reason(Cause.DIVERGED, "a restored or copied one.")
             self.hang_up(copy if self.peer.is_up else self.peer.fault or copy)
         else:
             self.hang_up(down("down: it has yet to follow our reset."))
+
+    def _say_hello(self, peer: Peer) -> None:
+        hello = exchange.hello(self.runtime.engine, peer)
+        if self.runtime.replication is not None:
+            hello["heartbeat"] = self.runtime.heartbeat(self.manager.settings.link_timeout)
+        self.emit(hello)
+
+    def _start_beating(self, far_heartbeat: float | None) -> None:
+        """A cluster's primary beats often, and is given up as soon as its standbys would do so."""
+        timeout = self.manager.settings.link_timeout
+        if far_heartbeat is not None:
+            timeout = min(timeout, max(far_heartbeat, _QUICKEST_HEARTBEAT) * BEATS_OF_SILENCE)
+        interval = self.runtime.heartbeat(timeout)
+        self.patience = round(timeout / interval)
+
+        def beat() -> None:
+            self._timer = self.runtime.loop.call_later(interval, beat)
+            self.beat()
+            if self.exchange is not None:
+                self.runtime.step(self.exchange.sender.retire_idle)
+
+        self._timer = self.runtime.loop.call_later(interval, beat)
 
     def _gives_way(self) -> bool:
         """When both sides dial at once, the daemon with the higher id drops its own connection."""

@@ -8,6 +8,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,8 +18,8 @@ from brokerd.engine import queries
 from brokerd.engine.state.peers import Peer
 from brokerd.engine.state.reasons import Cause, Reason
 from brokerd.links.connection import Connection, TlsConnection, down, unreachable
+from brokerd.racing import first_of
 from brokerd.runtime.runtime import Runtime
-from brokerd.runtime.stream import BEATS_OF_SILENCE
 from brokerd.security import tls
 from brokerd.settings import Address, Settings
 from brokerd.settings import address as read_address
@@ -43,15 +44,12 @@ class LinkManager:
         self._contexts: dict[bool, ssl.SSLContext] = {}
         self._diallers: dict[str, asyncio.Task[None]] = {}
         self._addresses: dict[Peer, str | None] = {}  # as the definitions last had them
-        self._tasks: list[asyncio.Task[None]] = []
         self._acceptor: Acceptor | None = None
         self._changed = asyncio.Event()  # replaced each time that it is set
         self._logged: dict[str, float] = {}
 
     def start(self, bound: socket.socket | None) -> None:
-        loop = self.runtime.loop
         self.runtime.wake_links()
-        self._tasks.append(loop.create_task(self._beat()))
         if bound is not None:
             self.listening = Address(*bound.getsockname()[:2])
             self._acceptor = Acceptor(bound, self._accept, _MAX_HANDSHAKES)
@@ -59,7 +57,7 @@ class LinkManager:
     async def stop(self) -> None:
         if self._acceptor is not None:
             await self._acceptor.stop()
-        tasks = [*self._tasks, *self._diallers.values()]
+        tasks = list(self._diallers.values())
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -70,12 +68,17 @@ class LinkManager:
             await asyncio.sleep(0.005)
 
     async def dial(self, address: str, factory: Callable[[], S], context: ssl.SSLContext) -> S:
-        host, port = read_address(address)
-        async with asyncio.timeout(self.settings.login_timeout):
+        """Of a cluster's several hosts, only the primary listens."""
+
+        async def attempt(place: str) -> S:
             made = await self.runtime.loop.create_connection(
-                factory, host, port, ssl=context, server_hostname=""
+                factory, *read_address(place), ssl=context, server_hostname=""
             )
-        return made[1]
+            return made[1]
+
+        async with asyncio.timeout(self.settings.login_timeout):
+            attempts = [partial(attempt, place) for place in address.split(",")]
+            return await first_of(attempts, TlsConnection.abort)
 
     async def wait_until(self, condition: Callable[[], bool], timeout: float | None = None) -> None:
         """Tests `condition` whenever a link comes up or goes down, or the definitions change."""
@@ -219,14 +222,6 @@ class LinkManager:
             )
         except OSError as error:
             self._log_once(f"Refused a link from {host}: {describe(error)}.")
-
-    async def _beat(self) -> None:
-        while True:
-            await asyncio.sleep(self.settings.link_timeout / BEATS_OF_SILENCE)
-            for connection in list(self.up.values()):
-                connection.beat()
-                if connection.exchange is not None:
-                    self.runtime.step(connection.exchange.sender.retire_idle)
 
     def _log_once(self, line: str) -> None:
         now = self.runtime.loop.time()

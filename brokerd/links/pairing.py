@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import socket
 
+from brokerd.admin import cluster
 from brokerd.engine import link_events, queries
 from brokerd.engine.queries import milliseconds
 from brokerd.engine.state.peers import Key, Peer
@@ -51,7 +52,8 @@ class Pairing:
             raise errors.InvalidArgument("'lifetime' must be above 0.")
         if listening.host in ("0.0.0.0", "::"):
             listening = listening._replace(host=socket.gethostname())
-        address = queries.host_and_port(op.address or str(listening))
+        nodes = ",".join(filter(None, (node.link_address for node in cluster.nodes(self._runtime))))
+        address = queries.host_and_port(op.address or nodes or str(listening))
         seed, allow = secrets.token_bytes(32), tuple(dict.fromkeys(op.allow or ()))
         key = Key._make(identity.from_seed(seed)[0])
         expires_at = self._runtime.now() + milliseconds(op.lifetime)

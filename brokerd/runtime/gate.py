@@ -27,20 +27,27 @@ class Gate:
     """Holds each output under the newest commit number, and lets it go once that is durable.
 
     Commit numbers only rise, so an outlet's output keeps its order.
+
+    In a cluster, another node may have taken over unnoticed. So there the gate is **fenced**: even
+    the answer to a read waits for a batch that is sealed after it was made.
     """
 
-    def __init__(self, changes: Changes) -> None:
-        self._changes = changes
+    def __init__(self, changes: Changes, wake_writer: Callable[[], None], is_fenced: bool) -> None:
+        self._changes, self._wake_writer, self._is_fenced = changes, wake_writer, is_fenced
         self._held: dict[int, _Held] = {}
         self._shut = False
 
     def send(self, outlet: Outlet, frame: Frame) -> None:
+        if self._is_fenced:
+            self._await_next_batch()
         stamp = frame["at"] = self._changes.newest
         held = self._held.get(stamp) or self._hold(stamp)
         held.output[outlet].append(outlet.encode(frame))
 
     def after(self, callback: Callable[[], object]) -> None:
         """Call back once everything that has happened so far is durable and sent."""
+        if self._is_fenced:
+            self._await_next_batch()
         stamp = self._changes.newest
         (self._held.get(stamp) or self._hold(stamp)).callbacks.append(callback)
 
@@ -62,6 +69,10 @@ class Gate:
     def shut(self) -> None:
         """After a fault, let nothing more out."""
         self._shut = True
+
+    def _await_next_batch(self) -> None:
+        self._changes.open.is_awaited = True
+        self._wake_writer()
 
     def _hold(self, stamp: int) -> _Held:
         held = self._held[stamp] = _Held()

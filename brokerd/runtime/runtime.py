@@ -13,6 +13,7 @@ from brokerd.runtime.checks import Checks
 from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
 from brokerd.runtime.poison import PoisonFile
+from brokerd.runtime.replication import Replication
 from brokerd.runtime.stalls import Stalls
 from brokerd.runtime.validator import CRASHED
 from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
@@ -22,6 +23,9 @@ log = logging.getLogger("brokerd")
 
 Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
+
+#: The other side gives up after this many heartbeats without a byte.
+BEATS_OF_SILENCE = 4
 
 _VALIDATION_BUDGET = 256 * 1024
 _MAINTENANCE_YIELDS_AT = 1024 * 1024  # maintenance waits while this many bytes are unwritten
@@ -40,10 +44,12 @@ class Runtime:
         *,
         clock: Callable[[], int],
         max_unwritten: int,
+        replication: Replication | None = None,
     ) -> None:
         self.engine = engine
         self.store = store
-        self.gate = Gate(engine.changes)
+        self.replication = replication  # if this is a cluster's primary
+        self.gate = Gate(engine.changes, self.wake_writer, is_fenced=replication is not None)
         self.loop = asyncio.get_running_loop()
         self.started_at = clock()
         #: Set to the fault that ended the runtime. Memory is then suspect, so nothing is written.
@@ -77,6 +83,11 @@ class Runtime:
         """Whether new work should wait for the disk."""
         changes = self.engine.changes
         return changes.open.size + changes.sealed_size > self._max_unwritten
+
+    def heartbeat(self, timeout: float) -> float:
+        """The seconds between heartbeats, on a connection that is dropped after `timeout`."""
+        usual = timeout / BEATS_OF_SILENCE
+        return usual if self.replication is None else min(usual, self.replication.heartbeat)
 
     def step(self, action: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         """Run an action on the engine, then the operations that it woke. All changes are steps."""
@@ -133,6 +144,7 @@ class Runtime:
 
     def note_restore(self) -> None:
         self.step(events.distrust_markers, self.engine)
+        self.step(events.doubt_links, self.engine)
 
     def wake_links(self) -> None:
         self.engine.links.has_work = True
@@ -215,12 +227,15 @@ class Runtime:
                 if self.is_stopping:
                     changes.fold_soon()
                 if changes.open:
-                    batch = engine.seal()
+                    own, batch = changes.open, engine.seal()
                     if batch.is_fold:  # so that the next slice of maintenance runs during its sync
                         self._follow_up()
-                    await self.store.write(batch)
+                    if self.replication is None:
+                        await self.store.write(batch)
+                    else:
+                        await self.replication.write(self.store, own, batch)
                     self.disk.written += changes.sealed_size
-                    del batch
+                    del own, batch
                     changes.written()
                     self.gate.release()
                     engine.trim()

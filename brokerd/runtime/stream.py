@@ -6,13 +6,10 @@ import socket
 from contextlib import suppress
 
 from brokerd.runtime.budgets import weigh_frame
-from brokerd.runtime.runtime import Runtime
+from brokerd.runtime.runtime import BEATS_OF_SILENCE, Runtime
 from brokerd_protocol import errors, framing
 
 log = logging.getLogger("brokerd")
-
-#: The other side is dropped after this many heartbeats without a byte from it.
-BEATS_OF_SILENCE = 4
 
 _PING = framing.encode({"t": "ping"})
 _MAX_BACKLOG = 1024 * 1024
@@ -37,6 +34,7 @@ class Stream(asyncio.Protocol):
         self._login_timeout = login_timeout
         self._encoder = framing.Encoder()
         self._is_logged_in = False
+        self.patience = BEATS_OF_SILENCE  # heartbeats without a byte, before it is dropped
         self._silent_beats = 0
         self._is_reading = True
         self._will_resume = self._is_paused = False
@@ -146,7 +144,7 @@ class Stream(asyncio.Protocol):
             return
         if self._is_reading or self.socket_is_full:
             self._silent_beats += 1
-        if self._silent_beats > BEATS_OF_SILENCE and not self.may_be_silent(self._silent_beats):
+        if self._silent_beats > self.patience and not self.may_be_silent(self._silent_beats):
             self.runtime.step(self.went_silent)
             self.abort()
         elif not self.socket_is_full:

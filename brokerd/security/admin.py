@@ -8,18 +8,23 @@ from pathlib import Path
 from brokerd.sqlite.syncs import sync_file
 
 ADMIN = "admin"
+SECRET_FILE = "admin.secret"
 
 
 class Admin:
     def __init__(self, directory: Path) -> None:
-        path = directory / "admin.secret"
+        path = directory / SECRET_FILE
         self.secret = path.read_text("utf-8-sig").strip() if path.exists() else ""
         if not self.secret:
-            self.secret = secrets.token_urlsafe(24)
+            self.secret = new_secret()
             write_private(path, self.secret)
 
     def admits(self, user: str, secret: str) -> bool:
         return hmac.compare_digest(secret.encode(), self.secret.encode()) and user == ADMIN
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(24)
 
 
 def write_private(path: Path, line: str) -> None:

@@ -11,7 +11,7 @@ from brokerd.runtime.budgets import ALLOWANCE, Budget, weigh_frame
 from brokerd.runtime.runtime import Runtime
 from brokerd.runtime.session import ClientSession
 from brokerd.runtime.sessions import ClientSessions
-from brokerd.runtime.stream import BEATS_OF_SILENCE, Stream
+from brokerd.runtime.stream import Stream
 from brokerd.security.logins import FAILURE_TIME
 from brokerd.server import tcp
 from brokerd.server.accounts import Accounts
@@ -52,6 +52,8 @@ class Connection(Stream):
         self._buffered = self._unsent = 0  # its parts of the server's totals
         self._in_transport = 0  # bytes written since the socket was last able to take more
         self._unread_for = 0.0
+        self._heartbeat = server.runtime.heartbeat(server.settings.client_timeout)
+        self.patience = round(server.settings.client_timeout / self._heartbeat)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -107,8 +109,7 @@ class Connection(Stream):
         self._count_unsent()
 
     def beat(self) -> None:
-        settings = self._server.settings
-        interval = settings.client_timeout / BEATS_OF_SILENCE
+        settings, interval = self._server.settings, self._heartbeat
         self._unread_for += interval * self.socket_is_full
         if self._unread_for >= settings.unread_timeout + interval:
             log.warning("Dropped %s, which does not read its answers (unread_timeout).", self.name)
@@ -121,7 +122,7 @@ class Connection(Stream):
     def may_be_silent(self, beats: int) -> bool:
         """A handler may keep its interpreter. Its machine still acknowledges our heartbeats."""
         timeout = self._server.settings.client_timeout
-        silent_for = (beats - 1) * timeout / BEATS_OF_SILENCE
+        silent_for = (beats - 1) * self._heartbeat
         return (
             self._session is not None
             and silent_for < self._session.silence
@@ -241,7 +242,7 @@ class Connection(Stream):
                 "client": session.client.id,
                 "epoch": self.runtime.engine.epoch,
                 "commits": session.client.commits,
-                "heartbeat": settings.client_timeout / BEATS_OF_SILENCE,
+                "heartbeat": self._heartbeat,
                 "max_frame": self.splitter.limit,
                 **{limit: getattr(settings, limit) for limit in limits},
             }

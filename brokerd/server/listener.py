@@ -8,7 +8,6 @@ from functools import partial
 
 from brokerd import descriptors
 from brokerd.acceptor import Acceptor
-from brokerd.runtime.stream import BEATS_OF_SILENCE
 from brokerd.server.connection import MAX_AWAITING_LOGIN, Connection, ServerState
 
 _BEATS_PER_TURN = 256
@@ -53,7 +52,9 @@ class Listener:
 
     async def _send_heartbeats(self) -> None:
         while True:
-            await asyncio.sleep(self._server.settings.client_timeout / BEATS_OF_SILENCE)
+            await asyncio.sleep(
+                self._server.runtime.heartbeat(self._server.settings.client_timeout)
+            )
             for number, connection in enumerate(list(self._server.connections), 1):
                 connection.beat()
                 if number % _BEATS_PER_TURN == 0:

@@ -7,11 +7,11 @@ import shutil
 import sqlite3
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from brokerd.sqlite import syncs
+from brokerd.sqlite import positions, syncs
 from brokerd.store import files
 from brokerd.store.check import find_faults
 from brokerd.store.files import STORE_FILE, StoreError
@@ -26,6 +26,7 @@ AS_COPY = "as-copy"
 RESTORED = "restored"
 
 _MANIFEST = "manifest.json"
+_PAGES_AT_ONCE = 4096
 
 
 @contextmanager
@@ -42,13 +43,27 @@ def pinned(directory: Path) -> Iterator[dict[str, sqlite3.Connection]]:
 
 
 def snapshot(directory: Path, sources: dict[str, sqlite3.Connection], into: Path) -> None:
-    for name, source in sources.items():
-        with closing(sqlite3.connect(place(into, name))) as target:
-            target.execute("PRAGMA synchronous = OFF")  # a snapshot does not outlive the daemon
-            source.backup(target)  # in one step, or each commit would restart it
+    """The files of a backup, which belong to no cluster."""
+    copy(sources, into)
+    for name in sources:
+        with closing(sqlite3.connect(into / name, isolation_level=None)) as target:
+            positions.forget(target)
     for name in SECRETS:
         if (directory / name).exists():
             shutil.copyfile(directory / name, into / name)
+
+
+def copy(
+    sources: dict[str, sqlite3.Connection], into: Path, watch: Callable[[], None] = lambda: None
+) -> None:
+    """`watch` is called between steps, and may stop the copy by raising.
+
+    Each source is within a transaction, so later commits do not make its copy start again.
+    """
+    for name, source in sources.items():
+        with closing(sqlite3.connect(place(into, name))) as target:
+            target.execute("PRAGMA synchronous = OFF")  # a copy does not outlive the daemon
+            source.backup(target, pages=_PAGES_AT_ONCE, progress=lambda *_: watch())
 
 
 def pack(folder: Path, archive: Path) -> None:

@@ -16,6 +16,8 @@ from brokerd.store.files import StoreError
 from brokerd.store.reader import RowReader
 
 _SHOWN = 5
+_CHECKED_AT_START = 64 * 1024 * 1024
+_RESTORE = "Keep a copy of the directory, then restore a backup; `brokerd check` lists the damage."
 
 # Each query must find nothing.
 _REFERENCES = {
@@ -68,12 +70,18 @@ def find_faults(path: Path, largest_read: float = math.inf, counts: bool = True)
     return [" ".join(fault.split()) for fault in faults]
 
 
-def refuse_if_damaged(path: Path, largest_read: float = math.inf) -> None:
+def refuse_if_damaged(path: Path, cure: str = _RESTORE, is_thorough: bool = False) -> None:
+    """A large store would take too long to read through, unless a daemon has met damage in it."""
+    largest_read = math.inf if is_thorough or suspect_marker(path).exists() else _CHECKED_AT_START
     if faults := find_faults(path, largest_read, counts=False):
         raise StoreError(
-            f"The store in {path.parent} is damaged, and was not changed. {faults[0]}. Keep a copy "
-            "of the directory, then restore a backup; `brokerd check` lists the damage."
+            f"The store in {path.parent} is damaged, and was not changed. {faults[0]}. {cure}"
         )
+    suspect_marker(path).unlink(missing_ok=True)
+
+
+def suspect_marker(path: Path) -> Path:
+    return path.with_name(path.name + ".suspect")
 
 
 def _read_through(path: Path, counts: bool) -> list[str]:

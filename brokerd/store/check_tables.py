@@ -21,6 +21,8 @@ def find_faults(store: Path, largest_read: float) -> Iterator[str]:
     for path in table_files.paths_in(store.parent):
         lines, found[int(path.stem)] = _read(path, largest_read)
         yield from (f"{_name(int(path.stem))}: {fault}" for fault in lines)
+    if files.is_member(store):  # whose files catch up by their positions in the log
+        return
     after, next_id = _noted_commits(store)
     for database_id, last in found.items():
         if last is None:

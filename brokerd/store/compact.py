@@ -26,7 +26,7 @@ def compact(directory: Path) -> Iterator[Compacted]:
     """The caller holds the directory's lock. Each file is replaced whole or not at all."""
     draft = directory / _DRAFT
     draft.unlink(missing_ok=True)
-    check.refuse_if_damaged(directory / STORE_FILE)
+    check.refuse_if_damaged(directory / STORE_FILE, is_thorough=True)
     paths = [directory / STORE_FILE, *table_files.paths_in(directory)]
     for path in sorted(paths, key=_size):  # the small ones may make room for the large
         before = _size(path)

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from brokerd.sqlite import faults, pages, syncs
+from brokerd.sqlite.positions import MEMBER_FILE
 from brokerd.store import schema
 from brokerd.tables import files as table_files
 
@@ -15,6 +16,19 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 
 class StoreError(Exception):
     """The store cannot be used. The message says why, and what to do."""
+
+
+def is_member(path: Path) -> bool:
+    """Whether the store or the table file at `path` is in the directory of a cluster's node."""
+    directory = path.parent if path.name == STORE_FILE else path.parent.parent
+    return (directory / MEMBER_FILE).exists()
+
+
+def membership_refusal(directory: Path) -> str:
+    return (
+        f"{directory} belongs to a cluster, and alone it would hand out messages twice. Start it "
+        "with --cluster and --cluster-key, or make it a single daemon's with `brokerd cluster leave`."
+    )
 
 
 def connect_read_only(path: Path) -> sqlite3.Connection:

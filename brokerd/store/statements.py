@@ -31,18 +31,22 @@ SQL = {
 }
 
 
-def statements_for(batch: Batch) -> Statements:
+def statements_for(batch: Batch, is_fold: bool, runs: dict[int, Row] | None = None) -> Statements:
     """A fold's statements apply to the tables as stored, and others' after the journal so far.
 
-    A fold also notes on each endpoint and group what row it now has.
+    A fold also notes on each endpoint and group what row it now has. `runs` are rows that have
+    been made already, by their keys.
     """
     statements: Statements = defaultdict(list)
     if batch.removed_runs:
         statements["-run"] = [*zip(batch.removed_runs)]
-    if batch.added_runs:
+    if runs:
+        added = batch.added_runs.items()
+        statements["+run"] = [runs.get(last) or codec.run_row(run) for last, run in added]
+    elif batch.added_runs:
         statements["+run"] = [*map(codec.run_row, batch.added_runs.values())]
-    _add_endpoints(batch, statements)
-    _add_groups(batch, statements)
+    _add_endpoints(batch, statements, is_fold)
+    _add_groups(batch, statements, is_fold)
     for entry_id, entry in batch.entries.items():
         if entry is None:
             statements["-entry"].append((entry_id,))
@@ -62,8 +66,7 @@ def in_order(statements: Statements) -> Iterator[tuple[str, list[Row]]]:
     return ((sql, statements[name]) for name, sql in SQL.items() if name in statements)
 
 
-def _add_endpoints(batch: Batch, statements: Statements) -> None:
-    is_fold = batch.is_fold
+def _add_endpoints(batch: Batch, statements: Statements, is_fold: bool) -> None:
     for endpoint in batch.endpoints:
         stored = endpoint.stored
         if not endpoint.alive:
@@ -81,8 +84,7 @@ def _add_endpoints(batch: Batch, statements: Statements) -> None:
         statements["+endpoint"].sort()  # by number: rows appended in order fill their pages
 
 
-def _add_groups(batch: Batch, statements: Statements) -> None:
-    is_fold = batch.is_fold
+def _add_groups(batch: Batch, statements: Statements, is_fold: bool) -> None:
     for group in batch.groups:
         row = codec.group_row(group) if group.alive else None
         if row is None:

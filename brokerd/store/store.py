@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import sqlite3
 import time
 from collections.abc import Callable
@@ -15,11 +14,12 @@ import aiosqlite
 
 from brokerd.engine.state.changes import Batch
 from brokerd.engine.state.entries import Entry
-from brokerd.sqlite import connections, faults, pages, syncs, version
+from brokerd.sqlite import connections, faults, pages, positions, syncs, version
 from brokerd.sqlite.lock_wait import LockWait
+from brokerd.sqlite.positions import Position
 from brokerd.store import check, codec, files, journal
 from brokerd.store.errors import Damaged
-from brokerd.store.files import StoreError
+from brokerd.store.files import StoreError, membership_refusal
 from brokerd.store.reader import RowReader
 from brokerd.store.scanner import Scanner
 from brokerd.store.space import Space
@@ -44,7 +44,6 @@ _PRAGMAS = f"""
 _LARGE_BATCH = 2 * 1024 * 1024
 _SLICE_SIZE = 512 * 1024
 _ROW_WEIGHT = 512
-_CHECKED_AT_START = 64 * 1024 * 1024  # a larger store would take too long, unless it is suspect
 _FULL_DISK_PAUSE = 0.25
 _LOCK_WAIT_AT_STOP = 5.0
 
@@ -85,20 +84,28 @@ class Store:
         self._count_free_pages()
 
     @classmethod
-    async def open(cls, path: Path, disk_reserve: int) -> tuple[Self, list[Entry]]:
-        """Open, recover or create the store, and load the entries."""
+    async def open(
+        cls, path: Path, disk_reserve: int, is_logged: bool = False
+    ) -> tuple[Self, list[Entry]]:
+        """Open, recover or create the store, and load the entries.
+
+        If a cluster's log makes the batches durable, the node has checked the files as a standby.
+        """
         if fault := version.find_fault():
             raise StoreError(fault)
         db = None
         try:
             space = Space(path.parent, disk_reserve)
             files.create_if_missing(path)
-            is_suspect = _suspect_marker(path).exists()
-            check.refuse_if_damaged(path, math.inf if is_suspect else _CHECKED_AT_START)
-            _suspect_marker(path).unlink(missing_ok=True)
+            if not is_logged:
+                check.refuse_if_damaged(path)
             files.upgrade(path)
             db, raw = await connections.connect(_Connection, path)
             await db.executescript(_PRAGMAS)
+            if is_logged:
+                raw.execute("PRAGMA synchronous = NORMAL")
+            elif positions.read(raw):
+                raise StoreError(membership_refusal(path.parent))
             await db.executescript(f"PRAGMA wal_autocheckpoint = {space.log_size // 4096 + 1}")
             raw.execute("BEGIN IMMEDIATE")
             journal.replay(raw)
@@ -115,17 +122,26 @@ class Store:
                 raise
             raise StoreError(faults.cannot_open(path, error)) from error
 
-    async def write(self, batch: Batch) -> None:
-        """Returns once the batch is on disk. It is copied before the first await.
+    async def write(
+        self,
+        batch: Batch,
+        statements: Statements | None = None,
+        notes: dict[int, Position | None] | None = None,
+    ) -> None:
+        """Returns once the batch is on disk. It is copied before the first await, unless a cluster's
+        primary has done so already. That also gives the `notes` of its position in the log.
 
         Statements run on the loop, because a thread would fight it for the interpreter row by
         row. Very large rows and syncs go to the thread, except a journal's sync on a quick disk.
         """
-        raw, statements, pause = self._raw, statements_for(batch), 0.0
+        raw, pause = self._raw, 0.0
+        statements = statements or statements_for(batch, batch.is_fold)
         self.rows.db = self._spare
         while True:
             try:
                 raw.execute("BEGIN IMMEDIATE")
+                if notes is not None:
+                    positions.note(raw, notes)
                 if batch.is_fold:
                     await self._fold(statements, is_large=batch.size >= _LARGE_BATCH)
                     break
@@ -171,7 +187,7 @@ class Store:
     def note_damage(self) -> None:
         """Have the next start look at all of the store before it writes to it."""
         with suppress(OSError):
-            _suspect_marker(self.path).touch(mode=0o600)
+            check.suspect_marker(self.path).touch(mode=0o600)
 
     async def scan(self, scan: Callable[[Scanner], T]) -> T:
         loop = asyncio.get_running_loop()
@@ -241,7 +257,3 @@ def _connect_reader(path: Path) -> sqlite3.Connection:
     db = files.connect_read_only(path)
     db.executescript(f"{_NO_TEMPORARY_FILES} SELECT count(*) FROM sqlite_master")
     return db
-
-
-def _suspect_marker(path: Path) -> Path:
-    return path.with_name(path.name + ".suspect")

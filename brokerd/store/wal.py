@@ -36,7 +36,7 @@ def find_fault(path: Path) -> str | None:
         header = file.read(_HEADER)
         starts = range(_HEADER, os.fstat(file.fileno()).st_size - frame_size + 1, frame_size)
         frames = [os.pread(file.fileno(), _FRAME_HEADER, start) for start in starts]
-    if not frames:
+    if not frames or files.is_member(path):  # a cluster's nodes do not sync each commit
         return None
     if _is_intact(header):
         salt, noted = header[16:24], _read_index(path, index)

@@ -19,6 +19,7 @@ from brokerd.sqlite import connections, faults
 from brokerd.tables import collations, expansion
 from brokerd.tables.files import SMALL_LOG, TableFile
 from brokerd.tables.pace import SLICE
+from brokerd.tables.recording import Recording
 from brokerd.tables.rows import MAX_RESULT, SLICE_SIZE, ResultTooLarge, Row, slices, weigh
 
 T = TypeVar("T")
@@ -106,6 +107,7 @@ class TableConnection:
         self._attached: dict[str, bool] = {}
         #: For each scratch table, the table that it is a copy of. A rollback resets that to None.
         self.scratch: dict[str, object] = {}
+        self.recording: Recording | None = None  # of the open transaction, in a cluster
         self.is_stopped = False
         self._woken = threading.Event()  # ends the thread's rest
         self.borrower: Borrower  # set while it is lent
@@ -171,12 +173,13 @@ class TableConnection:
             self.execute(f"ATTACH ? AS {alias}", (str(path),))
         self._attached[alias] = self._attached.pop(alias, False)
 
-    def begin(self, file: TableFile, savepoint: str) -> bool:
+    def begin(self, file: TableFile, savepoint: str, recording: Recording | None) -> bool:
         """Take the file's write lock, unless another process has it."""
-        self._set_up_to_write(file)
+        self._set_up_to_write(file, is_logged=recording is not None)
         self.execute("BEGIN")  # IMMEDIATE would lock every attached file
         try:
             self.execute(f"DELETE FROM {file.alias}.commits WHERE 0")
+            self.recording = recording
             self.execute(f"SAVEPOINT {savepoint}")
         except BaseException as error:
             self.roll_back()
@@ -184,16 +187,18 @@ class TableConnection:
                 raise
         return self.in_transaction
 
-    def _set_up_to_write(self, file: TableFile) -> None:
+    def _set_up_to_write(self, file: TableFile, is_logged: bool) -> None:
         alias = file.alias
         self.attach(alias, file.path)
         if not self._attached[alias]:  # unlike ATTACH, these cannot run within a transaction
-            self.execute(f"PRAGMA {alias}.synchronous = FULL")
+            self.execute(f"PRAGMA {alias}.synchronous = {'NORMAL' if is_logged else 'FULL'}")
             self.execute(f"PRAGMA {alias}.journal_size_limit = {SMALL_LOG}")
             self._attached[alias] = True
 
     def execute(self, sql: str, values: Row = ()) -> list[Any]:
         """A bounded statement, which is never interrupted: that would end the transaction."""
+        if self.recording is not None:
+            self.recording.note(sql, [values])
         depth, self.depth = self.depth, 0
         try:
             return self._raw.execute(sql, values).fetchall()
@@ -206,6 +211,8 @@ class TableConnection:
 
     async def execute_slowly(self, sql: str) -> None:
         """Run a long statement on the thread. If `watch` stops it, the transaction is lost."""
+        if self.recording is not None:
+            self.recording.note(sql, [()])
         self._is_watched, self._slice_ends, self._slice_began = True, 0.0, math.inf
         try:
             await self._db.execute_fetchall(sql)
@@ -226,6 +233,8 @@ class TableConnection:
                 admit(size)
             elif number or size >= SLICE_SIZE:
                 self.borrower.watch()
+            if self.recording is not None:
+                self.recording.note(sql, part)
             depth, self.depth = self.depth, 0
             try:
                 self._raw.executemany(sql, part)
@@ -242,6 +251,8 @@ class TableConnection:
         return int(number * size)
 
     def roll_back(self, savepoint: str | None = None) -> None:
+        if savepoint is None:
+            self.recording = None
         if self._raw.in_transaction:
             self.scratch = dict.fromkeys(self.scratch)
             self.execute(f"ROLLBACK TO {savepoint}" if savepoint else "ROLLBACK")

@@ -51,7 +51,7 @@ class TableFile:
 
     def __init__(self, path: Path) -> None:
         self.path, self.database_id = path, int(path.stem)
-        self.alias = f"d{self.database_id}"
+        self.alias = alias_of(self.database_id)
         self.write_lock, self.sync_time = asyncio.Lock(), SyncTime()
         self.lock_wait = LockWait(path)
         self.is_closed = self.is_in_slice = False
@@ -132,7 +132,7 @@ class TableFile:
 
 class TableFiles:
     def __init__(self, directory: Path) -> None:
-        self._folder = directory / FOLDER
+        self._directory = directory
         self.by_database = {f.database_id: f for f in map(TableFile, paths_in(directory))}
         self._creating = asyncio.Lock()
         self._pause = asyncio.Lock()
@@ -155,8 +155,7 @@ class TableFiles:
     def remove(self, file: TableFile) -> None:
         del self.by_database[file.database_id]
         file.close()
-        for suffix in reversed(_SUFFIXES):
-            Path(f"{file.path}{suffix}").unlink(missing_ok=True)
+        delete(file.path)
 
     def close(self) -> None:
         for file in self.by_database.values():
@@ -180,18 +179,38 @@ class TableFiles:
             yield
 
     def _create(self, database_id: int) -> TableFile:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        draft, path = self._folder / "draft", self._folder / f"{database_id}.db"
-        if not path.exists():  # an earlier attempt may have failed only to open it
-            os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-            with closing(sqlite3.connect(draft)) as db:
-                db.executescript(
-                    f"{syncs.DURABLE} PRAGMA journal_mode = MEMORY; {pages.SHRINKABLE} "
-                    f"BEGIN; {_SCHEMA} COMMIT;"
-                )
-            draft.replace(path)
-        syncs.sync_path(self._folder.parent)
-        return TableFile(path)
+        return TableFile(create(self._directory, database_id))
+
+
+def alias_of(database_id: int) -> str:
+    """The name under which a connection attaches the database's file."""
+    return f"d{database_id}"
+
+
+def path_of(directory: Path, database_id: int) -> Path:
+    return directory / FOLDER / f"{database_id}.db"
+
+
+def create(directory: Path, database_id: int) -> Path:
+    path = path_of(directory, database_id)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    if not path.exists():  # an earlier attempt may have failed only to open it
+        draft = path.with_name("draft")
+        os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+        with closing(sqlite3.connect(draft)) as db:
+            db.executescript(
+                f"{syncs.DURABLE} PRAGMA journal_mode = MEMORY; {pages.SHRINKABLE} "
+                f"BEGIN; {_SCHEMA} COMMIT;"
+            )
+        draft.replace(path)
+    syncs.sync_path(directory)
+    return path
+
+
+def delete(path: Path) -> None:
+    """Delete a SQLite file that is closed, with its log."""
+    for suffix in reversed(_SUFFIXES):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 def paths_in(directory: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -13,6 +13,7 @@ from brokerd_protocol.text import unicode_encoding
 URL_FILE = "admin.url"
 
 _FORM = "It should look like brokerd://USER:SECRET@HOST:PORT/DATABASE."
+_HOSTS = re.compile(r"(?P<start>\w+://(?:[^/?#]*@)?)(?P<hosts>[^/?#@]*)")
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,18 @@ class Address:
     is_tls: bool = False
     fingerprint: str | None = None
     ca: str | None = None
+    others: tuple[tuple[str, int], ...] = ()  # the hosts and ports of a cluster's other nodes
 
     def __str__(self) -> str:
-        return f"{self.host}:{self.port}"
+        places = (self.host, self.port), *self.others
+        return ",".join(
+            f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places
+        )
+
+    def apart(self) -> list["Address"]:
+        """An address for each host."""
+        places = dict.fromkeys(((self.host, self.port), *self.others))
+        return [replace(self, host=host, port=port, others=()) for host, port in places]
 
 
 def default_data_directory() -> Path:
@@ -47,8 +57,10 @@ def parse(url: str) -> Address:
     if not isinstance(url, str):
         raise InvalidArgument(f"The URL must be a string, not {type(url).__name__}.")
     try:
-        parts = urlsplit(url.strip())
-        port = parts.port
+        listed = _HOSTS.match(url := url.strip())
+        first, *rest = listed["hosts"].split(",") if listed else [""]
+        parts = urlsplit(f"{listed['start']}{first}{url[listed.end() :]}" if listed else url)
+        port, others = parts.port, tuple(map(_place, rest))
     except ValueError:
         raise InvalidArgument(f"The URL has a bad host or port. {_FORM}") from None
     if parts.scheme not in ("brokerd", "brokerds") or not parts.hostname:
@@ -73,7 +85,15 @@ def parse(url: str) -> Address:
         is_tls,
         fingerprint,
         ca,
+        others,
     )
+
+
+def _place(text: str) -> tuple[str, int]:
+    parts = urlsplit(f"//{text.strip()}")
+    if not parts.hostname:
+        raise ValueError(text)
+    return parts.hostname, DEFAULT_PORT if parts.port is None else parts.port
 
 
 def format_url(

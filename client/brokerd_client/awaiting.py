@@ -17,7 +17,7 @@ async def connect_async(
 ) -> "AsyncBroker":
     """As `connect`. The broker belongs to the running event loop."""
     connection = AsyncConnection(url, database)
-    await connection.connect()
+    await connection.connect(patience=seconds("reconnect_timeout", reconnect_timeout) or 0)
     return AsyncBroker(connection, reconnect_timeout)
 
 

@@ -21,6 +21,7 @@ from brokerd_protocol.fields import (
     Name,
     Names,
     Reader,
+    Seconds,
     Text,
     Texts,
     Whole,
@@ -61,6 +62,7 @@ class Hello(LinkFrame):
     far_token: Id | None = None
     seen_epoch: Id | None = None
     seen: Whole = 0
+    heartbeat: Seconds | None = None  # from a cluster: how often it pings
 
 
 @dataclass(slots=True, kw_only=True)

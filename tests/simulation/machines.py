@@ -283,7 +283,7 @@ def replacements(loop):
     stack = ExitStack()
     for target, value in {
         "aiosqlite.connect": _InlineDatabase.connect,
-        "brokerd.daemon._bind": lambda wanted, *rest: loop.listen(wanted),
+        "brokerd.ports._bind": lambda wanted, *rest: loop.bind(wanted),
         "brokerd.daemon.secrets": secrets,
         "brokerd.daemon.write_private": lambda path, line: None,
         "brokerd.engine.rules.delivery.arrival.admit": _admit_or_raise,
@@ -355,7 +355,7 @@ class _ClientTransport(asyncio.Protocol):
 
 
 class _ClientConnection(awaiting.AsyncConnection):
-    async def _try_to_connect(self):
+    async def _try_to_connect(self, patience):
         target = address.parse(self.url)
         try:
             end, channel = await self.loop.create_connection(

@@ -52,9 +52,8 @@ class Loop(asyncio.BaseEventLoop):
 
         return self.create_task(later())
 
-    def listen(self, address):
-        listener = self.listeners[address.port] = Listener(self, address)
-        return listener
+    def bind(self, address):
+        return Listener(self, address)
 
     async def sock_accept(self, listener):
         return await listener.waiting.get(), ("peer", 0)
@@ -127,6 +126,12 @@ class Listener:
 
     def setblocking(self, flag):
         pass
+
+    def setsockopt(self, *option):
+        pass
+
+    def listen(self, backlog):
+        self._loop.listeners[self._address.port] = self
 
     def close(self):
         if self._loop.listeners.get(self._address.port) is self:

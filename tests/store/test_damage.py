@@ -51,7 +51,7 @@ def test_a_damaged_store_is_refused_and_left_alone(stored, command, what):
 
 def test_damage_in_a_large_store_stops_the_daemon_and_its_next_start(stored, monkeypatch):
     daemon, path = stored
-    monkeypatch.setattr("brokerd.store.store._CHECKED_AT_START", 0)
+    monkeypatch.setattr("brokerd.store.check._CHECKED_AT_START", 0)
     path.write_bytes(DAMAGE["a byte of a body"](path.read_bytes()))
     daemon.start()
     with connect(daemon.url, reconnect_timeout=0) as broker:
@@ -92,7 +92,7 @@ def test_a_start_replays_the_journal(unfolded, start_daemon, command):
 
 @pytest.mark.parametrize("checked_size", [0, 2**30])
 def test_a_damaged_journal_is_refused(unfolded, monkeypatch, command, checked_size):
-    monkeypatch.setattr("brokerd.store.store._CHECKED_AT_START", checked_size)
+    monkeypatch.setattr("brokerd.store.check._CHECKED_AT_START", checked_size)
     unfolded.write_bytes(unfolded.read_bytes().replace(b"precious", b"pr3cious"))
     with pytest.raises(DaemonError, match=r"damaged.*restore a backup"):
         ThreadDaemon(unfolded.parent).start()
@@ -188,7 +188,7 @@ MISHAPS = {
 
 @pytest.mark.parametrize("words", MISHAPS)
 def test_files_that_are_lost_or_disagree_are_refused(crashed, command, monkeypatch, words):
-    monkeypatch.setattr("brokerd.store.store._CHECKED_AT_START", 0)  # however large they are
+    monkeypatch.setattr("brokerd.store.check._CHECKED_AT_START", 0)  # however large they are
     MISHAPS[words](crashed)
     before = contents(crashed)
     assert words in command("check", "--data", crashed, status=1)

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from brokerd.admin.slices import in_slices
-from brokerd.admin.views import activity, definitions, dialogs, links, visibility
+from brokerd.admin.views import activity, cluster, definitions, dialogs, links, visibility
 from brokerd.admin.views.base import PageRequest, View
 from brokerd.engine.state.entries import quote
 from brokerd.engine.state.spelling import did_you_mean
@@ -16,7 +16,9 @@ from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
-VIEWS: dict[str, View[Any]] = definitions.VIEWS | dialogs.VIEWS | links.VIEWS | activity.VIEWS
+VIEWS: dict[str, View[Any]] = (
+    definitions.VIEWS | dialogs.VIEWS | links.VIEWS | activity.VIEWS | cluster.VIEWS
+)
 
 _MAX_PAGE = 1000
 _MAX_PEEK = 100_000

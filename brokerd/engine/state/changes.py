@@ -39,9 +39,11 @@ class Batch:
         self.records: defaultdict[str, dict[RecordKey, Record | None]] = defaultdict(dict)
         self.payload_size = 0
         self.is_fold = False
+        self.is_awaited = False  # it must be written even if it has no changes
 
     def __bool__(self) -> bool:
-        return bool(self.endpoints or self.records or self.entries or self.groups or self.is_fold)
+        changes = self.endpoints or self.records or self.entries or self.groups
+        return bool(changes or self.is_fold or self.is_awaited)
 
     @property
     def size(self) -> int:

@@ -69,6 +69,8 @@ class Peer(Named):
     seen_epoch: bytes | None = None  # with `seen`: the peer's latest commit that we have acted on
     seen: int = 0
     trusts: bytes | None = None  # the fingerprint of our newest key that the peer has pinned
+    #: After a restore on either side, and until the link is up: the first endpoint's number since.
+    doubted_from: int = 0
 
     def __post_init__(self) -> None:
         self.keys = _keys(self.keys)

@@ -5,6 +5,7 @@ from brokerd.sql.errors import Ends, SqlError
 from brokerd.sqlite import faults, refusals, version
 from brokerd.tables import connection
 from brokerd.tables.files import TablesError
+from brokerd.tables.recording import RecordingTooLarge
 from brokerd.tables.rows import MAX_RESULT, ResultTooLarge
 from brokerd_protocol.errors import BrokerError, DaemonBusy, DiskFull, InternalError
 
@@ -14,6 +15,7 @@ EXPECTED = (
     connection.Failure,
     ResultTooLarge,
     connection.QueryTooLarge,
+    RecordingTooLarge,
     TablesError,
     RecursionError,
     MemoryError,
@@ -35,6 +37,12 @@ def as_sql_error(failure: BaseException) -> SqlError:
             "written out wherever it is used. Put a part's rows in a temporary table first."
         )
         return errors.invalid(errors.TOO_LARGE, cause)
+    if isinstance(failure, RecordingTooLarge):
+        cause = (
+            "In a cluster, what one transaction writes to tables must fit in max_transaction "
+            f"({failure.limit:,} bytes). Commit fewer rows at a time."
+        )
+        return SqlError(errors.TOO_LARGE, cause, Ends.TRANSACTION)
     if said := version.explain(failure):
         return errors.invalid(errors.UNSUPPORTED, said)
     if isinstance(failure, RecursionError) or refusals.is_too_complex(failure):

@@ -16,6 +16,7 @@ from brokerd.engine.internal import NoteCommit, NoteTableCommits
 from brokerd.engine.state.entries import MASTER, Database
 from brokerd.engine.state.transaction import Client, Transaction
 from brokerd.runtime.executor import Executor
+from brokerd.runtime.replication import TableCommit
 from brokerd.sql.catalog import SqlCatalog, Stored, load
 from brokerd.sql.session import stack
 from brokerd.sql.session.app_locks import AppLocks
@@ -204,9 +205,12 @@ class SqlService:
                 self.spawn(self._remove(file))
 
     async def _remove(self, file: TableFile) -> None:
-        await self.runtime.gate.passed()
-        async with file.write_lock, self.files.between_commits():
-            self.files.remove(file)
+        async with file.write_lock:
+            if self.runtime.replication is not None:
+                self.runtime.replication.join(TableCommit(file.database_id, None))
+            await self.runtime.gate.passed()
+            async with self.files.between_commits():
+                self.files.remove(file)
         self._leaving.discard(file)
         self._catalogs.pop(file.database_id, None)
         while self._idle:  # idle connections may still have the file attached

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -13,16 +14,19 @@ from brokerd.engine.internal import (
     NoteCommit,
     NoteTableChanges,
     NoteTableCommits,
+    PrepareTables,
     RollbackTo,
 )
 from brokerd.engine.state.entries import Database
 from brokerd.engine.state.subscriptions import Occasion
 from brokerd.engine.state.transaction import Take
+from brokerd.runtime.replication import Deposed, Replication, TableCommit
 from brokerd.sql.catalog import SqlCatalog, Stored, dump
 from brokerd.sql.errors import TOO_LARGE, Ends, Interrupted, SqlError, unsupported
-from brokerd.sqlite import faults
-from brokerd.tables.connection import TableConnection
+from brokerd.sqlite import faults, positions
+from brokerd.tables.connection import Failure, TableConnection
 from brokerd.tables.files import FOLDER, LastCommit, TableFile
+from brokerd.tables.recording import Recording
 from brokerd_protocol import errors
 from brokerd_protocol import operations as ops
 
@@ -55,6 +59,7 @@ class SqlTransaction:
         self._decide: Callable[[], None] | None = None  # finishes the commit that is under way
         self.file: TableFile | None = None  # the file whose write lock it holds
         self._must_pause = False
+        self._is_in_log = False  # a cluster's log has its commit, so nothing can undo it
         self._is_open = False  # it was begun, as against one that a statement has to itself
         self._reset()
 
@@ -134,7 +139,9 @@ class SqlTransaction:
             self._session.check()
             if database.dropped:  # its file may be gone, and SQLite would make an empty one
                 raise errors.UnknownDatabase(f"The {database} was dropped.")
-            if connection.begin(file, _START):
+            limit = self._runtime.engine.limits.max_transaction
+            recording = self._runtime.replication and Recording(file.alias, limit)
+            if connection.begin(file, _START, recording):
                 return
             if file.lock_wait.seconds > _LOCK_PATIENCE:
                 raise errors.DaemonBusy(
@@ -234,6 +241,8 @@ class SqlTransaction:
         self.abandon_tables()
 
     def abandon_tables(self) -> None:
+        if self._is_in_log:
+            return
         try:
             if self.file is not None:
                 self._session.connection.roll_back()
@@ -274,14 +283,17 @@ class SqlTransaction:
         return await self._session.perform(AwaitRemainder())
 
     async def _end_messages(
-        self, op: ops.Commit | ops.Prepare, home: Database, decide: Callable[[], None] | None = None
+        self, op: ops.Commit | ops.Prepare, home: Database, then: Callable[[], None] = lambda: None
     ) -> object:
-        """A large transaction takes many steps to store. An interrupt among them rolls it back."""
+        """A large transaction takes many steps to store. An interrupt among them rolls it back.
+
+        `then` is called in the last of those steps.
+        """
         caller = self._session.caller
 
         def attempt() -> object:
             result = caller.run(op, home, None)
-            self._decide = decide
+            then()
             return result
 
         try:
@@ -298,35 +310,12 @@ class SqlTransaction:
 
     async def _commit_both(self, file: TableFile, op: ops.Commit) -> None:
         """Prepare the broker's side, commit the tables, and settle the broker's side to match."""
-        runtime, engine, tx = self._runtime, self._runtime.engine, self._tx
-        connection, marker = self._session.connection, engine.new_uuid()
-        run = self._session.run_own
-        client = tx.client if op.number is not None else None
-        is_prepared, has_begun, outcome = bool(tx.intents), False, []
+        engine, replication = self._runtime.engine, self._runtime.replication
+        connection, client = self._session.connection, self._tx.client
+        is_prepared = bool(self._tx.intents) or replication is not None
+        client_id = client.id if client is not None and op.number is not None else None
         shared = file.last_commit.shared + is_prepared
-        last = LastCommit(marker, client.id if client else None, op.slot, op.number or 0, shared)
-
-        def decide() -> None:
-            self._decide = None
-            failure = connection.finish_commit() if has_begun else None
-            if failure is not None and not faults.left_no_commit(failure):
-                runtime.fail(failure)  # no one knows what the disk holds, until a restart
-                return
-            outcome.append(has_begun and failure is None)
-            if is_prepared:
-                run(ops.Settle(marker=marker, table=file.identity, commit=outcome[0], own=True))
-            elif outcome[0]:
-                run(_COMMIT)
-            if outcome[0]:
-                file.last_commit = last
-                run(NoteTableCommits(file.database_id, last.shared))
-                if engine.subscriptions.by_table:
-                    run(NoteTableChanges(file.database_id, self.changed))
-                if client is not None:
-                    run(NoteCommit(client, last.slot, last.number))
-                if self.catalog is not None:
-                    self._session.service.publish(file.database_id, self.catalog)
-
+        last = LastCommit(engine.new_uuid(), client_id, op.slot, op.number or 0, shared)
         if not connection.in_transaction:
             raise errors.DiskFull("The tables' transaction was lost, as when the disk is full.")
         connection.execute(
@@ -336,11 +325,43 @@ class SqlTransaction:
         home = self._session.home if self._session.shares_client_tx else database
         if database is None or database.dropped or home is None or home.dropped:
             raise errors.UnknownDatabase("The transaction's database was dropped.")
-        if is_prepared:
-            await self._end_messages(ops.Prepare(marker=marker, table=file.identity), home, decide)
+        assert last.marker is not None
+        prepare = PrepareTables(marker=last.marker, table=file.identity) if is_prepared else None
+        if replication is not None and prepare is not None:
+            await self._decide_by_log(replication, file, last, prepare, home)
         else:
+            await self._decide_by_file(file, last, prepare, home)
+        self._leave(is_committed=True)
+        self._session.turns.note_commit()
+        if is_prepared:  # not yielding lets this Settle share a sync with the next Prepare
+            self._session.turns.begin()
+
+    async def _decide_by_file(
+        self, file: TableFile, last: LastCommit, prepare: ops.Prepare | None, home: Database
+    ) -> None:
+        """The file's commit decides, once the prepare is on disk."""
+        runtime, connection = self._runtime, self._session.connection
+        has_begun, outcome = False, []
+
+        def decide() -> None:
+            self._decide = None
+            failure = connection.finish_commit() if has_begun else None
+            if failure is not None and not faults.left_no_commit(failure):
+                runtime.fail(failure)  # no one knows what the disk holds, until a restart
+                return
+            outcome.append(has_begun and failure is None)
+            self._settle(file, last, prepare, outcome[0])
+            if outcome[0]:
+                self._note_for_client(last)
+
+        def await_decision() -> None:
             self._decide = decide
-        if engine.changes.newest > engine.changes.durable:
+
+        if prepare is None:
+            await_decision()
+        else:
+            await self._end_messages(prepare, home, await_decision)
+        if runtime.engine.changes.newest > runtime.engine.changes.durable:
             await runtime.gate.passed()
         async with self._session.service.files.committing():
             if self._decide is not None:
@@ -354,10 +375,67 @@ class SqlTransaction:
             raise errors.DiskFull(
                 "The daemon's disk is full, so nothing was committed. Free some space."
             )
-        self._leave(is_committed=True)
-        self._session.turns.note_commit()
-        if is_prepared:  # not yielding lets this Settle share a sync with the next Prepare
-            self._session.turns.begin()
+
+    async def _decide_by_log(
+        self,
+        replication: Replication,
+        file: TableFile,
+        last: LastCommit,
+        prepare: ops.Prepare,
+        home: Database,
+    ) -> None:
+        """The record that holds both the rows and the prepare decides. The file only follows."""
+        connection, is_settled = self._session.connection, asyncio.Event()
+
+        def join() -> None:
+            recording, connection.recording = connection.recording, None
+            assert recording is not None
+            naming = f"UPDATE {file.alias}.commits SET identity = ?"  # for a node that makes it
+            statements = recording.finish(naming, (file.identity,))
+            replication.join(TableCommit(file.database_id, statements, finish))
+            self._note_for_client(last)
+            self._is_in_log = True
+
+        async def finish(position: positions.Position) -> None:
+            try:
+                for statement in positions.noting(file.alias, {positions.OWN: position}):
+                    connection.execute(*statement)
+                await connection.commit(file)
+                if failure := connection.finish_commit():
+                    raise failure
+            except Failure as error:
+                raise Deposed(f"{FOLDER}/{file.path.name} cannot be written: {error}") from error
+            self._runtime.step(self._settle, file, last, prepare, True)
+            is_settled.set()
+
+        async with self._session.service.files.committing():
+            await self._end_messages(prepare, home, join)
+            await is_settled.wait()
+        self._is_in_log = False
+
+    def _settle(
+        self, file: TableFile, last: LastCommit, prepare: ops.Prepare | None, is_committed: bool
+    ) -> None:
+        run = self._session.run_own
+        if prepare is not None:
+            run(
+                ops.Settle(
+                    marker=prepare.marker, table=prepare.table, commit=is_committed, own=True
+                )
+            )
+        elif is_committed:
+            run(_COMMIT)
+        if is_committed:
+            file.last_commit = last
+            run(NoteTableCommits(file.database_id, last.shared))
+            if self._runtime.engine.subscriptions.by_table:
+                run(NoteTableChanges(file.database_id, self.changed))
+            if self.catalog is not None:
+                self._session.service.publish(file.database_id, self.catalog)
+
+    def _note_for_client(self, last: LastCommit) -> None:
+        if last.client is not None and self._tx.client is not None:
+            self._session.run_own(NoteCommit(self._tx.client, last.slot, last.number))
 
     def _leave(self, is_committed: bool = False) -> None:
         if self.file is not None:

@@ -48,6 +48,11 @@ class AdminCalls(BrokerBase):
         yield from self._client.define("kill", id=id)
 
     @call
+    def switch_primary(self, node: str) -> Steps[None]:
+        """Have a cluster's primary hand over to a standby. It returns as the handover begins."""
+        yield from self._client.ask({"op": "switch_primary", "node": node})
+
+    @call
     def resolve(self, id: UUID | str, *, commit: bool) -> Steps[None]:
         """Decide a transaction in doubt by hand. The decision must match the SQL database's."""
         yield from self._client.define("resolve", marker=uuid_bytes("id", id), commit=commit)

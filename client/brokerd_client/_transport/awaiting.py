@@ -87,12 +87,12 @@ class AsyncConnection(Connection):
         self._attempt: asyncio.Task[errors.BrokerError | None] | None = None
         self._draining: asyncio.Future[None] | None = None
 
-    async def connect(self, pause: float = 0) -> None:
+    async def connect(self, pause: float = 0, patience: float = 0) -> None:
         """Concurrent callers share one attempt."""
         await asyncio.sleep(pause)
         if self.transport is None:
             if self._attempt is None or self._attempt.done():
-                self._attempt = self.loop.create_task(self._try_to_connect())
+                self._attempt = self.loop.create_task(self._try_to_connect(patience))
             error = await asyncio.shield(self._attempt)
             if error is not None:
                 raise errors.from_wire(error.number, str(error))
@@ -164,9 +164,9 @@ class AsyncConnection(Connection):
             self._draining = self.loop.run_in_executor(None, drain)
             self._draining.add_done_callback(check)
 
-    async def _try_to_connect(self) -> errors.BrokerError | None:
+    async def _try_to_connect(self, patience: float) -> errors.BrokerError | None:
         try:
-            transport, welcome = await asyncio.to_thread(self.log_in)
+            transport, welcome = await asyncio.to_thread(self.log_in, patience)
             reader = LoopReader(self, transport)
             await self.loop.create_connection(lambda: reader, sock=transport.duplicate())
         except errors.BrokerError as error:

@@ -40,8 +40,8 @@ class BlockingConnection(Connection):
             process.reraise_if_foreign(error)
         return self.transport is not None
 
-    def connect(self) -> None:
-        self.adopt(*self.log_in())
+    def connect(self, patience: float = 0) -> None:
+        self.adopt(*self.log_in(patience))
         if self.is_closed:
             self.close()
 
@@ -75,7 +75,7 @@ class BlockingPool(ConnectionPool):
         self.is_closed = False
         self._reset()
         connection = self.borrow()
-        connection.connect()
+        connection.connect(reconnect_timeout)
         self.give_back(connection)
 
     def borrow(self) -> BlockingConnection:

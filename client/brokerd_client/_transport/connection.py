@@ -5,7 +5,7 @@ import socket
 from typing import TYPE_CHECKING
 
 from brokerd_client import address
-from brokerd_client._transport import process
+from brokerd_client._transport import process, racing
 from brokerd_client._transport.transport import BEATS_OF_SILENCE, Transport
 from brokerd_protocol import FEATURES, VERSION, errors, framing
 from brokerd_protocol.framing import Frame
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 _CONNECT_TIMEOUT = 5.0
 _LOGIN_TIMEOUT = 20.0
+
+#: By a cluster's URL: the host to try first.
+_last_primaries: dict[str | None, address.Address] = {}
 
 
 class Connection:
@@ -47,9 +50,19 @@ class Connection:
             "seen": self.seen,
         }
 
-    def log_in(self) -> tuple[Transport, Frame]:
-        """Connect and log in, blocking. The URL's file is read anew, as the port may change."""
-        target = address.locate(self.url)
+    def log_in(self, patience: float = 0) -> tuple[Transport, Frame]:
+        """Connect and log in, blocking. The URL's file is read anew, as the port may change.
+
+        A cluster that is between two primaries is waited for, for `patience` seconds.
+        """
+        targets = address.locate(self.url).apart()
+        if len(targets) == 1:
+            return self._log_in_at(targets[0])
+        targets.sort(key=lambda target: target != _last_primaries.get(self.url))
+        _last_primaries[self.url], login = racing.first_login(targets, self._log_in_at, patience)
+        return login
+
+    def _log_in_at(self, target: address.Address) -> tuple[Transport, Frame]:
         transport = None
         try:
             connected = socket.create_connection((target.host, target.port), _CONNECT_TIMEOUT)

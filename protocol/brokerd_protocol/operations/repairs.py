@@ -61,5 +61,10 @@ class Purge(Definition):
 
 
 @operation
+class SwitchPrimary(Query):
+    node: Text
+
+
+@operation
 class AwaitSweep(Query):
     timeout: Seconds | None = None

@@ -20,6 +20,7 @@ from brokerd_protocol.fields import MAX_SECONDS
 
 AUTO_CREATED_LOCAL = "AutoCreatedLocal"
 
+_MOST_HOSTS = 16
 _CONFIGURATION_SERVICE = "SQL/ServiceBroker/BrokerConfiguration"
 _HOST_AND_PORT = re.compile(
     r"((?:[a-z0-9_-]{1,63}\.){0,20}[a-z0-9_-]{1,63}|\[[0-9a-f:.]{2,45}\]):(\d{1,5})/?"
@@ -69,14 +70,19 @@ def dialled_addresses(engine: Engine) -> set[str]:
 
 
 def host_and_port(address: str) -> str:
-    """The address in its canonical spelling, so that addresses can be compared."""
-    match = _HOST_AND_PORT.fullmatch(address.strip().lower().removeprefix(TCP))
-    if match is None or not 0 < int(match[2]) < 65536:
+    """The address in its canonical spelling, so that addresses can be compared.
+
+    A cluster's lists its nodes, with commas between them.
+    """
+    places = address.lower().split(",", _MOST_HOSTS)
+    matches = [_HOST_AND_PORT.fullmatch(place.strip().removeprefix(TCP)) for place in places]
+    valid = [f"{one[1]}:{int(one[2])}" for one in matches if one and 0 < int(one[2]) < 65536]
+    if len(valid) < len(places) or len(places) > _MOST_HOSTS:
         raise errors.BadAddress(
             f"'address' is {quote(address)}, which lacks a valid host and port, as in "
-            "example.org:4022."
+            f"example.org:4022. For a cluster, list up to {_MOST_HOSTS} with commas between them."
         )
-    return f"{match[1]}:{int(match[2])}"
+    return ",".join(sorted(set(valid)))
 
 
 def _address(engine: Engine, address: str) -> str:

@@ -177,6 +177,8 @@ def _hand_over(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
     if sender.far_handle is None:
         target = routing.resolve(engine, sender)
         if not isinstance(target, Service):
+            if 0 < target.peer.doubted_from <= sender.number:
+                raise Held(Cause.UNREACHABLE, outbound.why_down(target.peer))
             sender.peer_id, sender.link, sender.far_broker = (
                 target.peer.id,
                 target.peer.name,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from brokerd.engine.core import Engine
+from brokerd.engine.rules.catalog.definitions import update
 from brokerd.engine.rules.links import peers
 from brokerd.engine.rules.transactions import clients
 from brokerd.engine.state.peers import Peer
@@ -36,9 +37,14 @@ def check_hello(engine: Engine, peer: Peer, hello: Hello) -> tuple[Peer, Verdict
     if fault := _divergence(engine, peer, hello):
         if not peer.is_up:  # otherwise this is a copy of the peer that is connected
             peer.is_held, peer.fault = True, Reason(Cause.DIVERGED, fault)
+            if not peer.doubted_from:
+                peers.doubt(engine, peer)
         return peer, Verdict.HELD
     if peer.is_held:
         peer.is_held, peer.fault = False, None
+    if peer.doubted_from:
+        update(engine, peer, {"doubted_from": 0})
+        engine.unblock_all()
     peer.far_token = hello.token
     note_seen(engine, peer, hello.epochs[-1], hello.at)
     invitation = engine.links.invitations.get(peer.name)

@@ -87,7 +87,18 @@ def reset(engine: Engine, tx: Transaction | None, peer: Peer) -> Peer:
     fresh = Peer(name=peer.name, keys=peer.keys, token=engine.new_uuid(), grants=peer.grants)
     fresh.address, fresh.aliases, fresh.trusts = peer.address, peer.aliases, peer.trusts
     _add(engine, fresh)
+    engine.unblock_all()
     return fresh
+
+
+def doubt(engine: Engine, peer: Peer) -> None:
+    """The link may need a reset. Later dialogs are not pinned to it yet, and so outlive that."""
+    update(engine, peer, {"doubted_from": engine.instance.next_number})
+
+
+def doubt_all(engine: Engine) -> None:
+    for peer in engine.links.peers.values():
+        doubt(engine, peer)
 
 
 def invite(

@@ -1,7 +1,7 @@
 """Preparing a transaction for a commit that it shares with a SQL database, and settling it."""
 
 from brokerd.engine.core import Engine
-from brokerd.engine.internal import Abort
+from brokerd.engine.internal import Abort, PrepareTables
 from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import order
 from brokerd.engine.rules.links import peers
@@ -20,7 +20,7 @@ OLD_AFTER_MS = 60_000
 def prepare(engine: Engine, tx: Transaction, op: ops.Prepare) -> None:
     if op.marker in engine.prepared:
         raise errors.InvalidArgument("A transaction with that 'marker' is prepared already.")
-    if tx.intents:
+    if tx.intents or type(op) is PrepareTables:
         engine.prepared[op.marker] = storing.store(engine, tx, op)
     transactions.commit(engine, tx, ops.Commit(number=op.number, slot=op.slot))
 

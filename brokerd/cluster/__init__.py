@@ -1,0 +1,1 @@
+"""Failover: nodes that act as one daemon, through a log in PostgreSQL."""
