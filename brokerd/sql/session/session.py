@@ -94,7 +94,6 @@ class SqlSession:
         self.impersonated: list[User | None] = []  # the users to revert to
         self.context_info: bytes | None = None
         self.context: dict[str, tuple[str | None, bool]] = {}  # each value, and if it is read-only
-        self.identity_insert: str | None = None
         self.row_count = self.error = self.fetch_status = self.cursor_rows = 0
         self.identity: int | None = None
 

@@ -39,6 +39,7 @@ class SessionSettings:
     fmtonly: bool = False
     noexec: bool = False
     no_browsetable: bool = False
+    identity_insert: str | None = None  # the `key` of the table that it is ON for
     rowcount: int = 0  # 0 for no limit
     textsize: int = -1  # bytes; negative for no limit
     lock_timeout: int = -1  # milliseconds; negative for no limit

@@ -63,7 +63,7 @@ COMPILERS: dict[type[st.Statement], _Compiler[Any]] = {
     st.Transact: flow.compile_transact,
     st.SetOption: _direct(flow.set_option),
     st.SetLimit: flow.compile_set_limit,
-    st.SetIdentityInsert: flow.compile_set_identity_insert,
+    st.SetIdentityInsert: inserts.compile_set_identity_insert,
     st.Kill: _direct(flow.kill),
     st.KillSubscriptions: _direct(subscriptions.kill),
     st.SetContext: flow.compile_set_context,

@@ -19,19 +19,22 @@ class Cursor:
     query: results.CompiledQuery
     frame: Frame
     variables: dict[str, Any]  # their values when the cursor was declared
-    scrolls: bool
-    is_static: bool
+    declared: st.DeclareCursor
     versions: dict[str, object] = field(default_factory=dict)  # of the tables, at OPEN
     rows: list[Row] | None = None
     size: int = 0  # of `rows`, in bytes
     position: int = 0  # the first row is 1
 
+    @property
+    def is_static(self) -> bool:
+        return self.declared.is_static
+
     def close(self) -> None:
         self.rows, self.size = None, 0
 
 
-def _holder(frame: Frame, name: str) -> dict[str, Cursor]:
-    for cursors in (frame.cursors, frame.session.cursors):
+def _holder(frame: Frame, name: str, is_global: bool = False) -> dict[str, Cursor]:
+    for cursors in ({} if is_global else frame.cursors, frame.session.cursors):
         if name in cursors:
             return cursors
     raise SqlError(16916, f"A cursor with the name '{name}' does not exist.")
@@ -49,9 +52,7 @@ def compile_declare(names: Resolver, statement: st.DeclareCursor) -> Step:
         if name in cursors and not name.startswith("@"):
             raise SqlError(16915, f"A cursor with the name '{name}' already exists.")
         frame.session.memory.grow(_PER_VARIABLE * len(frame.variables))
-        cursors[name] = Cursor(
-            query, frame, dict(frame.variables), statement.scrolls, statement.is_static
-        )
+        cursors[name] = Cursor(query, frame, dict(frame.variables), statement)
 
     return step
 
@@ -65,9 +66,10 @@ def compile_use(names: Resolver, statement: st.UseCursor) -> Step:
     distance = names.optional(statement.distance, INT)
 
     async def step(frame: Frame) -> None:
-        cursor = _holder(frame, name)[name]
+        holder = _holder(frame, name, statement.is_global)
+        cursor = holder[name]
         if verb == "DEALLOCATE":
-            del _holder(frame, name)[name]
+            del holder[name]
             frame.session.row_count = 0
         elif verb == "OPEN":
             await _open(cursor)
@@ -93,7 +95,8 @@ async def _open(cursor: Cursor) -> None:
     memory = home.session.memory
     working = memory.working
     try:
-        cursor.rows, cursor.position = await cursor.query.rows(home), 0
+        cursor.rows = await cursor.query.rows(home, obeys_rowcount=not cursor.declared.is_dynamic)
+        cursor.position = 0
         cursor.size, memory.working = memory.working - working, working
         cursor.versions = {} if cursor.is_static else cursor.query.versions(home)
     finally:
@@ -115,7 +118,7 @@ async def _fetch(
     session, columns, end = frame.session, cursor.query.columns, len(rows) + 1
     if fetch.verb == "NEXT":
         position = cursor.position + 1
-    elif cursor.scrolls:
+    elif cursor.declared.scrolls:
         position = {
             "PRIOR": cursor.position - 1,
             "FIRST": 1,

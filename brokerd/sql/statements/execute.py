@@ -216,6 +216,8 @@ async def _bind(
     by_name = {parameter.name: parameter for parameter in parameters}
     outputs = []
     for position, (argument, value, kind) in enumerate(given):
+        if argument.name is None and position and given[position - 1][0].name is not None:
+            raise SqlError(119, "After '@name = value', each argument needs its name.", severity=15)
         if argument.name is None and position >= len(parameters):
             raise SqlError(8144, f"Procedure or function {name} has too many arguments specified.")
         parameter = by_name.get(argument.name or parameters[position].name)

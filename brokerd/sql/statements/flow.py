@@ -286,19 +286,6 @@ def compile_set_limit(names: Resolver, statement: st.SetLimit) -> Step:
     return step
 
 
-def compile_set_identity_insert(names: Resolver, statement: st.SetIdentityInsert) -> Step:
-    table = names.memory(statement.table) or names.find(statement.table)[1]
-    if table is None:
-        raise invalid(1088, f'Cannot find the object "{statement.table}".')
-    key = str(table).lower()
-
-    async def step(frame: Frame) -> None:
-        frame.session.identity_insert = key if statement.is_on else None
-        frame.session.row_count = 0
-
-    return step
-
-
 def compile_set_context(names: Resolver, statement: st.SetContext) -> Step:
     value = names.value(statement.value, types.Type("binary", 128))
 

@@ -6,15 +6,16 @@ from typing import Any
 from brokerd.sql.compile import queries
 from brokerd.sql.compile.expr import Traits
 from brokerd.sql.compile.scope import Scope, row_scope
-from brokerd.sql.errors import invalid, unsupported
+from brokerd.sql.errors import SqlError, invalid, unsupported
 from brokerd.sql.interpreter import interpreter
-from brokerd.sql.interpreter.resolver import Resolver
+from brokerd.sql.interpreter.resolver import Resolver, Value
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.session.output import Columns, OutputSink
 from brokerd.sql.session.storage import Table
 from brokerd.sql.statements import results, target
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax import tree
+from brokerd.sql.values import casts, types
 from brokerd.sql.values.casts import Converter
 from brokerd.sql.values.types import XML, Type
 from brokerd.tables.connection import MAX_HELD
@@ -134,6 +135,32 @@ class _Capture(OutputSink):
         await self._outer.say(kind, content)
 
 
+def _compile_rows(
+    names: Resolver, values: tree.Values, prefix: tree.Prefix, inserter: Inserter
+) -> list[list[tuple[int, Value, Converter]]]:
+    """As in a UNION, a column's values take their common type before they take the column's."""
+    rows = [
+        {
+            place: names.value(node, inserter.parsed_as(place), prefix=prefix)
+            for place, node in zip(inserter.places, row, strict=False)
+            if not isinstance(node, tree.Default)
+        }
+        for row in values.rows
+    ]
+    common = dict.fromkeys(inserter.places, types.NULL)
+    for row in rows:
+        for place, value in row.items():
+            common[place] = types.common(common[place], value.type)
+
+    def storer(place: int, kind: Type) -> Converter:
+        if kind in (common[place], types.NULL) or kind.family == common[place].family == "text":
+            return inserter.storer(place, kind)
+        widen, store = casts.converter(kind, common[place]), inserter.storer(place, common[place])
+        return lambda value: store(widen(value))
+
+    return [[(at, value, storer(at, value.type)) for at, value in row.items()] for row in rows]
+
+
 def _rows_to_insert(
     names: Resolver, statement: st.Insert, inserter: Inserter
 ) -> Callable[[Frame], Awaitable[_Given]]:
@@ -162,18 +189,7 @@ def _rows_to_insert(
         return selected
     if source.body.rows[0]:
         inserter.check_width(len(source.body.rows[0]))
-    plan = [
-        [
-            (
-                place,
-                value := names.value(node, inserter.parsed_as(place), prefix=prefix),
-                inserter.storer(place, value.type),
-            )
-            for place, node in zip(inserter.places, row, strict=False)
-            if not isinstance(node, tree.Default)
-        ]
-        for row in source.body.rows
-    ]
+    plan = _compile_rows(names, source.body, prefix, inserter)
 
     async def listed(frame: Frame) -> _Given:
         given: _Given = []
@@ -209,11 +225,32 @@ def compile_insert(names: Resolver, statement: st.Insert) -> Step:
             given = given[: await frame.session.work.run(lambda: top.run(frame))]
         if (most := frame.session.settings.rowcount) and not frame.session.in_function:
             given = given[:most]
+        session = frame.session
+        if into.identity is None and not (session.triggers or session.in_function):
+            session.identity = None
         await inserter.add(frame, table, given, outputs)
         return len(given)
 
     async def step(frame: Frame) -> None:
         count = await interpreter.atomically(frame, lambda: insert(frame))
         await results.count(frame, "INSERT", count)
+
+    return step
+
+
+def compile_set_identity_insert(names: Resolver, statement: st.SetIdentityInsert) -> Step:
+    if (names.memory(statement.table) or names.find(statement.table)[1]) is None:
+        raise invalid(1088, f'Cannot find the object "{statement.table}".')
+    into = target.TargetTable(names, statement.table)
+    if into.identity is None:
+        raise invalid(8106, f"The table '{into.name}' has no identity column.")
+
+    async def step(frame: Frame) -> None:
+        settings = frame.session.settings
+        if settings.identity_insert in (None, into.key):
+            settings.identity_insert = into.key if statement.is_on else None
+        elif statement.is_on:
+            raise SqlError(8107, "IDENTITY_INSERT is already ON for another table.")
+        frame.session.row_count = 0
 
     return step

@@ -17,6 +17,7 @@ from brokerd.sql.values import casts, types
 from brokerd.tables.rows import Row, weigh
 
 _ACTION = types.Type("nvarchar", 10)
+_ROW_ID = "$target row"
 _NOTHING = tree.Literal(None, types.NULL)
 #: For a column that a clause sets: its place, and where the query has its value and how to store
 #: that. DEFAULT has no value.
@@ -31,7 +32,7 @@ class _Search:
     def __init__(
         self, names: Resolver, merge: st.Merge, into: target.TargetTable, is_for_orphans: bool
     ) -> None:
-        self._into, self._table = into, merge.table
+        self._into = into
         binder = self._binder = names.binder(prefix=merge.prefix)
         unit, common = binder.unit, queries.with_common_tables(binder)
         self.clauses = [
@@ -47,9 +48,18 @@ class _Search:
             tail = sources.clauses(binder, joined, None)
         own = next(r for r in binder.scope.ranges if r.source is merge.table)
         self.others = [r for r in binder.scope.ranges if r is not own]
-        numbers = [tree.Literal(number, types.INT) for number in range(len(self.clauses))]
-        chosen = binder.bind(tree.Case(list(zip(self._tests(), numbers, strict=True)), None))
-        self._exprs = [chosen, leaf(f"{own.alias}.id", types.BIGINT), *(e for _, e in own.columns)]
+        row_id = leaf(f"{own.alias}.id", types.BIGINT)
+        hidden = Range("", [(_ROW_ID, row_id)])
+        # A clause for rows that the target lacks sees only the source's columns.
+        self._binders = {
+            match: binder.within(
+                Scope(ranges=[hidden, *self.others, *[own] * (match is not st.Match.SOURCE_ONLY)])
+            )
+            for match in (clause.match for clause in self.clauses)
+        }
+        choices = ", ".join(unit.sql(self._choice(match)) for match in self._binders)
+        chosen = leaf(f"coalesce({choices}, NULL)", types.INT)
+        self._exprs = [chosen, row_id, *(expr for _, expr in own.columns)]
         self.source_starts = len(self._exprs)
         if merge.outputs:
             self._exprs += [expr for other in self.others for _, expr in other.columns]
@@ -62,15 +72,14 @@ class _Search:
     async def rows(self, frame: Frame) -> list[Row]:
         return await frame.session.query(self._binder.unit, self._sql, frame)
 
-    def _tests(self) -> list[tree.Node]:
-        tests: list[tree.Node] = []
-        for clause in self.clauses:
-            absent = tree.IsNull(tree.RowId(self._table))
-            test: tree.Node = absent if clause.match is st.Match.SOURCE_ONLY else tree.Not(absent)
-            if clause.condition is not None:
-                test = tree.Logic("AND", [test, clause.condition])
-            tests.append(test)
-        return tests
+    def _choice(self, match: st.Match) -> Expr:
+        """The number of the first clause of this kind that takes the row."""
+        branches: list[tuple[tree.Node, tree.Node]] = [
+            (_test(clause), tree.Literal(number, types.INT))
+            for number, clause in enumerate(self.clauses)
+            if clause.match is match
+        ]
+        return self._binders[match].bind(tree.Case(branches, None))
 
     def _compile_values(self, number: int) -> list[_Copy]:
         """A value is worked out only for the rows that its clause takes, since it may fail."""
@@ -82,19 +91,27 @@ class _Search:
             raise invalid(
                 8102, f"Cannot update identity column '{into.columns[into.identity][0]}'."
             )
-        *earlier, own = self._tests()[: number + 1]
+        earlier = [_test(one) for one in self.clauses[:number] if one.match is clause.match]
         for place, node in zip(places, clause.values, strict=True):
             if isinstance(node, tree.Default):
                 copies.append((place, None, casts.same))
                 continue
             branches: list[tuple[tree.Node, tree.Node]] = [(test, _NOTHING) for test in earlier]
-            expr = self._binder.bind(tree.Case([*branches, (own, node)], None))
+            expr = self._binders[clause.match].bind(
+                tree.Case([*branches, (_test(clause), node)], None)
+            )
             if into.columns[place][1] == types.XML:  # parsing may have to leave the loop
                 expr = convert(expr, types.XML)
             store = target.storer(expr.type, into.name, into.layout.columns[place])
             copies.append((place, len(self._exprs), store))
             self._exprs.append(expr)
         return copies
+
+
+def _test(clause: st.When) -> tree.Node:
+    absent = tree.IsNull(tree.Column([_ROW_ID]))
+    test: tree.Node = absent if clause.match is st.Match.SOURCE_ONLY else tree.Not(absent)
+    return test if clause.condition is None else tree.Logic("AND", [test, clause.condition])
 
 
 class _Merge:
@@ -162,7 +179,8 @@ class _Merge:
                     deleted[row_id] = old
                 session.memory.keep(weigh(list(values.values())))
                 done.append((verb, old, new, row[search.source_starts : search.source_stops]))
-        into.check_identity(frame, {place for values in given for place in values})
+        if given:
+            into.check_identity(frame, given[0])
         added = await into.complete(frame, table, given)
         changes = {"DELETE": (deleted, []), "UPDATE": (replaced, updates), "INSERT": ({}, added)}
         for verb, (old_rows, new_rows) in changes.items():

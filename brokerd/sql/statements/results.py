@@ -30,11 +30,13 @@ class CompiledQuery:
         self._clause, self._body = clause, rows.render(self._unit) if rows.tail else ""
         self._sql = clause + self._body
 
-    async def rows(self, frame: Frame, spill: Spill | None = None) -> list[Row]:
+    async def rows(
+        self, frame: Frame, spill: Spill | None = None, obeys_rowcount: bool = True
+    ) -> list[Row]:
         if self._direct is not None:
             return [(await _evaluate(frame, self._direct, MAX_RESULT))[0]]
         session, sql = frame.session, self._sql
-        if (most := session.settings.rowcount) and not session.in_function:
+        if (most := session.settings.rowcount) and obeys_rowcount and not session.in_function:
             sql = f"{self._clause}SELECT * FROM ({self._body}) LIMIT {most}"
         return await session.query(self._unit, sql, frame, spill=spill)
 

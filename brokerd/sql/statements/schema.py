@@ -90,6 +90,17 @@ def _with_parents(catalog: SqlCatalog, table: Stored) -> Stored:
     return replace(table, layout=st.Layout(layout.columns, tuple(rules)))
 
 
+def _cascaded_verbs(layout: st.Layout) -> set[str]:
+    """What the actions of a table's foreign keys do to its own rows."""
+    verbs = set()
+    for rule in (rule for rule in layout.constraints if rule.parent):
+        if rule.on_delete != "NO ACTION":
+            verbs.add("DELETE" if rule.on_delete == "CASCADE" else "UPDATE")
+        if rule.on_update != "NO ACTION":
+            verbs.add("UPDATE")
+    return verbs
+
+
 def _restart_identity(frame: Frame, table: Stored) -> None:
     tran = frame.session.tran
     assert tran.file is not None
@@ -209,6 +220,11 @@ async def _change_table(frame: Frame, change: st.AlterTable) -> None:
             return
         if stored is None or stored.kind != "TABLE":
             raise SqlError(4902, f'Cannot find the table "{name}".')
+        for trigger in catalog.triggers(stored):
+            if trigger.module.is_instead and _cascaded_verbs(change.added) & {
+                *trigger.module.events
+            }:
+                raise SqlError(1787, f"The foreign key's action would bypass '{trigger.name}'.")
         old, before, connection = stored.layout, FileTable(database, stored), session.connection
         layout = settled(Resolver(frame).binder(), stored.name, _altered(old, change))
         stored = _with_parents(catalog, replace(stored, layout=layout))
@@ -299,7 +315,10 @@ async def define_module(frame: Frame, module: st.Module) -> None:
                 raise SqlError(
                     2111, f"'{table}' already has the INSTEAD OF trigger '{other.name}'."
                 )
-        name, more["table_id"] = name._replace(schema=table.schema), table.id
+        if module.is_instead and _cascaded_verbs(table.layout) & set(module.events):
+            raise SqlError(2113, f"A foreign key's action on '{table}' would bypass this trigger.")
+        name = name._replace(schema=table.schema)
+        more |= {"table_id": table.id, "is_enabled": True}
     old = catalog.find(name)
     if module.verb == "CREATE" or (old is None and module.verb != "ALTER"):
         stored = new_object(frame, database, module.kind, name, **more)
@@ -397,11 +416,17 @@ async def create_collection(frame: Frame, statement: st.CreateSchemaCollection) 
     frame.session.tran.define(database, stored.id, stored)
 
 
+def _end_identity_insert(frame: Frame, key: str) -> None:
+    if frame.session.settings.identity_insert == key:
+        frame.session.settings.identity_insert = None
+
+
 async def drop(frame: Frame, statement: st.Drop) -> None:
     session, kind = frame.session, statement.kind
     for name in statement.names:
         if kind == "TABLE" and (temporary := session.temporary_table(name.name)) is not None:
             _set_temporary(frame, temporary, None)
+            _end_identity_insert(frame, temporary.name.lower())
             continue
         if kind == "PROCEDURE" and name.name.lower() in session.procedures:
             _set_temporary_procedure(frame, name.name.lower(), None)
@@ -416,7 +441,8 @@ async def drop(frame: Frame, statement: st.Drop) -> None:
             raise _missing("drop", kind, name)
         if kind == "TABLE":
             _refuse_if_referenced(catalog, stored, 3726, "drop")
-            FileTable(database, stored).drop(session.connection)
+            (table := FileTable(database, stored)).drop(session.connection)
+            _end_identity_insert(frame, table.sql)
         elif kind == "SCHEMA":
             for member in inventory.objects(session, database):
                 if member.schema.lower() == stored.name.lower():

@@ -66,6 +66,7 @@ class TargetTable:
                 self.file.layout = resolver.layout_of(shown)
         if self.file is not None:
             self.name, self.layout = self.file.name, self.file.layout
+        self.key = self.name.lower() if self.file is None else self.file.sql
         self.columns = [column[:2] for column in self.layout.columns]
         self.identity = next((n for n, c in enumerate(self.layout.columns) if c.identity), None)
         self._compile_rules(names)
@@ -121,11 +122,15 @@ class TargetTable:
         return places
 
     def check_identity(self, frame: Frame, places: Collection[int]) -> None:
-        if self.identity in places and frame.session.identity_insert != self.name.lower():
-            said = (
-                f"Cannot insert an explicit identity in '{self.name}' while IDENTITY_INSERT is OFF."
-            )
-            raise SqlError(544, said)
+        if self.identity is None:
+            return
+        is_on = frame.session.settings.identity_insert == self.key
+        if self.identity in places and not is_on:
+            said = f"an explicit identity in '{self.name}' while IDENTITY_INSERT is OFF."
+            raise SqlError(544, f"Cannot insert {said}")
+        if is_on and self.identity not in places:
+            said = f"'{self.name}' needs an explicit identity while IDENTITY_INSERT is ON."
+            raise SqlError(545, said)
 
     def has_stand_in(self, verb: str) -> bool:
         return any(t.module.is_instead and verb in t.module.events for t in self._triggers)
@@ -133,8 +138,8 @@ class TargetTable:
     def stand_in(self, frame: Frame, verb: str) -> Stored | None:
         """The INSTEAD OF trigger that takes the statement's place, unless that is running."""
         for trigger in self._triggers:
-            is_running = any(outer.module is trigger for outer in frame.session.frames)
-            if trigger.module.is_instead and verb in trigger.module.events and not is_running:
+            is_due = trigger.module.is_instead and verb in trigger.module.events
+            if is_due and not _would_recurse(frame, trigger):
                 return trigger
         if self.is_view:
             raise _not_a_table(self.name)
@@ -145,6 +150,8 @@ class TargetTable:
         if self.file is None:
             table = resolver.memory_table(frame, self.name.lower())
             assert table is not None
+            if self.name.startswith("#"):
+                frame.session.tran.check_writable()
             return table
         calls.permit(frame, self.file.database, self.file.stored, permission)
         await frame.session.tran.write_to(self.file.database)
@@ -169,6 +176,8 @@ class TargetTable:
         for values in given:
             await frame.session.yield_if_due()
             row = [values.get(place) for place in width]
+            if table is not None and self.identity in values and row[self.identity] is None:
+                raise SqlError(515, f"Cannot insert NULL as the identity of '{self.name}'.")
             for place, default in self._defaults.items():
                 if place not in values:
                     row[place] = await default(frame)
@@ -272,7 +281,7 @@ class TargetTable:
         for trigger in [stand_in] if stand_in else self._triggers:
             assert self.file is not None
             is_due = verb in trigger.module.events and trigger.module.is_instead == bool(stand_in)
-            if not is_due or session.frames[-1].module is trigger:
+            if not is_due or _would_recurse(frame, trigger):
                 continue
             callee = calls.module_frame(session, self.file.database, trigger, {})
             plain = st.Layout(
@@ -363,6 +372,15 @@ class TargetTable:
         updated = [name.lower() for name in rule.columns]
         await target.apply(frame, child, verb, orphans, changed, updated)
         await target.fire(frame, verb, orphans, changed, updated)
+
+
+def _would_recurse(frame: Frame, trigger: Stored) -> bool:
+    """A trigger fires again only if another of its kind, AFTER or INSTEAD OF, has come between."""
+    for outer in reversed(frame.session.frames):
+        running = outer.module
+        if running and running.table_id and running.module.is_instead == trigger.module.is_instead:
+            return running is trigger
+    return False
 
 
 def _not_a_table(name: object) -> SqlError:

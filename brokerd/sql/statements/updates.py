@@ -164,6 +164,7 @@ class _Change:
         session, top = frame.session, self._top
         found = await session.query(self._binder.unit, self._sql, frame, held)
         most = await session.work.run(lambda: top.run(frame)) if top else None
+        before = dict(frame.variables) if self._outputs and self._assignments else frame.variables
         rows: list[Row] = []
         removed: RowsById = {}
         added: target.Added = []
@@ -185,7 +186,11 @@ class _Change:
             for place, (_, new) in enumerate(added):
                 await session.yield_if_due()
                 rows[place] = (*rows[place], *new)
-            await self._outputs.send(frame, rows)
+            after, frame.variables = frame.variables, before  # OUTPUT sees none of the assignments
+            try:
+                await self._outputs.send(frame, rows)
+            finally:
+                frame.variables = after
         await into.fire(frame, self.verb, removed, added, self._updated, stand_in)
         return len(rows)
 

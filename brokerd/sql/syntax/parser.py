@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from brokerd.sql.errors import bad_syntax, too_deep, unsupported
 from brokerd.sql.syntax import (
     broker,
+    cursors,
     definitions,
     expressions,
     lexer,
@@ -20,10 +21,6 @@ from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values.types import Type
 
-_CURSOR_OPTIONS = (
-    "LOCAL GLOBAL FORWARD_ONLY SCROLL STATIC DYNAMIC KEYSET FAST_FORWARD READ_ONLY INSENSITIVE "
-    "TYPE_WARNING"
-).split()
 _PART = r"""(\s*+\[(?:[^\]]|\]\])*+\]\s*+|\s*+"(?:[^"]|"")*+"\s*+|[^.\["]*+)"""
 _NAME = re.compile(rf"{_PART}(?:\.{_PART})?(?:\.{_PART})?")
 _LONGEST_NAME = 4096
@@ -174,14 +171,7 @@ def _about_rows(r: TokenReader) -> st.Statement:
         return insert
     if verb := r.take("UPDATE", "DELETE"):
         return tables.change(r, prefix, verb == "UPDATE")
-    return _read(r, prefix)
-
-
-def _read(r: TokenReader, prefix: tree.Prefix) -> st.Read:
-    line, read = r.line, st.Read(queries.query(r), prefix)
-    read.line = line
-    queries.hints(r, prefix)
-    return read
+    return queries.read(r, prefix)
 
 
 def _block(r: TokenReader, end: str = "END") -> st.Block:
@@ -248,7 +238,7 @@ def _return(r: TokenReader) -> st.Statement:
 
 def _declare(r: TokenReader) -> st.Statement:
     if not r.sees_variable:
-        return _cursor(r, r.identifier().lower())
+        return cursors.declare(r, r.identifier().lower())
     pairs = []
     for _ in r.each_of_list():
         name = r.new_variable()
@@ -264,47 +254,15 @@ def _declare(r: TokenReader) -> st.Statement:
     return st.Assign(pairs) if pairs else st.Block([])
 
 
-def _cursor(r: TokenReader, name: str) -> st.Statement:
-    options = []
-    while option := r.take("CURSOR", *_CURSOR_OPTIONS):
-        options.append(option)
-    r.refuse("SCROLL_LOCKS", "OPTIMISTIC", context="{} cursors")
-    r.expect("FOR" if "CURSOR" in options else "CURSOR")
-    read = _read(r, queries.prefix(r))
-    r.refuse("FOR UPDATE", context="cursors {}")
-    r.take("FOR READ ONLY")
-    has_kind = not {"STATIC", "DYNAMIC", "KEYSET"}.isdisjoint(options)
-    scrolls = "SCROLL" in options or (has_kind and "FORWARD_ONLY" not in options)
-    is_local = "LOCAL" in options or name.startswith("@")
-    return st.DeclareCursor(
-        name, read, is_local, scrolls, "STATIC" in options or "INSENSITIVE" in options
-    )
-
-
-def _cursor_name(r: TokenReader) -> str:
-    r.take("GLOBAL")
-    if not r.sees_variable:
-        return r.identifier().lower()
-    if r.token.text.lower() not in r.cursors:
-        raise bad_syntax(137, f'Must declare the cursor variable "{r.token.text}".', r.line)
-    return r.advance().text.lower()
-
-
-def _fetch(r: TokenReader) -> st.Statement:
-    way = r.take("NEXT", "PRIOR", "FIRST", "LAST", "ABSOLUTE", "RELATIVE") or "NEXT"
-    distance = expressions.simple_value(r) if way in ("ABSOLUTE", "RELATIVE") else None
-    r.take("FROM")
-    name = _cursor_name(r)
-    return st.UseCursor(
-        way, name, r.list_of(TokenReader.variable) if r.take("INTO") else [], distance
-    )
-
-
 def _set(r: TokenReader) -> st.Statement:
     if r.token.text.lower() in r.cursors:
-        name = _cursor_name(r)
+        name = cursors.cursor_name(r)
         r.expect("=")
-        return _cursor(r, name) if r.sees("CURSOR") else st.AliasCursor(name, _cursor_name(r))
+        return (
+            cursors.declare(r, name)
+            if r.sees("CURSOR")
+            else st.AliasCursor(name, cursors.cursor_name(r))
+        )
     if r.sees_variable:
         variable = r.variable()
         if r.take(". MODIFY"):
@@ -394,7 +352,7 @@ def _module(r: TokenReader, verb: str) -> st.Module:
     if module.returns_rows and module.result_table is None:
         r.expect("RETURN")
         is_bracketed = r.take("(") if r.sees("( WITH") else None
-        body = st.ReturnRows(_read(r, queries.prefix(r)))
+        body = st.ReturnRows(queries.read(r, queries.prefix(r)))
         body.line = body.read.line
         _ = is_bracketed and r.expect(")")
         r.skip_semicolons()
@@ -452,10 +410,10 @@ _STATEMENTS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "BACKUP MASTER KEY": _about_keys("BACKUP"),
     "BACKUP CERTIFICATE": lambda r: broker.replaced(r, "BACKUP", "CERTIFICATE"),
     "ADD SIGNATURE": lambda r: broker.replaced(r, "ADD", "SIGNATURE"),
-    "OPEN": lambda r: st.UseCursor("OPEN", _cursor_name(r)),
-    "CLOSE": lambda r: st.UseCursor("CLOSE", _cursor_name(r)),
-    "DEALLOCATE": lambda r: st.UseCursor("DEALLOCATE", _cursor_name(r)),
-    "FETCH": _fetch,
+    "OPEN": lambda r: cursors.use(r, "OPEN"),
+    "CLOSE": lambda r: cursors.use(r, "CLOSE"),
+    "DEALLOCATE": lambda r: cursors.use(r, "DEALLOCATE"),
+    "FETCH": cursors.fetch,
     "TRUNCATE TABLE": lambda r: st.Truncate(r.name()),
     "CREATE": lambda r: definitions.define(r, "CREATE"),
     "ALTER": lambda r: definitions.define(r, "ALTER"),

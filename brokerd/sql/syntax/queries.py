@@ -2,6 +2,7 @@
 
 from brokerd.sql.errors import bad_syntax, unsupported
 from brokerd.sql.syntax import expressions, lexer, tree
+from brokerd.sql.syntax import statements as st
 from brokerd.sql.syntax.reader import TokenReader
 from brokerd.sql.values import for_json, json_paths
 from brokerd.sql.values.for_xml import Shape
@@ -309,3 +310,10 @@ def _for_xml(r: TokenReader) -> Shape:
             case "ELEMENTS":
                 shape = shape._replace(elements=True, nil=r.take("XSINIL", "ABSENT") == "XSINIL")
     return shape
+
+
+def read(r: TokenReader, prefix: tree.Prefix) -> st.Read:
+    line, found = r.line, st.Read(query(r), prefix)
+    found.line = line
+    hints(r, prefix)
+    return found

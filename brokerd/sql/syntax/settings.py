@@ -57,6 +57,8 @@ def option(r: TokenReader) -> st.Statement:
     for name in names:
         if name not in (*_SWITCHES, *(_ALWAYS_ON if is_on else _ALWAYS_OFF)):
             raise unsupported(f"SET {name} {'ON' if is_on else 'OFF'}", line)
+    if r.module:  # which keeps the setting that it was created with
+        names = [name for name in names if name != "QUOTED_IDENTIFIER"]
     if "QUOTED_IDENTIFIER" in names:  # which takes effect as the batch is parsed
         r.quotes_strings = not is_on
     return st.SetOption({name.lower(): is_on for name in names if name in _SWITCHES})

@@ -226,6 +226,7 @@ class DeclareCursor(Statement):
     is_local: bool
     scrolls: bool
     is_static: bool
+    is_dynamic: bool
 
 
 @dataclass
@@ -234,6 +235,7 @@ class UseCursor(Statement):
     name: str
     into: list[Variable] = field(default_factory=list)
     distance: Node | None = None
+    is_global: bool = False
 
 
 @dataclass
