@@ -7,16 +7,21 @@ from support.sql_scripts import script
 
 
 @pytest.fixture(scope="module")
-def outcome():
+def module_broker():
+    with temporary_broker() as broker:
+        yield broker
+
+
+@pytest.fixture(scope="module")
+def outcome(module_broker):
     """Runs batches in a session of their own. Gives ("error", number) for the first error, and
     otherwise the last result: as one value if it has only one, and else as a list of tuples.
     """
-    with temporary_broker() as broker:
 
-        def run(*batches):
-            rows, errors = script(broker, *batches)
-            if errors:
-                return "error", errors[0]
-            return rows[0][0] if len(rows) == len(rows[0] if rows else "x") == 1 else rows
+    def run(*batches):
+        rows, errors = script(module_broker, *batches)
+        if errors:
+            return "error", errors[0]
+        return rows[0][0] if len(rows) == len(rows[0] if rows else "x") == 1 else rows
 
-        yield run
+    return run
