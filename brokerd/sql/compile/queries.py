@@ -130,12 +130,7 @@ def bind(binder: Binder, query: tree.Query, is_outermost: bool = False) -> Rows:
         if query.order:
             rows = over(rows.render(unit), rows)
             scope = Scope(binder.scope, [Range("", list(zip(rows.names, rows.exprs, strict=True)))])
-            order = [
-                tree.Order(tree.Column(o.value.parts[-1:]), o.descending)
-                if isinstance(o.value, tree.Column)
-                else o
-                for o in query.order
-            ]
+            order = [o._replace(value=_as_output(query, rows, o.value)) for o in query.order]
             _order(binder.within(scope), rows, order)
     if query.offset is not None:
         fetch = "-1" if query.fetch is None else limit(binder, query.fetch)
@@ -149,6 +144,32 @@ def bind(binder: Binder, query: tree.Query, is_outermost: bool = False) -> Rows:
     elif query.order:
         rows.tail += " LIMIT -1"  # without which SQLite may drop a subquery's order
     return rows if query.shape is None else _as_document(binder, rows, query.shape, is_outermost)
+
+
+def _as_output(query: tree.Query, rows: Rows, node: tree.Node) -> tree.Node:
+    """A UNION is ordered by a column's name, or by what its first SELECT computes it from."""
+    names = [name.lower() for name in rows.names]
+    if isinstance(node, tree.Literal) or (
+        isinstance(node, tree.Column) and ".".join(node.parts).lower() in names
+    ):
+        return node
+    values = [item.value for item in query.first.items] if query.first else []
+    for place, value in enumerate(values if len(values) == len(names) else (), 1):
+        if _is_same(node, value):
+            return tree.Literal(place, types.INT)
+    return tree.Column(node.parts[-1:]) if isinstance(node, tree.Column) else node
+
+
+def _is_same(a: object, b: object) -> bool:
+    """Whether two pieces of syntax differ only in how they spell and qualify their columns."""
+    if isinstance(a, tree.Column) and isinstance(b, tree.Column):
+        pairs = zip(reversed(a.parts), reversed(b.parts), strict=False)
+        return all(x.lower() == y.lower() for x, y in pairs)
+    if isinstance(a, tree.Node) and type(a) is type(b):
+        return _is_same(list(vars(a).values()), list(vars(b).values()))
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_is_same, a, b))
+    return a == b
 
 
 def with_common_tables(binder: Binder) -> str:
