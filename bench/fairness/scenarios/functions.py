@@ -34,7 +34,8 @@ _ON_TEXT = _calls("""
     STRING_ESCAPE(@s, 'json'); ISNULL(@s, ''); COALESCE(@s, ''); NULLIF(@s, @s + 'x');
     CHOOSE(1, @s, ''); TRANSLATE(@s, N'sé', N'ze')""")
 _ON_JSON = _calls(
-    "ISJSON(@s); JSON_VALUE(@s, '$.z'); JSON_QUERY(@s, '$.all'); JSON_MODIFY(@s, '$.z', 2)"
+    "ISJSON(@s); JSON_VALUE(@s, '$.z'); JSON_QUERY(@s, '$.all'); JSON_MODIFY(@s, '$.z', 2);"
+    "JSON_PATH_EXISTS(@s, '$.z')"
 )
 _METHODS = {
     "value": "@x.value('(/r/z)[1]', 'INT')",

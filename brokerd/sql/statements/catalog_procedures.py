@@ -1,12 +1,16 @@
 """The system procedures behind ODBC's and JDBC's catalog calls, and .NET's DeriveParameters."""
 
+import re
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
+from brokerd.engine import permissions
 from brokerd.sql.catalog import DBO, Stored
 from brokerd.sql.errors import SqlError
 from brokerd.sql.interpreter import resolver
 from brokerd.sql.session.frame import Frame
+from brokerd.sql.session.output import Columns
 from brokerd.sql.statements import results
 from brokerd.sql.statements.system_procedures import Procedure
 from brokerd.sql.syntax import parser
@@ -15,7 +19,7 @@ from brokerd.sql.syntax.tree import Name
 from brokerd.sql.values import matching, types
 from brokerd.sql.values.jobs import Job
 from brokerd.sql.values.types import Type
-from brokerd.sql.views import descriptions, inventory
+from brokerd.sql.views import constraints, descriptions, inventory
 from brokerd.tables.rows import Row
 
 
@@ -71,6 +75,22 @@ _COLUMNS = results.declared(
     "SS_DATA_TYPE tinyint"
 )
 _KEYS = results.declared(f"{_OF_A_TABLE}, COLUMN_NAME sysname, KEY_SEQ smallint, PK_NAME sysname")
+_FOREIGN_KEYS = results.declared(
+    "".join(
+        f"{side}TABLE_QUALIFIER sysname, {side}TABLE_OWNER sysname, {side}TABLE_NAME sysname, "
+        f"{side}COLUMN_NAME sysname, "
+        for side in ("PK", "FK")
+    )
+    + "KEY_SEQ smallint, UPDATE_RULE smallint, DELETE_RULE smallint, FK_NAME sysname, "
+    "PK_NAME sysname, DEFERRABILITY smallint"
+)
+_ODBC_ACTIONS = {"CASCADE": 0, "NO ACTION": 1, "SET NULL": 2, "SET DEFAULT": 3}
+_NOT_DEFERRABLE = 7
+_INDEXES = results.declared(
+    f"{_OF_A_TABLE}, NON_UNIQUE smallint, INDEX_QUALIFIER sysname, INDEX_NAME sysname, "
+    "TYPE smallint, SEQ_IN_INDEX smallint, COLUMN_NAME sysname, COLLATION char(1), "
+    "CARDINALITY int, PAGES int, FILTER_CONDITION varchar(128)"
+)
 _PROCEDURES = results.declared(
     f"{_OF_A_PROCEDURE}, NUM_INPUT_PARAMS int, NUM_OUTPUT_PARAMS int, NUM_RESULT_SETS int, "
     "REMARKS varchar(254), PROCEDURE_TYPE smallint"
@@ -86,6 +106,8 @@ _MANAGED_PARAMETERS = results.declared(
     "sysname, XML_SCHEMANAME sysname, XML_SCHEMACOLLECTIONNAME sysname, IS_NULLABLE bit, "
     "SS_DATETIME_PRECISION int, ORDINAL_POSITION smallint"
 )
+_SOURCE = results.declared("Text nvarchar(max)")
+_PIECE = re.compile(r"[^\n]{0,254}\n|[^\n]{1,255}")  # a line, or as much of one as a row holds
 
 
 def _size(kind: Type) -> int:
@@ -166,9 +188,26 @@ def _database(frame: Frame, qualifier: str | None) -> str:
     return name
 
 
+def _containers(frame: Frame, asked: tuple[str | None, ...]) -> list[Row]:
+    """A lone % among empty names asks for the databases, the schemas or the kinds of table."""
+    session = frame.session
+    if asked[:3] == ("%", "", ""):
+        databases = session.engine.catalog.databases.values()
+        names = [d.name for d in databases if permissions.may_connect(session.settings.user, d)]
+        return [(name, None, None, None, None) for name in sorted(names)]
+    if asked[:3] == ("", "%", ""):
+        names = sorted(inventory.schemas(session, session.database))
+        return [(None, name, None, None, None) for name in names]
+    kinds = ("TABLE", "VIEW") if asked == ("", "", "", "%") else ()
+    return [(None, None, None, kind, None) for kind in kinds]
+
+
 async def _tables(
     frame: Frame, name: str, schema: str, qualifier: str, listed: str | None, is_pattern: int
 ) -> int:
+    if containers := _containers(frame, (qualifier, schema, name, listed)):
+        await results.send(frame, _TABLES, containers)
+        return 0
     database = _database(frame, qualifier)
     asked = [part.strip(" '").upper() for part in (listed or "TABLE,VIEW").split(",")]
     found = await _named(frame, {"TABLE", "VIEW"}.intersection(asked), name, schema, is_pattern)
@@ -188,7 +227,16 @@ def _value(kind: Type, is_nullable: bool, default: str | None, place: int, versi
     )
 
 
+async def _send_values(frame: Frame, columns: Columns, rows: list[Row], is_old: bool) -> None:
+    """A procedure's first version has nothing between IS_NULLABLE and the last column."""
+    if is_old:
+        kept = [name for name, _ in columns].index("IS_NULLABLE") + 1
+        columns, rows = [*columns[:kept], columns[-1]], [(*row[:kept], row[-1]) for row in rows]
+    await results.send(frame, columns, rows)
+
+
 async def _columns(
+    is_old: bool,
     frame: Frame,
     table: str,
     schema: str,
@@ -208,7 +256,7 @@ async def _columns(
                 rows.append(
                     (database, one.schema, one.name, column.name, *value, *flags, *[None] * 6, 0)
                 )
-    await results.send(frame, _COLUMNS, rows)
+    await _send_values(frame, _COLUMNS, rows, is_old)
     return 0
 
 
@@ -220,6 +268,60 @@ async def _primary_key(frame: Frame, table: str, schema: str, qualifier: str) ->
         for place, column in enumerate(rule.columns if rule.kind == st.PRIMARY_KEY else (), 1)
     ]
     await results.send(frame, _KEYS, rows)
+    return 0
+
+
+async def _foreign_keys(
+    frame: Frame,
+    parent_name: str | None,
+    parent_schema: str,
+    parent_qualifier: str,
+    name: str | None,
+    schema: str,
+    qualifier: str,
+) -> int:
+    if parent_name is None and name is None:
+        raise SqlError(15252, "sp_fkeys needs the name of at least one of the two tables.")
+    session, rows = frame.session, list[Row]()
+    databases = _database(frame, parent_qualifier), _database(frame, qualifier)
+    parents = set(await _named(frame, ["TABLE"], parent_name, parent_schema, 0))
+    for one in await _named(frame, ["TABLE"], name, schema, 0):
+        for _, rule in descriptions.constraints(one, st.FOREIGN_KEY):
+            parent, _, key = constraints.referenced(session, session.database, rule)
+            actions = _ODBC_ACTIONS[rule.on_update], _ODBC_ACTIONS[rule.on_delete]
+            pairs = zip(rule.parent_columns, rule.columns, strict=True) if parent in parents else ()
+            rows += [
+                (
+                    *(databases[0], parent.schema, parent.name, theirs),
+                    *(databases[1], one.schema, one.name, own),
+                    *(place, *actions, rule.name, key.name, _NOT_DEFERRABLE),
+                )
+                for place, (theirs, own) in enumerate(pairs, 1)
+            ]
+    await results.send(frame, _FOREIGN_KEYS, rows)
+    return 0
+
+
+async def _indexes(
+    frame: Frame, table: str, schema: str, qualifier: str, wanted: str, only_unique: str, _: str
+) -> int:
+    """The first row is about the table itself. No sizes are kept, so those are NULL."""
+    database, rows = _database(frame, qualifier), list[Row]()
+    for one in await _named(frame, ["TABLE"], table, schema, 0):
+        names = database, one.schema, one.name
+        rows.append((*names, None, None, None, 0, *[None] * 6))
+        for number, rule in sorted(descriptions.indexes(one), key=lambda i: i[1].kind == st.INDEX):
+            is_plain = rule.kind == st.INDEX
+            if is_plain and only_unique in ("Y", "y"):
+                continue
+            if await _matches(frame, rule.name or "", wanted, 1):
+                index = int(is_plain), one.name, rule.name, 1 if number == 1 else 3
+                only = descriptions.index_row(one.id, number, rule)[-1]
+                rows += [
+                    (*names, *index, place, column, "A", None, None, only)
+                    for place, column in enumerate(rule.columns, 1)
+                ]
+    await results.send(frame, _INDEXES, rows)
     return 0
 
 
@@ -237,7 +339,14 @@ def _signature(module: st.Module) -> list[st.Parameter]:
 
 
 async def _parameters(
-    frame: Frame, name: str, schema: str, qualifier: str, wanted: str, version: int, is_pattern: int
+    is_old: bool,
+    frame: Frame,
+    name: str,
+    schema: str,
+    qualifier: str,
+    wanted: str,
+    version: int,
+    is_pattern: int,
 ) -> int:
     database, rows = _database(frame, qualifier), list[Row]()
     for one in await _named(frame, ("PROCEDURE", "FUNCTION"), name, schema, is_pattern):
@@ -257,7 +366,7 @@ async def _parameters(
                         0,
                     )
                 )
-    await results.send(frame, _PARAMETERS, rows)
+    await _send_values(frame, _PARAMETERS, rows, is_old)
     return 0
 
 
@@ -280,28 +389,49 @@ async def _managed_parameters(frame: Frame, name: str | None, _: int, schema: st
     return 0
 
 
+async def _source(frame: Frame, given: str | None) -> int:
+    session, name = frame.session, parser.parse_name(given or "")
+    _database(frame, name and name.database)
+    stored = name and session.catalog(session.database).find(name)
+    texts = dict(inventory.definitions(session, session.database))
+    if stored is None or (text := texts.get(stored.id)) is None:
+        raise SqlError(15009, f"'{given}' is not a module whose text you may see.")
+    pieces = [(piece,) for piece in _PIECE.findall(text)]
+    await results.send(frame, _SOURCE, pieces)
+    return 0
+
+
 def _naming(*names: str) -> str:
     return ", ".join(f"@{name} nvarchar(384) = NULL" for name in names)
 
 
 _TABLE = _naming("table_name", "table_owner", "table_qualifier")
 _PATTERN, _VERSION = "@fUsePattern bit = 1", "@ODBCVer int = 2"
+_COLUMN = f"{_TABLE}, {_naming('column_name')}, @NameScope int = 0, {_VERSION}, {_PATTERN}"
+_PARAMETER = (
+    _naming("procedure_name", "procedure_owner", "procedure_qualifier", "column_name")
+    + f", {_VERSION}, {_PATTERN}"
+)
 
 PROCEDURES = {
     "sp_datatype_info": Procedure(f"@data_type int = 0, {_VERSION}", _data_types),
     "sp_tables": Procedure(f"{_TABLE}, {_naming('table_type')}, {_PATTERN}", _tables),
-    "sp_columns": Procedure(
-        f"{_TABLE}, {_naming('column_name')}, @NameScope int = 0, {_VERSION}, {_PATTERN}", _columns
-    ),
+    "sp_columns": Procedure(_COLUMN, partial(_columns, True)),
+    "sp_columns_100": Procedure(_COLUMN, partial(_columns, False)),
+    "sp_helptext": Procedure("@objname nvarchar(776)", _source),
     "sp_pkeys": Procedure(_TABLE, _primary_key),
+    "sp_fkeys": Procedure(
+        ", ".join(_TABLE.replace("@", f"@{side}") for side in ("pk", "fk")), _foreign_keys
+    ),
+    "sp_statistics": Procedure(
+        f"{_TABLE}, {_naming('index_name')}, @is_unique char(1) = 'N', @accuracy char(1) = 'Q'",
+        _indexes,
+    ),
     "sp_stored_procedures": Procedure(
         f"{_naming('sp_name', 'sp_owner', 'sp_qualifier')}, {_PATTERN}", _procedures
     ),
-    "sp_sproc_columns": Procedure(
-        _naming("procedure_name", "procedure_owner", "procedure_qualifier", "column_name")
-        + f", {_VERSION}, {_PATTERN}",
-        _parameters,
-    ),
+    "sp_sproc_columns": Procedure(_PARAMETER, partial(_parameters, True)),
+    "sp_sproc_columns_100": Procedure(_PARAMETER, partial(_parameters, False)),
     "sp_procedure_params_managed": Procedure(
         "@procedure_name sysname, @group_number int = 1, @procedure_schema sysname = NULL",
         _managed_parameters,

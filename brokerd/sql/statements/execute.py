@@ -29,6 +29,12 @@ _EMPTY = st.Program(st.Block([]), {}, [])
 _parse_parameters = lru_cache(maxsize=256)(parser.parse_parameters)
 
 
+def _system_name(name: str) -> str:
+    """Drivers ask for a version of a procedure. Most have one that serves for all."""
+    newest = _VERSION_SUFFIX.sub("_100", name)
+    return newest if newest in _SYSTEM else _VERSION_SUFFIX.sub("", name)
+
+
 def compile_execute(names: Resolver, statement: st.Execute) -> Step:
     target = statement.procedure
     named = names.value(target, NVARCHAR) if isinstance(target, tree.Variable) else None
@@ -70,7 +76,7 @@ async def _execute(frame: Frame, name: tree.Name, given: list[_Given], status: _
         if len(given) < dynamic[0]:
             raise SqlError(201, f"Procedure or function '{key}' has too few arguments.")
         await dynamic[1](frame, database, given, status)
-    elif (system := _SYSTEM.get(key := _VERSION_SUFFIX.sub("", key))) is not None:
+    elif (system := _SYSTEM.get(key := _system_name(key))) is not None:
         if session.settings.fmtonly and key not in _READING:
             return
         callee = Frame(session, _EMPTY, {})

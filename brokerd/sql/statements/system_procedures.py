@@ -9,7 +9,7 @@ from brokerd.engine import permissions
 from brokerd.sql.errors import SqlError
 from brokerd.sql.interpreter import interpreter, session_functions
 from brokerd.sql.session.frame import Frame
-from brokerd.sql.statements import principals, schema
+from brokerd.sql.statements import principals, renames, schema
 from brokerd.sql.syntax import definitions, parser
 from brokerd.sql.syntax import statements as st
 
@@ -71,6 +71,11 @@ async def _set_option(frame: Frame, procedure: str | None, option: str, value: s
         session.tran.define(database, stored.id, replace(stored, is_startup=is_on))
 
     await interpreter.atomically(frame, change)
+    return 0
+
+
+async def _rename(frame: Frame, old: str | None, new: str | None, kind: str | None) -> int:
+    await interpreter.atomically(frame, partial(renames.rename, frame, old, new, kind))
     return 0
 
 
@@ -136,6 +141,9 @@ PROCEDURES = {
     ),
     "sp_procoption": Procedure(
         "@ProcName nvarchar(776), @OptionName varchar(35), @OptionValue varchar(12)", _set_option
+    ),
+    "sp_rename": Procedure(
+        "@objname nvarchar(1035), @newname sysname, @objtype varchar(13) = NULL", _rename
     ),
     "sp_set_session_context": Procedure(
         "@key sysname, @value sql_variant, @read_only bit = 0", _set_context

@@ -21,6 +21,9 @@ _AT_THEIR_DEFAULTS = {
     "DATEFIRST": ["7"],
     "LANGUAGE": ["US_ENGLISH", "ENGLISH"],
 }
+_YEAR_FIRST = (
+    "SET DATEFORMAT ymd has no effect: a date whose year has two digits is still read as mdy."
+)
 
 
 def option(r: TokenReader) -> st.Statement:
@@ -45,6 +48,8 @@ def option(r: TokenReader) -> st.Statement:
         return st.SetLimit(option.lower(), expressions.simple_value(r))
     if option := r.take(*_AT_THEIR_DEFAULTS):
         given = (r.take("-") or "") + r.advance().text
+        if (option, given.upper()) == ("DATEFORMAT", "YMD"):  # Django sets it on connecting
+            return st.Notice(_YEAR_FIRST)
         if given.upper() not in _AT_THEIR_DEFAULTS[option]:
             raise unsupported(f"SET {option} {given[:128]}", line)
         return st.SetOption({})

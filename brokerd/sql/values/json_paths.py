@@ -227,6 +227,15 @@ def _query(text: str | None, written: str | None = "$", number: int = 13624) -> 
     return None if text is None else _container(_find(text, path), path, number)
 
 
+def _exists(text: str, written: str) -> int:
+    """Text that is not JSON has no paths."""
+    path = _path(written)._replace(is_strict=False)
+    try:
+        return int(_find(text, path) is not None)
+    except SqlError:
+        return 0
+
+
 def _modify(text: str | None, written: str | None, new: str | None) -> str | None:
     """`new` is JSON. Only the changed part is written anew, so the rest keeps its spacing."""
     path = _path(written, may_append=True)
@@ -364,6 +373,11 @@ def _validator(text: Type) -> Signature:
     return Signature((NVARCHAR,), INT, _is_json)
 
 
+def _prober(text: Type, path: Type) -> Signature:
+    _check_texts("JSON_PATH_EXISTS", text, path)
+    return Signature((NVARCHAR, NVARCHAR), INT, _exists)
+
+
 def _modifier(text: Type, path: Type, new: Type) -> Signature:
     _check_texts("JSON_MODIFY", text, path)
     if new.family not in ("text", "null", *types.NUMBERS) or "money" in new.name:
@@ -386,6 +400,7 @@ JSON_FUNCTIONS = {
     "ISJSON": Function(1, 1, _validator),
     "JSON_VALUE": Function(2, 2, partial(_reader, "JSON_VALUE", MESSAGE, _value)),
     "JSON_QUERY": Function(1, 2, partial(_reader, "JSON_QUERY", NVARCHAR, _query)),
+    "JSON_PATH_EXISTS": Function(2, 2, _prober),
     "JSON_MODIFY": Function(3, 3, _modifier),
     "STRING_ESCAPE": Function.fixed((NVARCHAR, NVARCHAR), NVARCHAR, _escape),
 }

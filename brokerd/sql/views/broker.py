@@ -26,7 +26,8 @@ _ADDED: dict[str, dict[str, Any]] = {
     | {"collation_name": "Latin1_General_CI_AS", "is_honor_broker_priority_on": None}
     | dict.fromkeys(("is_trustworthy_on", "is_read_only", "is_master_key_encrypted_by_server"), 0)
     | {"is_db_chaining_on": 0, "compatibility_level": 160, "owner_sid": sid_of(0)}
-    | {"is_read_committed_snapshot_on": 1, "snapshot_isolation_state": 0, "user_access": 0},
+    | {"is_read_committed_snapshot_on": 1, "snapshot_isolation_state": 0, "user_access": 0}
+    | {"create_date": None},
     "conversation_endpoints": dict.fromkeys(
         "principal_id far_principal_id outbound_session_key_identifier "
         "inbound_session_key_identifier security_timestamp last_send_tran_id receive_sequence_frag "

@@ -12,7 +12,8 @@ _COLUMNS = {
         enqueue_time expiry_date last_activated_time last_active last_activity_time
         last_empty_rowset_time lifetime locked_since login_time modify_date prepared_at
         retry_time security_timestamp start_date started_at due_time last_time next_time
-        reported_at created last_batch last_request_start_time start_time""",
+        reported_at created last_batch last_request_start_time start_time refdate CREATED
+        LAST_ALTERED""",
     types.BIT: """has_state is_accept is_activation_enabled is_admin is_admin_endpoint
         is_anonymous_on is_broker_enabled is_broker_priority_honored is_computed
         is_conversation_error is_db_chaining_on is_disabled is_dynamic_port is_end_of_dialog
@@ -85,7 +86,7 @@ _COLUMNS = {
         CONSTRAINT_NAME CONSTRAINT_SCHEMA CONSTRAINT_TYPE DATA_TYPE IS_NULLABLE ROUTINE_CATALOG
         ROUTINE_NAME ROUTINE_SCHEMA ROUTINE_TYPE SPECIFIC_CATALOG SPECIFIC_NAME SPECIFIC_SCHEMA
         TABLE_CATALOG TABLE_NAME TABLE_SCHEMA TABLE_TYPE cron label timezone CHECK_CLAUSE
-        COLUMN_DEFAULT VIEW_DEFINITION""",
+        COLUMN_DEFAULT VIEW_DEFINITION IS_DEFERRABLE INITIALLY_DEFERRED""",
     types.FLOAT: "oldest_age retry_delay retry_max_delay",
 }
 _TYPES = {column: kind for kind, columns in _COLUMNS.items() for column in columns.split()}

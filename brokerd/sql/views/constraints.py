@@ -28,7 +28,7 @@ def details(session: SqlSession, database: Database, one: inventory.Object) -> R
     if rule.kind in st.KEYS:
         return [next(number for number, index in descriptions.indexes(table) if index is rule)]
     if rule.kind == st.FOREIGN_KEY:
-        parent, index_id, _ = _referenced(session, database, rule)
+        parent, index_id, _ = referenced(session, database, rule)
         actions = *descriptions.action_row(rule.on_delete), *descriptions.action_row(rule.on_update)
         return parent.id, index_id, int(not rule.is_trusted), *actions
     column = positions(table.layout, rule.columns)[0] + 1 if rule.columns else 0
@@ -36,7 +36,7 @@ def details(session: SqlSession, database: Database, one: inventory.Object) -> R
     return found[:2] if rule.kind == st.DEFAULT else found
 
 
-def _referenced(
+def referenced(
     session: SqlSession, database: Database, rule: st.Constraint
 ) -> tuple[Stored, int, st.Constraint]:
     """A foreign key's parent, and the key there with its index's id."""
@@ -59,7 +59,7 @@ def _foreign_keys(
 
 def _foreign_key_columns(session: SqlSession, database: Database) -> Iterator[Row]:
     for table, number, rule in _foreign_keys(session, database):
-        parent = _referenced(session, database, rule)[0]
+        parent = referenced(session, database, rule)[0]
         sides = positions(table.layout, rule.columns), positions(parent.layout, rule.parent_columns)
         for place, (own, theirs) in enumerate(zip(*sides, strict=True), 1):
             yield number, place, table.id, own + 1, parent.id, theirs + 1
@@ -67,7 +67,7 @@ def _foreign_key_columns(session: SqlSession, database: Database) -> Iterator[Ro
 
 def _referential_constraints(session: SqlSession, database: Database) -> Iterator[Row]:
     for table, _, rule in _foreign_keys(session, database):
-        parent, _, key = _referenced(session, database, rule)
+        parent, _, key = referenced(session, database, rule)
         names = database.name, table.schema, rule.name, database.name, parent.schema, key.name
         yield *names, "SIMPLE", rule.on_update, rule.on_delete
 

@@ -7,6 +7,7 @@ from brokerd.sql.compile.layouts import columns_of, positions
 from brokerd.sql.syntax import statements as st
 from brokerd.sql.values import functions, types
 from brokerd.sql.values.types import Type
+from brokerd.sql.views.sources import moment
 from brokerd.tables.rows import Row
 
 #: Each type's system_type_id, which is also its user_type_id.
@@ -233,7 +234,16 @@ def _constraints(db: str, table: Stored, *kinds: str) -> Iterable[tuple[Row, st.
 
 def _table_constraints(db: str, table: Stored) -> Iterable[Row]:
     for names, rule in _constraints(db, table, *st.KEYS, st.FOREIGN_KEY, st.CHECK):
-        yield *names, "UNIQUE" if rule.kind == st.UNIQUE else rule.kind
+        yield *names, "UNIQUE" if rule.kind == st.UNIQUE else rule.kind, "NO", "NO"
+
+
+def _constraint_tables(db: str, table: Stored) -> Iterable[Row]:
+    return (names for names, _ in _constraints(db, table, *st.KEYS, st.FOREIGN_KEY, st.CHECK))
+
+
+def _routines(db: str, one: Stored) -> Iterable[Row]:
+    names, at = (db, one.schema, one.name), moment(one.created_at)
+    yield *names, *names, one.kind, at, at
 
 
 def _key_columns(db: str, table: Stored) -> Iterable[Row]:
@@ -299,9 +309,10 @@ VIEWS: dict[str, tuple[str, str, Describe]] = {
     ),
     "information_schema.table_constraints": (
         "TABLE",
-        f"{_OF_A_CONSTRAINT} CONSTRAINT_TYPE",
+        f"{_OF_A_CONSTRAINT} CONSTRAINT_TYPE IS_DEFERRABLE INITIALLY_DEFERRED",
         _table_constraints,
     ),
+    "information_schema.constraint_table_usage": ("TABLE", _OF_A_CONSTRAINT, _constraint_tables),
     "information_schema.key_column_usage": (
         "TABLE",
         f"{_OF_A_CONSTRAINT} COLUMN_NAME ORDINAL_POSITION",
@@ -315,7 +326,7 @@ VIEWS: dict[str, tuple[str, str, Describe]] = {
     "information_schema.routines": (
         "PROCEDURE,FUNCTION",
         "SPECIFIC_CATALOG SPECIFIC_SCHEMA SPECIFIC_NAME "
-        "ROUTINE_CATALOG ROUTINE_SCHEMA ROUTINE_NAME ROUTINE_TYPE",
-        lambda db, one: [(db, one.schema, one.name, db, one.schema, one.name, one.kind)],
+        "ROUTINE_CATALOG ROUTINE_SCHEMA ROUTINE_NAME ROUTINE_TYPE CREATED LAST_ALTERED",
+        _routines,
     ),
 }

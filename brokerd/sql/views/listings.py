@@ -120,7 +120,16 @@ def _old_objects(session: SqlSession, database: Database) -> Iterable[Row]:
     for one in objects(session, database):
         at = one.stored and moment(one.stored.created_at)
         old_type = "K" if one.type in ("PK", "UQ") else one.type
-        yield one.name, one.id, one.type, known.get(one.schema.lower()), one.parent, at, old_type
+        yield (
+            one.name,
+            one.id,
+            one.type,
+            known.get(one.schema.lower()),
+            one.parent,
+            at,
+            at,
+            old_type,
+        )
 
 
 _CATALOG_VIEWS: dict[str, Listing] = {
@@ -143,11 +152,11 @@ _CATALOG_VIEWS: dict[str, Listing] = {
     "key_constraints": _constraints_view("PK", "UQ"),
     "default_constraints": _constraints_view("D"),
     "check_constraints": _constraints_view("C"),
-    "sysobjects": ("name id xtype uid parent_obj crdate type", _old_objects),
+    "sysobjects": ("name id xtype uid parent_obj crdate refdate type", _old_objects),
     "sysdatabases": (
-        "name dbid",
+        "name dbid crdate",
         lambda s, d: [
-            (one.name, one.id)
+            (one.name, one.id, None)
             for one in list(s.engine.catalog.databases.values())
             if permissions.may_connect(s.settings.user, one)
         ],
