@@ -196,7 +196,7 @@ async def serving(
             log.info(
                 "The console is at http%s://%s/", "s" * bound.is_https, ports.from_here(bound.http)
             )
-        http = bound.http and ports.from_here(bound.http)
+        http = ports.from_here(bound.http) if bound.http else None
         yield Daemon(url, runtime, links.listening, http, tds)
 
 
@@ -210,7 +210,7 @@ async def standby_site(
         if bound.http is not None and (has_certificate or not bound.is_https):
             certificate = certificate_for(settings, bound) if bound.is_https else None
             tls, site = (
-                certificate and certificate.new_context(),
+                certificate.new_context() if certificate else None,
                 partial(node_site, node, settings),
             )
             stack.push_async_callback(HttpListener(ports.listen(bound.http).dup(), tls, site).stop)

@@ -1,14 +1,16 @@
 """A real daemon in a child process, for the demo, the benchmarks and the tests."""
 
 import os
+import random
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from brokerd_client.address import URL_FILE, parse
@@ -20,11 +22,25 @@ class ChildFailed(Exception):
     pass
 
 
+def spare_port() -> int:
+    """A free port that no outgoing connection will take, so it stays free for a restart."""
+    while True:
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port := random.SystemRandom().randrange(10_000, 32_000)))
+            return port
+
+
+def brokerd_command(module: str = "brokerd") -> tuple[list[str], dict[str, str]]:
+    """How a command starts, and its environment, which has none of the user's own settings."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")}
+    return [sys.executable, "-P", "-m", module], environment
+
+
 class ChildDaemon:
     """A daemon in a child process. Restarts keep its ports, so that its URL stays good."""
 
     def __init__(self, directory: Path, *flags: str, module: str = "brokerd") -> None:
-        self._module = module
+        self.module = module
         self.data = directory / "data"
         self.log = directory / "daemon.log"
         self.flags = list(flags)
@@ -37,10 +53,10 @@ class ChildDaemon:
         url_file = self.data / URL_FILE
         url_file.unlink(missing_ok=True)
         listen = f"127.0.0.1:{parse(self.url).port if self.url else 0}"
-        command = [sys.executable, "-P", "-m", self._module, "serve", "--data", str(self.data)]
+        command, environment = brokerd_command(self.module)
+        command += ["serve", "--data", str(self.data)]
         command += ["--http", "off"]  # unless one of the flags, which come later, asks for it
         kept = [*(self.link and ("--link", self.link)), *(self.tds and ("--tds", self.tds))]
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("BROKERD_")}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, "--listen", listen, *self.flags, *kept],

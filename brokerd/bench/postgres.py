@@ -1,9 +1,8 @@
-"""A throwaway PostgreSQL, for the benchmark of shared commits and for the tests."""
+"""A throwaway PostgreSQL, alone or with a replica, for the demo, the benchmarks and the tests."""
 
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -12,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from brokerd.throwaway import ChildFailed
+from brokerd.throwaway import ChildFailed, spare_port
 
 _TIMEOUT = 60
 
@@ -26,20 +25,34 @@ def find_programs() -> Path | None:
 class Postgres:
     def __init__(self, programs: Path, directory: Path) -> None:
         self._programs, self._directory = programs, directory
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
-        self.dsn = f"host=127.0.0.1 port={self._port} user=brokerd dbname=postgres"
+        self.port, self.data = spare_port(), directory / "data"
+        self.dsn = f"host=127.0.0.1 port={self.port} user=brokerd dbname=postgres"
         # PostgreSQL refuses to run as root.
         self._how: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
         if self._how:
             shutil.chown(directory, "nobody")
         self._how |= {"cwd": directory, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        initdb = [str(programs / "initdb"), "-D", "data", "-U", "brokerd", "-A", "trust", "-N"]
-        if subprocess.run(initdb, **self._how).returncode:
-            raise ChildFailed(f"PostgreSQL's initdb failed in {directory}.")
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def create(self, *settings: str) -> None:
+        self._run("initdb", "-D", "data", "-U", "brokerd", "-A", "trust", "-N")
+        with (self.data / "postgresql.conf").open("a") as file:
+            file.writelines(f"{line}\n" for line in settings)
+
+    def copy(self, primary: "Postgres") -> None:
+        """Become its replica, whatever this server held before."""
+        shutil.rmtree(self.data, ignore_errors=True)
+        self._run("pg_basebackup", "-D", "data", "-d", primary.dsn, "-R", "-N", "-c", "fast")
+
+    def promote(self) -> None:
+        self._run("pg_ctl", "promote", "-D", "data", "-w")
+
+    def _run(self, program: str, *arguments: str) -> None:
+        if subprocess.run([str(self._programs / program), *arguments], **self._how).returncode:
+            raise ChildFailed(f"PostgreSQL's {program} failed in {self._directory}.")
 
     def start(self) -> None:
-        place = ["-h", "127.0.0.1", "-p", str(self._port)]
+        place = ["-h", "127.0.0.1", "-p", str(self.port)]
         deadline = time.monotonic() + _TIMEOUT
         serve = [str(self._programs / "postgres"), "-D", "data", *place, "-k", ""]
         self._process = subprocess.Popen(serve, **self._how)
@@ -52,20 +65,58 @@ class Postgres:
 
     def crash(self) -> None:
         """An immediate shutdown: every process quits at once, and the next start recovers."""
-        with suppress(ProcessLookupError):
-            self._process.send_signal(signal.SIGQUIT)
-        self._process.wait()
+        if self._process is not None:
+            with suppress(ProcessLookupError):
+                self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+
+
+class ReplicatedPostgres:
+    """A primary whose commits wait for its replica."""
+
+    def __init__(self, primary: Postgres, replica: Postgres) -> None:
+        self.primary, self.replica = primary, replica
+        self.url = (
+            f"postgresql://brokerd@127.0.0.1:{primary.port},127.0.0.1:{replica.port}/postgres"
+        )
+        primary.create("synchronous_standby_names = '*'", "wal_keep_size = 1GB")
+        primary.start()
+        self._attach_replica()
+
+    def fail_over(self) -> None:
+        """Lose the primary for good, promote the replica, and give that a replica of its own."""
+        self.primary.crash()
+        self.primary, self.replica = self.replica, self.primary
+        self.primary.promote()
+        self._attach_replica()
+
+    def _attach_replica(self) -> None:
+        self.replica.copy(self.primary)
+        self.replica.start()
 
 
 @contextmanager
-def throwaway_postgres(parent: Path | None = None) -> Iterator[Postgres]:
+def _unstarted(parent: Path | None) -> Iterator[Postgres]:
     programs = find_programs()
     if programs is None:
-        raise ChildFailed("PostgreSQL's server programs are not installed.")
+        raise ChildFailed("PostgreSQL's server programs are not installed. Install them first.")
     with tempfile.TemporaryDirectory(prefix="brokerd-", dir=parent) as directory:
         server = Postgres(programs, Path(directory))
-        server.start()
         try:
             yield server
         finally:
             server.crash()
+
+
+@contextmanager
+def throwaway_postgres(parent: Path | None = None) -> Iterator[Postgres]:
+    with _unstarted(parent) as server:
+        server.create()
+        server.start()
+        yield server
+
+
+@contextmanager
+def replicated_postgres(parent: Path | None = None) -> Iterator[ReplicatedPostgres]:
+    with _unstarted(parent) as primary, _unstarted(parent) as replica:
+        yield ReplicatedPostgres(primary, replica)

@@ -1,16 +1,18 @@
 """`brokerd demo`: an order conversation that survives kill -9."""
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import click
 
 from brokerd.cli import linked_demo
 from brokerd.cli.common import clean_up_on_sigterm
 from brokerd.cli.output import say
-from brokerd.throwaway import ChildDaemon, throwaway_daemon
+from brokerd.throwaway import throwaway_daemon
 from brokerd_client import Broker, ConnectionLost, Transaction, connect
 
 _TIMEOUT = 30
@@ -19,14 +21,22 @@ _TIMEOUT = 30
 @click.command()
 @click.option("--orders", type=click.IntRange(2, 100_000), default=10, show_default=True)
 @click.option("--linked", is_flag=True, help="Use two daemons, and cut their link instead.")
-def demo(orders: int, linked: bool) -> None:
+@click.option(
+    "--cluster", is_flag=True, help="Use two nodes on PostgreSQL, and destroy the primary."
+)
+def demo(orders: int, linked: bool, cluster: bool) -> None:
     """Bill some orders on a throwaway daemon, killing it half-way."""
     clean_up_on_sigterm()
+    if linked and cluster:
+        raise click.UsageError("Pass only one of --linked and --cluster.")
     if linked:
         asyncio.run(linked_demo.run(orders))
         return
-    with throwaway_daemon() as daemon, ThreadPoolExecutor(1) as pool, connect(daemon.url) as broker:
-        say("Started a throwaway daemon, with the services 'shop' and 'billing'.")
+    with (
+        (_with_cluster if cluster else _with_daemon)() as (url, crash),
+        ThreadPoolExecutor(1) as pool,
+        connect(url) as broker,
+    ):
         broker.create_service("shop")
         broker.create_service("billing")
         for number in range(1, orders + 1):
@@ -34,7 +44,7 @@ def demo(orders: int, linked: bool) -> None:
                 tx.send(tx.begin_dialog("shop", "billing"), {"order": number}, type="order")
         say(f"shop     placed {orders} orders, each on its own dialog")
         collected = pool.submit(_collect_invoices, broker, orders)
-        _bill(broker, daemon, orders)
+        _bill(broker, crash, orders)
         invoices = collected.result()
         left_open = len(broker.view("conversation_endpoints"))
     if left_open or invoices != Counter(range(1, orders + 1)):
@@ -43,7 +53,37 @@ def demo(orders: int, linked: bool) -> None:
     say(f"Every order was billed exactly once: {orders} orders, 0 lost, 0 repeated.")
 
 
-def _bill(broker: Broker, daemon: ChildDaemon, orders: int) -> None:
+@contextmanager
+def _with_daemon() -> Iterator[tuple[str, Callable[[], None]]]:
+    def crash() -> None:
+        daemon.kill()
+        say("         *** kill -9: the daemon is dead ***")
+        daemon.start()
+        say("         *** the daemon is back ***")
+
+    with throwaway_daemon() as daemon:
+        say("Started a throwaway daemon, with the services 'shop' and 'billing'.")
+        yield daemon.url, crash
+
+
+@contextmanager
+def _with_cluster() -> Iterator[tuple[str, Callable[[], None]]]:
+    from brokerd.bench.clusters import throwaway_cluster
+    from brokerd.bench.postgres import replicated_postgres
+
+    def crash() -> None:
+        primary, started = nodes.primary(), time.monotonic()
+        primary.destroy()
+        say(f"         *** kill -9, and its disk is gone: the primary {primary.name} is lost ***")
+        successor, took = nodes.primary().name, time.monotonic() - started
+        say(f"         *** {successor} has taken over, after {took:.1f} s ***")
+
+    with replicated_postgres() as postgres, throwaway_cluster(postgres.url) as nodes:
+        say("Started a throwaway PostgreSQL with a synchronous replica, and two nodes on it.")
+        yield nodes.url, crash
+
+
+def _bill(broker: Broker, crash: Callable[[], None], orders: int) -> None:
     crashed = False
 
     def bill_one(tx: Transaction) -> int:
@@ -56,10 +96,7 @@ def _bill(broker: Broker, daemon: ChildDaemon, orders: int) -> None:
             crashed = True
             tx.flush()
             say(f"billing  has written the invoice for order {number}, but not committed it")
-            daemon.kill()
-            say("         *** kill -9: the daemon is dead ***")
-            daemon.start()
-            say("         *** the daemon is back ***")
+            crash()
         return number
 
     for _ in range(orders):

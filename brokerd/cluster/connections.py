@@ -57,14 +57,14 @@ class Server:
         self.schema, self._trusts_storage = schema, trusts_storage
         scheme, _, rest = url.strip().partition("://")
         end = min((at for mark in "/?" if (at := rest.find(mark)) >= 0), default=len(rest))
-        login, at, hosts = rest[:end].rpartition("@")
+        login, sign, hosts = rest[:end].rpartition("@")
         if scheme not in ("postgres", "postgresql") or "@" in urlsplit("//" + rest[end:]).path:
             raise ClusterError(
                 "The cluster's URL should look like postgresql://USER:PASSWORD@HOST,HOST/DATABASE, "
                 "with any / or ? in the password written as %2F or %3F."
             )
         self.place = hosts or "its default address"
-        self._urls = [f"{scheme}://{login}{at}{host}{rest[end:]}" for host in hosts.split(",")]
+        self._urls = [f"{scheme}://{login}{sign}{host}{rest[end:]}" for host in hosts.split(",")]
 
     async def connect(self, changes: Mapping[str, str]) -> tuple[str, Any]:
         settings = {**_SETTINGS, "search_path": f'"{self.schema}"', **changes}

@@ -104,8 +104,8 @@ _FINISH_SNAPSHOT = f"""
 _KEPT = "SELECT id, position FROM snapshots WHERE is_whole ORDER BY position DESC, id LIMIT 2"
 _GIVE_UP = f"""
     UPDATE snapshots SET is_whole = false, touched_at = '-infinity'
-    WHERE id NOT IN (SELECT id FROM ({_KEPT}) k) AND (is_whole OR touched_at < now() - interval '1 min')
-    RETURNING id"""
+    WHERE id NOT IN (SELECT id FROM ({_KEPT}) k)
+    AND (is_whole OR touched_at < now() - interval '1 min') RETURNING id"""
 _RAISE_TRIMMED = f"""
     UPDATE cluster SET trimmed = greatest(trimmed, (SELECT min(position) FROM ({_KEPT}) k))
     RETURNING trimmed"""

@@ -31,7 +31,9 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
         running = asyncio.create_task(node.run(is_first_start))
         either: list[asyncio.Future[Any]] = [running, node.failure]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        fault = node.failure.result() if node.failure.done() else running.result()
+        fault = node.failure.result() if node.failure.done() else running.exception()
+        if isinstance(fault, daemon.DaemonError):
+            raise fault
         if isinstance(fault, Deposed):
             log.warning("Stepping down: %s.", str(fault).rstrip("."))
         elif isinstance(fault, ClusterError):

@@ -27,7 +27,7 @@ def is_member(path: Path) -> bool:
 def membership_refusal(directory: Path) -> str:
     return (
         f"{directory} belongs to a cluster, and alone it would hand out messages twice. Start it "
-        "with --cluster and --cluster-key, or make it a single daemon's with `brokerd cluster leave`."
+        "with --cluster and --cluster-key, or take it out with `brokerd cluster leave`."
     )
 
 

@@ -128,8 +128,9 @@ class Store:
         statements: Statements | None = None,
         notes: dict[int, Position | None] | None = None,
     ) -> None:
-        """Returns once the batch is on disk. It is copied before the first await, unless a cluster's
-        primary has done so already. That also gives the `notes` of its position in the log.
+        """Returns once the batch is on disk. It is copied before the first await.
+
+        A cluster's primary has copied it already, and gives `notes` of its position in the log.
 
         Statements run on the loop, because a thread would fight it for the interpreter row by
         row. Very large rows and syncs go to the thread, except a journal's sync on a quick disk.

@@ -9,6 +9,7 @@ from collections import Counter
 import click
 
 from brokerd.cli.common import POSITIVE
+from simulation import cluster_faults
 from simulation.storm import FAULTS
 from simulation.work import FEATURES
 from simulation.world import simulate
@@ -22,12 +23,13 @@ from simulation.world import simulate
 @click.option(
     "--only",
     multiple=True,
-    type=click.Choice([*FEATURES, *FAULTS, "links"]),
+    type=click.Choice([*FEATURES, *FAULTS, *cluster_faults.FAULTS, "links", "snapshots"]),
     help="A feature or fault to use; repeat it for more. Default: each seed chooses.",
 )
-def main(seed, first, count, minutes, only):
+@click.option("--cluster", is_flag=True, help="Make the first machine a cluster, with its faults.")
+def main(seed, first, count, minutes, only, cluster):
     if seed is not None:
-        trace, counts = simulate(seed, only or None)
+        trace, counts = simulate(seed, only or None, cluster)
         click.echo(f"Seed {seed} passed, with the trace {trace}: {dict(counts)}")
         return
     first = random.randrange(10**9) if first is None else first
@@ -35,7 +37,7 @@ def main(seed, first, count, minutes, only):
     totals, failures, done = Counter(), 0, 0
     for seed in itertools.islice(itertools.count(first), count):
         try:
-            totals += simulate(seed, only or None)[1]
+            totals += simulate(seed, only or None, cluster)[1]
         except KeyboardInterrupt:
             break
         except Exception as error:

@@ -53,9 +53,7 @@ class Disk:
     def __init__(self, directory):
         _install()
         self.directory = Path(directory)
-        found = filter(None, (_OURS.fullmatch(str(path)) for path in self._paths()))
-        self.synced = {match[2]: bytearray(Path(match[0]).read_bytes()) for match in found}
-        self.unsynced = {}  # by name: (offset, data), or (size, None) for a truncation
+        self.rescan()
         self.failing = None  # "write" or "sync"
         self.capacity = None
         self.tables_are_full = False
@@ -64,6 +62,12 @@ class Disk:
         #: Called just before each write or sync.
         self.on_access = lambda: None
         _disks[str(self.directory)] = self
+
+    def rescan(self):
+        """Take the files as they are, and as synced."""
+        found = filter(None, (_OURS.fullmatch(str(path)) for path in self._paths()))
+        self.synced = {match[2]: bytearray(Path(match[0]).read_bytes()) for match in found}
+        self.unsynced = {}  # by name: (offset, data), or (size, None) for a truncation
 
     def detach(self):
         del _disks[str(self.directory)]
@@ -103,9 +107,10 @@ class Disk:
         """A draft is emptied and renamed without SQLite, so both are noticed only here."""
         if _DRAFT.fullmatch(name):
             self.delete(name)
-        elif name not in self.synced:
+        elif name.startswith("tables/") and name.endswith(".db"):
             for draft in list(filter(_DRAFT.fullmatch, self.synced)):
-                if name.endswith(".db") and not (self.directory / draft).exists():
+                if not (self.directory / draft).exists():
+                    self.delete(f"{name}-wal")  # of an earlier file of that name
                     self.synced[name] = self.synced.pop(draft)
                     self.unsynced[name] = self.unsynced.pop(draft, [])
         self.synced.setdefault(name, bytearray())

@@ -9,7 +9,7 @@ import sqlite3
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from brokerd import daemon, settings
 from brokerd.engine import validation
 from brokerd.engine.rules.delivery import arrival
+from brokerd.racing import first_of
 from brokerd.runtime.poison import POISON_FILE
 from brokerd.security import identity
 from brokerd.store import StoreFault, files, store
@@ -36,8 +37,21 @@ _MOST_POISONINGS = 10  # a message comes anew when it is retried, or after a cle
 SECRET = "secret"
 
 
+class Life:
+    """One incarnation of a daemon."""
+
+    runtime = None
+
+    def __init__(self, machine, disk):
+        self.machine, self.disk, self.durable = machine, disk, 0
+        self.tasks, self.is_dead = {}, False
+        self.started, self.stopping, self.failed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+
 class Machine:
     """A daemon's place. Each start is a new incarnation, on what the disk has kept."""
+
+    life_class, kept_files = Life, (POISON_FILE,)
 
     def __init__(self, world, number, **options):
         self.world, self.number, self.options = world, number, options
@@ -45,7 +59,7 @@ class Machine:
         self.clock_error = 0.0
         self.disk_is_low = False
         self.life = None
-        self._files = {"broker.db": _empty_store(world.root)}
+        self._files = {"broker.db": world.empty_store}
         self._synced, self._unsynced = None, {}
         self._poisonings = Counter()  # by message
 
@@ -54,8 +68,20 @@ class Machine:
         return self.life.runtime.engine
 
     @property
+    def ports(self):
+        return [self.port]
+
+    @property
+    def link_address(self):
+        return f"here:{self.port + 100}"
+
+    @property
     def is_preparing_tables(self):
-        return any(entry.table != SHARED_TABLE for entry in self.engine.prepared.values())
+        prepared = self.engine.prepared if self.life.runtime else {}
+        return any(entry.table != SHARED_TABLE for entry in prepared.values())
+
+    def set(self, **values):
+        vars(self).update(values)
 
     async def start(self, prepare=lambda: None):
         """`prepare` is called once there is a disk, and before the daemon touches it."""
@@ -66,9 +92,7 @@ class Machine:
         disk = Disk(directory)
         if self._synced is not None:
             disk.synced, disk.unsynced = self._synced, self._unsynced
-        life = self.life = SimpleNamespace(machine=self, disk=disk, runtime=None, durable=0)
-        life.tasks, life.is_dead = {}, False
-        life.started, life.stopping = asyncio.Event(), asyncio.Event()
+        life = self.life = self.life_class(self, disk)
         prepare()
         life.task = asyncio.create_task(self._live(life))
         await life.started.wait()
@@ -76,14 +100,17 @@ class Machine:
     async def stop(self, how):
         """`how` is "term", "kill", "power", or "write" or "sync" for a disk that fails."""
         life, loop = self.life, self.world.loop
+        loop.resume(life)
         if how in ("write", "sync"):
             life.disk.failing = how
-            await asyncio.wait([life.runtime.failure], timeout=1)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(life.failed.wait(), 1)
             how = loop.chance.choice(["kill", "power"])
         elif how == "term" and not life.is_dead:
             life.stopping.set()
-            either = [life.task, life.runtime.failure]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            failed = asyncio.create_task(life.failed.wait())
+            await asyncio.wait([life.task, failed], return_when=asyncio.FIRST_COMPLETED)
+            failed.cancel()
         self.die(how)
         while tasks := list(life.tasks):
             for task in tasks:
@@ -102,6 +129,8 @@ class Machine:
         if life.is_dead:
             return
         life.is_dead, disk = True, life.disk
+        life.failed.set()
+        loop.resume(life)
         if how == "power":
             self._files, self._synced = disk.after_power_loss(loop.chance), None
         else:
@@ -109,8 +138,9 @@ class Machine:
             self._synced = {name: bytearray(disk.synced[name]) for name in self._files}
             self._unsynced = {name: list(disk.unsynced.get(name, ())) for name in self._files}
         self.world.trace({name: len(content) for name, content in self._files.items()})
-        if (poison_file := disk.directory / POISON_FILE).exists():
-            self._files[POISON_FILE] = poison_file.read_bytes()
+        for name in self.kept_files:
+            if (disk.directory / name).exists():
+                self._files[name] = (disk.directory / name).read_bytes()
         if life.runtime is not None:
             self.world.counts["deaths amid a sliced commit"] += bool(self.engine.applying)
             life.runtime.fail(Killed())
@@ -121,13 +151,15 @@ class Machine:
     def now(self):
         return int((_START + self.world.loop.now + self.clock_error) * 1000)
 
+    def _settings(self, life, own):
+        places = {"listen": f"here:{self.port}", "link": self.link_address, "http": "off"}
+        chosen = places | {"data": life.disk.directory, "disk_reserve": _RESERVE} | self.options
+        return settings.Settings(**{k: settings.parse(k, v) for k, v in (chosen | own).items()})
+
     async def _live(self, life):
         owner.set(life)
-        places = {"listen": f"here:{self.port}", "link": f"here:{self.port + 100}", "http": "off"}
-        chosen = places | {"data": life.disk.directory, "disk_reserve": _RESERVE} | self.options
-        parsed = settings.Settings(**{k: settings.parse(k, v) for k, v in chosen.items()})
         try:
-            async with daemon.running(parsed, self.now) as running:
+            async with daemon.running(self._settings(life, {}), self.now) as running:
                 life.runtime = running.runtime
                 life.runtime.failure.add_done_callback(lambda f: self._failed(life, f.result()))
                 if life.is_dead:
@@ -139,6 +171,7 @@ class Machine:
             self._failed(life, Broken(f"it cannot start again: {error}") if refused else error)
 
     def _failed(self, life, error):
+        life.failed.set()
         if life.is_dead or (life.disk.failing and isinstance(error, StoreFault)):
             return
         if not isinstance(error, Poisoned):
@@ -171,7 +204,7 @@ def _admit_or_raise(engine, to, run, start, *rest, admit=arrival.admit):
 _templates = []
 
 
-def _empty_store(root):
+def empty_store(root):
     if not _templates:
         (root / "template").mkdir()
         files.create_if_missing(root / "template" / "broker.db")
@@ -185,7 +218,7 @@ class _WatchedConnection(store._Connection):
 
     def commit(self):
         super().commit()
-        if (life := owner.get()).runtime is not None:
+        if (life := owner.get()) and life.runtime is not None:
             life.durable = life.runtime.engine.changes.sealed.number
 
 
@@ -247,7 +280,8 @@ def _identity(instance, serial):
 
 
 def _disk_usage(directory):
-    return SimpleNamespace(free=_RESERVE // 2 if owner.get().machine.disk_is_low else 2**40)
+    life = owner.get()
+    return SimpleNamespace(free=_RESERVE // 2 if life and life.machine.disk_is_low else 2**40)
 
 
 def _clocks_of_tsql(loop, stopwatch):
@@ -264,7 +298,7 @@ def _clocks_of_tsql(loop, stopwatch):
     }
 
 
-def replacements(loop):
+def replacements(loop, more=lambda loop, noise: {}):
     """Everything that would touch a real thread, socket, clock or source of randomness."""
     chance, serials = loop.chance, iter(range(1, 1000))
     noise = random.Random(chance.random())
@@ -309,6 +343,7 @@ def replacements(loop):
         "brokerd_client._core.arguments.time": clock,
         "brokerd_client._transport.requester.time": clock,
         **_clocks_of_tsql(loop, stopwatch),
+        **more(loop, noise),
     }.items():
         stack.enter_context(patch(target, value))
     return stack
@@ -355,23 +390,31 @@ class _ClientTransport(asyncio.Protocol):
 
 
 class _ClientConnection(awaiting.AsyncConnection):
-    async def _try_to_connect(self, patience):
-        target = address.parse(self.url)
+    async def _log_in(self, target):
         try:
             end, channel = await self.loop.create_connection(
                 lambda: _ClientTransport(self.loop), target.host, target.port
             )
         except OSError:
-            return ConnectionLost("refused")
-        channel.write(framing.encode(self.hello(target)))
-        await asyncio.wait([channel.welcome], timeout=10)
-        if (
-            not channel.welcome.done()
-            or channel.welcome.result()["t"] != "welcome"
-            or end.is_closed
-        ):
+            raise ConnectionLost("refused") from None
+        try:
+            channel.write(framing.encode(self.hello(target)))
+            await asyncio.wait([channel.welcome], timeout=10)
+            if not channel.welcome.done() or channel.welcome.result()["t"] != "welcome":
+                raise ConnectionLost("no welcome")
+        except BaseException:
             end.close()
-            return ConnectionLost("no welcome")
+            raise
+        return end, channel
+
+    async def _try_to_connect(self, patience):
+        attempts = [functools.partial(self._log_in, one) for one in address.parse(self.url).apart()]
+        try:
+            end, channel = await first_of(attempts, lambda made: made[0].close())
+        except ConnectionLost as error:
+            return error
+        if end.is_closed:
+            return ConnectionLost("closed")
         channel.heartbeat = channel.welcome.result()["heartbeat"]
         self._reader = channel.reader = awaiting.LoopReader(self, channel)
         self._reader.connection_made(end)
@@ -380,7 +423,8 @@ class _ClientConnection(awaiting.AsyncConnection):
 
 
 async def connect(machine, database=None):
-    line = _ClientConnection(f"brokerd://admin:{SECRET}@here:{machine.port}", database)
+    places = ",".join(f"here:{port}" for port in machine.ports)
+    line = _ClientConnection(f"brokerd://admin:{SECRET}@{places}", database)
     while not line.is_up():
         try:
             await line.connect(0.01)

@@ -18,11 +18,27 @@ class Stalled(Exception):
     pass
 
 
+class _Ready(deque):
+    """The loop's callbacks. Those of a paused incarnation are put aside."""
+
+    def __init__(self, paused):
+        self._paused = paused
+
+    def popleft(self):
+        handle = super().popleft()
+        if self._paused and (life := handle._context.get(owner)) in self._paused:
+            self._paused[life].append(handle)
+            return SimpleNamespace(_cancelled=True)
+        return handle
+
+
 class Loop(asyncio.BaseEventLoop):
     def __init__(self, chance):
         super().__init__()
         self.chance = chance
         self.now = 0.0
+        self.paused = {}  # by incarnation: its callbacks that are due
+        self._ready = _Ready(self.paused)
         self.listeners = {}  # by port
         self.ends = {}
         self.slowness = 0.001
@@ -41,6 +57,9 @@ class Loop(asyncio.BaseEventLoop):
             life.tasks[task] = None
             task.add_done_callback(life.tasks.pop)
         return task
+
+    def resume(self, life):
+        self._ready.extend(self.paused.pop(life, ()))
 
     def delay(self):
         return self.chance.expovariate(1 / self.slowness)

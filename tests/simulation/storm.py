@@ -4,6 +4,8 @@ import asyncio
 import itertools
 from contextlib import suppress
 
+from simulation import cluster_faults
+
 FAULTS = (
     "kill power term write sync cut black_hole slow repeat clock low_disk full_tables midway aimed"
 ).split()
@@ -25,28 +27,38 @@ class Storm:
     async def run(self):
         world, chance = self.world, self.chance
         faults = [fault for fault in world.faults if fault != "aimed"]
-        if "aimed" in world.faults:
+        if "aimed" in world.faults and not world.cluster:  # whose nodes do not sync each commit
             faults += ["aimed"] * (1 + 2 * len(faults) * world.has_tsql)
+        in_cluster = world.cluster and cluster_faults.ClusterFaults(self, world.cluster)
         while world.is_stormy and faults:
             await asyncio.sleep(chance.expovariate(4))
             async with world.power_switch:
-                await self._inflict(chance.choice(faults), chance.choice(world.machines))
+                fault, machine = chance.choice(faults), chance.choice(world.machines)
+                if fault in cluster_faults.FAULTS:
+                    self._note(fault)
+                    await getattr(in_cluster, fault)(in_cluster.victim())
+                else:
+                    await self._inflict(
+                        fault, in_cluster.victim() if machine is world.cluster else machine
+                    )
+            if in_cluster:
+                await in_cluster.let_work()
 
     async def supervise(self):
         """Start a daemon again when it has ended itself, as systemd would."""
         while True:
             life = await self.world.exits.get()
-            self._note("a delivery that raised")
+            self._note("a daemon that ended itself")
             async with self.world.power_switch:
                 if life.machine.life is life:
-                    await self._restart(life.machine, "kill")
+                    await self.restart(life.machine, "kill")
 
     async def _inflict(self, fault, machine):
         loop, chance = self.loop, self.chance
         end = chance.choice(list(loop.ends)) if loop.ends else None
         self._note(fault)
         if fault in ("kill", "power", "term", "write", "sync"):
-            await self._restart(machine, fault)
+            await self.restart(machine, fault)
             await asyncio.sleep(0.3)
         elif fault == "midway":
             await self._interrupt(machine)
@@ -74,7 +86,7 @@ class Storm:
         self.world.trace(fault)
         self.world.counts[fault] += 1
 
-    async def _restart(self, machine, how):
+    async def restart(self, machine, how):
         """A start may itself be cut short."""
         while True:
             await machine.stop(how)
@@ -92,7 +104,7 @@ class Storm:
     async def _interrupt(self, machine):
         """Strike between two writes, as in a commit or a checkpoint."""
         await _at_most_a_second(self._arm(machine, 150))
-        await self._restart(machine, "kill")
+        await self.restart(machine, "kill")
         await asyncio.sleep(0.3)
 
     def _arm(self, machine, most):
@@ -118,7 +130,7 @@ class Storm:
         self._note(point)
         if how == "cut":
             return
-        await self._restart(machine, how)
+        await self.restart(machine, how)
         # A kill before a sync leaves a commit that the start can read, and a power loss can undo.
         is_exposed = how == "kill" and point.startswith("before")
         if is_exposed or self.chance.random() < 0.2:
@@ -127,7 +139,7 @@ class Storm:
                 how, side = "power", "after"
             if await self._strike(machine, how, lambda reached: reached.startswith(side)):
                 self._note("in a recovery")
-                await self._restart(machine, how)
+                await self.restart(machine, how)
 
     async def _strike(self, machine, how, is_wanted):
         """Returns whether a wanted point came in time."""

@@ -358,7 +358,7 @@ class Operator:
     async def routes(self, service):
         if others := [m for m in self.world.machines if m is not self.machine]:
             other = self.pick(others)
-            addresses = [f"link://m{other.number}", f"tcp://here:{other.port + 100}", "link://none"]
+            addresses = [f"link://m{other.number}", f"tcp://{other.link_address}", "link://none"]
             await self.broker.alter_route(f"shared{other.number}", address=self.pick(addresses))
 
     async def relinking(self, service):

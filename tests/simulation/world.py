@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import brokerd_client as client
 from brokerd.store.check import find_faults
-from simulation import bursts, machines, ticks, tsql
+from simulation import bursts, cluster_faults, clusters, machines, ticks, tsql
 from simulation.history import Broken, History
 from simulation.network import Loop, owner
 from simulation.storm import FAULTS, Storm
@@ -40,21 +40,23 @@ _KNOBS = {
 }
 
 
-def simulate(seed, only=None):
+def simulate(seed, only=None, has_cluster=False):
     """Raises if a promise is broken. Otherwise returns a digest of the run, and what it did.
 
     `only` names the features and faults, which the seed would otherwise choose. There is then one
-    machine, or two with "links".
+    machine, or two with "links". With "cluster", as with `has_cluster`, the first is a cluster.
     """
     loop = Loop(random.Random(seed))
     fast = "/dev/shm" if Path("/dev/shm").is_dir() else None
-    with tempfile.TemporaryDirectory(dir=fast) as root, machines.replacements(loop) as stack:
+    has_cluster = has_cluster or "cluster" in (only or ())
+    more = [clusters.replacements] * has_cluster
+    with tempfile.TemporaryDirectory(dir=fast) as root, machines.replacements(loop, *more) as stack:
         logging.disable(logging.WARNING)
         stack.callback(logging.disable, logging.NOTSET)
         for knob, value in _KNOBS.items():
             if loop.chance.random() < 0.3:
                 stack.enter_context(patch(knob, value))
-        world = World(loop, Path(root).resolve(), only)
+        world = World(loop, Path(root).resolve(), only, has_cluster)
         if world.has_slices:
             for target, value in bursts.small_slices(loop, world.history).items():
                 stack.enter_context(patch(target, value))
@@ -67,17 +69,22 @@ def simulate(seed, only=None):
 
 
 class World:
-    def __init__(self, loop, root, only):
+    def __init__(self, loop, root, only, has_cluster):
         self.loop, self.root, self.history = loop, root, History()
         chance = loop.chance
-        self.features = [name for name in FEATURES if chance.random() < 0.4]
-        self.faults = [name for name in FAULTS if chance.random() < 0.5]
-        size = chance.randint(1, 3)
+        features = FEATURES + ["snapshots"] * has_cluster
+        faults = FAULTS + cluster_faults.FAULTS * has_cluster
+        self.features = [name for name in features if chance.random() < 0.4]
+        self.faults = [name for name in faults if chance.random() < 0.5]
+        size = chance.choice([1, 1, 2]) if has_cluster else chance.randint(1, 3)
         if only is not None:
             size = 2 if "links" in only else 1
-            self.features = [name for name in FEATURES if name in only]
-            self.faults = [name for name in FAULTS if name in only]
-        self.machines = [self._machine(number) for number in range(size)]
+            self.features = [name for name in features if name in only]
+            self.faults = [name for name in faults if name in only]
+        self.empty_store = machines.empty_store(root)
+        kinds = [clusters.Cluster if has_cluster else machines.Machine, *[machines.Machine] * 2]
+        self.machines = [self._machine(kinds[number], number) for number in range(size)]
+        self.cluster = self.machines[0] if has_cluster else None
         self.services = {m: [f"a{m.number}", f"b{m.number}"] for m in self.machines}
         self.targets = ["shared", *itertools.chain(*self.services.values())]
         self.has_tsql = "tsql" in self.features
@@ -132,7 +139,9 @@ class World:
         finally:
             self.loop.set_exception_handler(lambda *_: None)
             self._main = self.loop.create_future()
-            for machine in self.machines:
+            for life in list(self.loop.paused):
+                self.loop.resume(life)
+            for machine in self.machines + (self.cluster.nodes if self.cluster else []):
                 if machine.life is not None and machine.life.runtime is not None:
                     machine.life.runtime.fail(machines.Killed())
 
@@ -142,9 +151,9 @@ class World:
         if life is None or not life.is_dead:
             self.fail(details.get("exception") or Broken(details["message"]))
 
-    def _machine(self, number):
+    def _machine(self, kind, number):
         pick = self.loop.chance.choice
-        return machines.Machine(
+        return kind(
             self,
             number,
             cache_dialogs=pick([0, 4, 1000]),
@@ -161,6 +170,8 @@ class World:
         durable = max(life.durable, life.runtime.engine.history.epochs[-1][1])
         if frame.get("at", 0) > durable:
             self.fail(Broken(f"a {frame['t']!r} frame left before its state was on disk"))
+        if "is_stale" in frame:
+            self.fail(Broken(f"a deposed primary made a {frame['t']!r} frame, and it left"))
         if frame["t"] == "refusal" and re.match("down(?!.*in time)", frame["reason"]):
             self.fail(Broken(f"a link refused its peer: {frame['reason']}"))
         self.counts[f"{frame['t']} frames"] += 1
@@ -189,6 +200,10 @@ class World:
         storm = Storm(self)
         supervisor = self.loop.create_task(storm.supervise())
         await asyncio.gather(self._work(programs), storm.run(), *operators, *readers)
+        if self.cluster:
+            self.loop.slowness = 0.0005
+            await self.cluster.calm()
+            await self.cluster.compare_nodes()
         await self._calm(admins)
         await asyncio.gather(*self._spawned)
         for machine, admin in timed:
@@ -209,6 +224,7 @@ class World:
 
     async def _work(self, programs):
         count = 48 if self.has_tsql else 80  # a script is several
+        count //= 2 if self.cluster else 1  # each node does the work again
         await asyncio.gather(*(program.run(count // len(programs)) for program in programs))
         self.is_stormy = False
 
@@ -230,9 +246,7 @@ class World:
             token = await admins[host].invite_link(f"m{guest.number}", allow=self._offered(host))
             await admins[guest].join_link(f"m{host.number}", token, allow=self._offered(guest))
             if pick([True, False]):
-                await admins[host].alter_link(
-                    f"m{guest.number}", address=f"here:{guest.port + 100}"
-                )
+                await admins[host].alter_link(f"m{guest.number}", address=guest.link_address)
         for machine, other in itertools.permutations(self.machines, 2):
             admin, name = admins[machine], f"m{other.number}"
             await admin.alter_link(name, allow=["shared", "fixed"])
@@ -252,7 +266,7 @@ class World:
         for end in [end for end in self.loop.ends if end.other.is_closed]:
             end.abort()
         for machine, admin in admins.items():
-            machine.disk_is_low = False
+            machine.set(disk_is_low=False)
             await insist(admin.alter_database, "master", enabled=True)
             for service in self.services[machine]:
                 with suppress(client.ObjectExists):
@@ -272,7 +286,7 @@ class World:
         for round in range(40):
             left = []
             for machine, admin in admins.items():
-                machine.clock_error = 100_000 + 400 * round  # past wherever it has been
+                machine.set(clock_error=100_000 + 400 * round)  # past wherever it has been
                 if "sharing" in self.features:
                     await settle_orphans(self, admin)
                 for row in await insist(admin.view, "failing_messages", is_parked=True):
@@ -293,6 +307,7 @@ class World:
                 left += await insist(admin.view, "conversation_endpoints")
                 left += await insist(admin.view, "transmission_summary")
                 left += await insist(admin.view, "prepared_transactions")
+                left += await insist(admin.view, "links", state="held")
             if not left:
                 return
         raise Broken(f"with no faults left, this did not drain: {left[-3:]}")

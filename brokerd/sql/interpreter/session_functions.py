@@ -70,6 +70,12 @@ def _random(frame: Frame, seed: int | None = None) -> float:
     return random.random() if seed is None else random.Random(seed).random()
 
 
+def _nest_level(frame: Frame) -> int:
+    """sp_executesql counts as a level of its own, besides its text."""
+    called = frame.session.frames[1 : frame.session.frames.index(frame) + 1]
+    return sum(1 + (one.module is None and one.home is not None) for one in called)
+
+
 def _trigger_level(frame: Frame, object_id: int = 0) -> int:
     if not object_id:
         return frame.session.triggers
@@ -143,7 +149,7 @@ BUILTINS = {
     "@@ERROR": Builtin(INT, lambda f: f.session.error),
     "@@SPID": Builtin(SMALLINT, lambda f: f.session.spid),
     "@@PROCID": Builtin(INT, lambda f: f.module.id if f.module else 0),
-    "@@NESTLEVEL": Builtin(INT, lambda f: f.session.frames.index(f)),
+    "@@NESTLEVEL": Builtin(INT, _nest_level),
     "@@OPTIONS": Builtin(INT, lambda f: f.session.settings.options),
     "@@LOCK_TIMEOUT": Builtin(INT, lambda f: f.session.settings.lock_timeout),
     "@@TEXTSIZE": Builtin(INT, lambda f: f.session.settings.textsize),

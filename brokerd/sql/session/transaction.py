@@ -49,6 +49,7 @@ class RollbackPoint(NamedTuple):
     undo: int
     catalog: SqlCatalog | None
     savepoint: str | None  # None if no table had been written yet
+    changed: dict[int, Occasion]
 
 
 class SqlTransaction:
@@ -140,7 +141,7 @@ class SqlTransaction:
             if database.dropped:  # its file may be gone, and SQLite would make an empty one
                 raise errors.UnknownDatabase(f"The {database} was dropped.")
             limit = self._runtime.engine.limits.max_transaction
-            recording = self._runtime.replication and Recording(file.alias, limit)
+            recording = Recording(file.alias, limit) if self._runtime.replication else None
             if connection.begin(file, _START, recording):
                 return
             if file.lock_wait.seconds > _LOCK_PATIENCE:
@@ -205,7 +206,9 @@ class SqlTransaction:
             self._marks += 1
             savepoint = f"s{self._marks}"
             self._session.connection.execute(f"SAVEPOINT {savepoint}")
-        return RollbackPoint(len(self._tx.intents), len(self._undo), self.catalog, savepoint)
+        return RollbackPoint(
+            len(self._tx.intents), len(self._undo), self.catalog, savepoint, dict(self.changed)
+        )
 
     def keep(self, mark: RollbackPoint) -> None:
         """Release a statement's rollback point, unless a later savepoint depends on it."""
@@ -224,7 +227,7 @@ class SqlTransaction:
 
     def return_tables_to(self, mark: RollbackPoint) -> None:
         self._undo_to(mark.undo)
-        self.catalog = mark.catalog
+        self.catalog, self.changed = mark.catalog, dict(mark.changed)
         if self.file is not None:
             self._session.connection.roll_back(mark.savepoint or _START)
         self.savepoints = [one for one in self.savepoints if not self._is_later(one[1], mark)]

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+from brokerd.sql.errors import SqlError
 from brokerd.sql.interpreter.interpreter import run
 from brokerd.sql.interpreter.resolver import Resolver
 from brokerd.sql.session.frame import Frame, Step
 from brokerd.sql.syntax import statements as st
 
+_UNKNOWN_OBJECT = 208
 _ALWAYS_RUN = (st.Block, st.SetOption)
 _ENTERED = (st.Execute, st.ExecuteText, st.Use)
 _WITH_RESULTS = (st.Read, st.Receive, st.Insert, st.Change, st.Merge)
@@ -18,9 +20,13 @@ def compile_preview(
     describes = not names.session.settings.noexec
     if isinstance(statement, _ALWAYS_RUN) or (describes and isinstance(statement, _ENTERED)):
         return compile_really()
-    if describes and isinstance(statement, _WITH_RESULTS):
-        compile_really()
-    shapes, parts = names.results, _parts(statement) if describes else []
+    if isinstance(statement, _WITH_RESULTS):
+        try:
+            compile_really()
+        except SqlError as error:
+            if describes or error.number != _UNKNOWN_OBJECT:  # which may yet be created
+                raise
+    shapes, parts = (names.results, _parts(statement)) if describes else ([], [])
 
     async def step(frame: Frame) -> None:
         for columns, traits in shapes:

@@ -136,7 +136,10 @@ async def _strip(frame: Frame, database: Database, login: User) -> None:
 async def change_members(frame: Frame, statement: st.Membership) -> None:
     """A fixed role stands for its permissions."""
     name = statement.role.upper()
-    if name in _SPELLINGS or name in _ON_DATABASES:
+    is_fixed = (
+        name.startswith("DB_") or name == "SYSADMIN"
+    )  # others may be named as permissions are
+    if is_fixed and (name in _SPELLINGS or name in _ON_DATABASES):
         await grant(frame, st.Grant(statement.is_dropped, [name], None, None, [statement.member]))
     elif name.lower() in (*security.FIXED_ROLES, *security.SERVER_ROLES):
         raise unsupported(f"the role {name.lower()}")

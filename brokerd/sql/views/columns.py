@@ -32,7 +32,7 @@ _COLUMNS = {
     types.BIGINT: """backlog blocked_by depth dialogs end_dialog_sequence
         first_out_of_order_sequence half_closed id last_out_of_order_sequence max_messages
         message_sequence_number messages receive_sequence received row_count rows send_sequence
-        sent system_sequence unread pending refused""",
+        sent system_sequence unread pending refused log_position""",
     types.INT: """attempts certificate_id column_id database_id dbid endpoint_id error_code
         execute_as execute_as_principal_id failures far_principal_id index_column_id index_id
         internal_type key_ordinal last_send_tran_id local_service_id login_state max_attempts
@@ -86,8 +86,9 @@ _COLUMNS = {
         CONSTRAINT_NAME CONSTRAINT_SCHEMA CONSTRAINT_TYPE DATA_TYPE IS_NULLABLE ROUTINE_CATALOG
         ROUTINE_NAME ROUTINE_SCHEMA ROUTINE_TYPE SPECIFIC_CATALOG SPECIFIC_NAME SPECIFIC_SCHEMA
         TABLE_CATALOG TABLE_NAME TABLE_SCHEMA TABLE_TYPE cron label timezone CHECK_CLAUSE
-        COLUMN_DEFAULT VIEW_DEFINITION IS_DEFERRABLE INITIALLY_DEFERRED""",
-    types.FLOAT: "oldest_age retry_delay retry_max_delay",
+        COLUMN_DEFAULT VIEW_DEFINITION
+        link_address problem role version IS_DEFERRABLE INITIALLY_DEFERRED""",
+    types.FLOAT: "lag silence oldest_age retry_delay retry_max_delay",
 }
 _TYPES = {column: kind for kind, columns in _COLUMNS.items() for column in columns.split()}
 #: The columns whose type in one view differs from their type in the others.
