@@ -276,6 +276,66 @@ BUGS = {
         "overtook the commit",
         "slices",
     ),
+    "the primary writes its own files first": Bug(
+        "brokerd.cluster.primary:Primary.write",
+        "position = await self._writer.append(content)",
+        """position = self._writer.last.position._replace(number=self._writer.last.number + 1)
+    await store.write(sealed, statements, {OWN: position})
+    return await self._writer.append(content)""",
+        "halted",
+        "cluster at_append partition",
+    ),
+    "a read passes the gate without an append": Bug(
+        "brokerd.runtime.gate:Gate.send",
+        "if self._is_fenced:",
+        "if False:",
+        "deposed primary",
+        "cluster pause at_append",
+    ),
+    "a claim is trimmed": Bug(
+        "simulation.log:Tables.delete",
+        "and record.kind != Kind.CLAIM",
+        "",
+        "halted|two epochs",
+        "cluster snapshots pause partition",
+    ),
+    "a claim may take a trimmed position": Bug(
+        "simulation.log:Tables.append",
+        "or self.trimmed >= record.number",
+        "",
+        "two epochs",
+        "cluster snapshots sleeper",
+    ),
+    "an unknown outcome is settled by reading": Bug(
+        "brokerd.cluster.writer:LogWriter._confirm",
+        "outcome = await self._log.append(record, self.last.epoch, is_repeat)",
+        """found = is_repeat and (await self._log.read(record.number - 1, 0)).records
+            outcome = Outcome.STORED if found and found[0] == record else (
+                await self._log.append(record, self.last.epoch, is_repeat))""",
+        "halted|vanished|times|CommitUnknown",
+        "cluster log_failover",
+    ),
+    "a warning is ignored": Bug(
+        "brokerd.cluster.writer:LogWriter._confirm",
+        "if outcome is Outcome.STORED:",
+        "if outcome in (Outcome.STORED, Outcome.WARNED):",
+        "halted|vanished|times|CommitUnknown",
+        "cluster log_failover",
+    ),
+    "a standby applies the newest record": Bug(
+        "brokerd.cluster.follower:Follower.poll",
+        "proof if newer is None",
+        "len(found) if newer is None",
+        "halted",
+        "cluster log_failover at_append",
+    ),
+    "rows that were rolled back are logged": Bug(
+        "brokerd.tables.recording:Recording.note",
+        "del self.statements[count:]",
+        "pass",
+        "different rows|said to fail",
+        "cluster tsql savepoints",
+    ),
 }
 
 

@@ -25,7 +25,6 @@ class ClusterFaults:
         """Usually wait for a primary, or nothing would ever commit."""
         if self.chance.random() < 0.8:
             await self.cluster.await_primary(3 * TIMEOUT)
-            await asyncio.sleep(self.chance.expovariate(2))
 
     def _a_while(self):
         return TIMEOUT * self.chance.choice([0.1, 0.9, 1.1, 1.5, 3])
