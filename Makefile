@@ -24,11 +24,11 @@ fairness: .venv/runtime
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-# ARGS="--minutes 60", or ARGS="--seed 17" to replay one.
+# ARGS="--minutes 60", or ARGS="--seed 17" to replay one. With --cluster, nodes fail over.
 simulate: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 
-# ARGS="--seconds 3600"
+# ARGS="--seconds 3600". It needs PostgreSQL's server programs, unless ARGS has --no-cluster.
 bank: .venv/dev
 	$(BIN)/python tests/bank.py $(ARGS)
 

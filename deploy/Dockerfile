@@ -9,13 +9,13 @@ COPY pyproject.toml README.md LICENSE ./
 COPY protocol protocol
 COPY client client
 COPY brokerd brokerd
-RUN python -m venv /opt/brokerd && /opt/brokerd/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/brokerd && /opt/brokerd/bin/pip install --no-cache-dir '.[cluster]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/brokerd /opt/brokerd
 RUN groupadd --gid 10001 brokerd \
     && useradd --uid 10001 --gid 10001 --home-dir /data --no-create-home brokerd \
-    && install -d -o brokerd -g brokerd -m 0700 /data
+    && install -d -o brokerd -g brokerd -m 0700 /data /key
 ENV PATH=/opt/brokerd/bin:$PATH
 ENV BROKERD_DATA=/data
 ENV BROKERD_LISTEN=0.0.0.0:4021

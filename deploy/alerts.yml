@@ -120,3 +120,30 @@ groups:
         annotations:
           summary: The certificate of link {{ $labels.link }} expires within 30 days.
           description: Rotate the key on that daemon.
+
+  # For a cluster, scrape each node itself, and not the load balancer.
+  - name: brokerd-cluster
+    rules:
+      - alert: BrokerdNoPrimary
+        expr: sum by (job, cluster) (brokerd_cluster_primary) == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: No node of cluster {{ $labels.cluster }} serves.
+          description: Run `brokerd cluster status --cluster URL`, and check PostgreSQL and its replica.
+
+      - alert: BrokerdNoStandby
+        expr: brokerd_cluster_standbys == 0 and brokerd_cluster_primary == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Cluster {{ $labels.cluster }} has no standby that could take over.
+          description: Run `brokerd cluster status`, and start another node.
+
+      - alert: BrokerdStandbyLagging
+        expr: brokerd_cluster_lag_seconds > 10
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The node {{ $labels.instance }} is {{ $value | humanizeDuration }} behind the log.
+          description: A takeover would wait for it to catch up. See its log, its disk and its CPU.

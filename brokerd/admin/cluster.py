@@ -27,4 +27,4 @@ def describe(runtime: Runtime) -> dict[str, object] | None:
 async def switch(runtime: Runtime, tx: Transaction, op: ops.SwitchPrimary) -> None:
     if runtime.replication is None:
         raise errors.NotSupported("This is a single daemon, not a cluster. Check the URL.")
-    runtime.replication.switch(op.node)
+    await runtime.replication.switch(op.node)

@@ -35,9 +35,11 @@ class ChildNode(ChildDaemon):
 
 
 class ChildCluster:
-    def __init__(self, directory: Path, postgres: str, *flags: str, size: int = 2) -> None:
+    def __init__(
+        self, directory: Path, postgres: str, *flags: str, size: int = 2, name: str = ""
+    ) -> None:
         self.postgres, self.key = postgres, directory / "cluster.key"
-        self.name = f"cluster_{secrets.token_hex(4)}"
+        self.name = name or f"cluster_{secrets.token_hex(4)}"
         own = f"--cluster={postgres}", f"--cluster-key={self.key}", f"--cluster-name={self.name}"
         self.nodes = [ChildNode(directory / f"node-{n}", *own, *flags) for n in range(1, size + 1)]
 

@@ -79,7 +79,7 @@ class ReplicatedPostgres:
         self.url = (
             f"postgresql://brokerd@127.0.0.1:{primary.port},127.0.0.1:{replica.port}/postgres"
         )
-        primary.create("synchronous_standby_names = '*'", "wal_keep_size = 1GB")
+        primary.create("synchronous_standby_names = '*'", "wal_keep_size = 64MB")
         primary.start()
         self._attach_replica()
 

@@ -20,7 +20,12 @@ _REPLY_TIMEOUT = 30
 
 
 async def flow(
-    broker: AsyncBroker, seconds: float, pairs: int, batch: int, far: AsyncBroker | None = None
+    broker: AsyncBroker,
+    seconds: float,
+    pairs: int,
+    batch: int,
+    far: AsyncBroker | None = None,
+    make_body: Callable[[int, int], bytes] = body,
 ) -> Figures:
     """Producers on a dialog each. The clock stops when the last receive has committed."""
     tally, sent = Tally(), [0] * pairs
@@ -33,7 +38,7 @@ async def flow(
         while time.perf_counter() - started < seconds or not sent[stream]:
             async with broker.transaction() as tx:
                 for position in range(sent[stream], sent[stream] + batch):
-                    await tx.send(dialogs[stream], body(stream, position))
+                    await tx.send(dialogs[stream], make_body(stream, position))
             sent[stream] += batch
 
     async def produce_all() -> None:

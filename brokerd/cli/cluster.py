@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from brokerd import settings
-from brokerd.cli.common import Parsed, broker, json_option, options
+from brokerd.cli.common import Parsed, broker, json_option, options, require_cluster_extra
 from brokerd.cli.output import Row, say, show_json, table_lines
 from brokerd.cli.storage import data_option, locked
 from brokerd_client import ConnectionLost
@@ -276,6 +276,7 @@ async def _name_successor(node: str, log: PostgresLog) -> None:
 
 @contextmanager
 def _cluster_errors() -> Iterator[None]:
+    require_cluster_extra()
     from brokerd.cluster.errors import ClusterError, Outdated, Unavailable
     from brokerd.runtime.replication import Deposed
     from brokerd.security.certificate import CertificateError

@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -29,6 +30,12 @@ def broker(database: str | None = None) -> Broker:
     return context.with_resource(
         connect(url, database=database or chosen, reconnect_timeout=_RECONNECT_TIMEOUT)
     )
+
+
+def require_cluster_extra() -> None:
+    if missing := [name for name in ("asyncpg", "zstandard") if find_spec(name) is None]:
+        cure = "In brokerd's checkout, run: pip install '.[cluster]'"
+        raise click.ClickException(f"A cluster needs {' and '.join(missing)}. {cure}")
 
 
 def log_to_stderr() -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import click
 
 from brokerd.cli import linked_demo
-from brokerd.cli.common import clean_up_on_sigterm
+from brokerd.cli.common import clean_up_on_sigterm, require_cluster_extra
 from brokerd.cli.output import say
 from brokerd.throwaway import throwaway_daemon
 from brokerd_client import Broker, ConnectionLost, Transaction, connect
@@ -78,6 +78,7 @@ def _with_cluster() -> Iterator[tuple[str, Callable[[], None]]]:
         successor, took = nodes.primary().name, time.monotonic() - started
         say(f"         *** {successor} has taken over, after {took:.1f} s ***")
 
+    require_cluster_extra()
     with replicated_postgres() as postgres, throwaway_cluster(postgres.url) as nodes:
         say("Started a throwaway PostgreSQL with a synchronous replica, and two nodes on it.")
         yield nodes.url, crash

@@ -16,7 +16,7 @@ import click
 import msgpack
 
 from brokerd import logs, settings
-from brokerd.cli.common import Parsed, given, options
+from brokerd.cli.common import Parsed, given, options, require_cluster_extra
 
 log = logging.getLogger("brokerd")
 
@@ -94,6 +94,7 @@ def serve(config: Path | None, **flags: Any) -> None:
         if chosen.cluster is None:
             await daemon.serve(chosen, stop)
         else:
+            require_cluster_extra()
             from brokerd.cluster import process
 
             await process.serve(chosen, stop)

@@ -8,15 +8,10 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+import asyncpg
+
 from brokerd.cluster.errors import ClusterError, Unavailable, Unfit
 from brokerd.racing import first_of
-
-try:
-    import asyncpg
-except ImportError:
-    raise ClusterError(
-        "A cluster needs asyncpg. Install brokerd with its extra: pip install '.[cluster]'."
-    ) from None
 
 log = logging.getLogger("brokerd")
 
@@ -125,7 +120,7 @@ class Server:
             cure = "It may be cut off, or waiting for its synchronous replica."
             return Unavailable(f"{where} did not answer in time. {cure}")
         if isinstance(error, asyncpg.exceptions.TargetServerAttributeNotMatched):
-            return Unavailable(f"{where} takes no writes. List all of its servers in the URL.")
+            return Unavailable(f"{where} has no server that takes writes. Does the URL list all?")
         if isinstance(error, _FAULTS):
             return Unavailable(f"{where} is unavailable: {said or type(error).__name__}.")
         if isinstance(error, ValueError):  # from reading the URL

@@ -74,9 +74,7 @@ class Follower:
             raise foreign(self._directory)
         if page.halted is not None:
             raise halted(page.halted)
-        if known.number >= 0 and (
-            page.head.number < known.number or page.probed_epoch != known.epoch
-        ):
+        if page.head.number < known.number or page.probed_epoch != known.epoch:
             why = (
                 f"PostgreSQL has lost records that it had confirmed, as the node {self._node!r} "
                 "found. Run `brokerd cluster init --force` on the node that came furthest, and "

@@ -6,6 +6,7 @@ import secrets
 from pathlib import Path
 from typing import Self
 
+import zstandard
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -20,17 +21,21 @@ _PREFIX, _SIZE = "brokerd-cluster-key-", 32
 
 
 class Cipher:
-    """AES-GCM for one epoch or snapshot. A number is the nonce, so it must have one content."""
+    """AES-GCM for one epoch or snapshot. A number is the nonce, so it must have one content.
+
+    It compresses first, since PostgreSQL pays for each byte several times, and cannot do so after.
+    """
 
     def __init__(self, key: bytes) -> None:
         self._aead = AESGCM(key)
+        self._compress = zstandard.ZstdCompressor(level=1).compress
 
     def seal(self, number: int, content: bytes, label: bytes = b"") -> bytes:
-        return self._aead.encrypt(number.to_bytes(12), content, label)
+        return self._aead.encrypt(number.to_bytes(12), self._compress(content), label)
 
     def open(self, number: int, sealed: bytes, label: bytes = b"") -> bytes:
         try:
-            return self._aead.decrypt(number.to_bytes(12), sealed, label)
+            return zstandard.decompress(self._aead.decrypt(number.to_bytes(12), sealed, label))
         except InvalidTag:
             raise ClusterError(
                 "What PostgreSQL holds cannot be decrypted. The key file is not this cluster's, or "

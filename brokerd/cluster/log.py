@@ -24,7 +24,7 @@ class Record(NamedTuple):
     epoch: bytes
     kind: int
     content: bytes  # encrypted
-    volume: int  # the bytes of the log from its beginning up to and with this record
+    volume: int  # the log's bytes before compression, from its beginning up to and with this
 
     @property
     def position(self) -> Position:

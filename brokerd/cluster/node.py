@@ -73,7 +73,9 @@ class Node:
                 self.status.node = roster.node_name(self._settings, listening)
                 await self._join(is_first_start)
                 async with self._running(self._keep_reporting()):
-                    await self._take_over_and_serve()
+                    with suppress(_Stopping):
+                        await self._take_over_and_serve()
+                await self._say_goodbye()
         except (ClusterError, Unfit) as error:
             raise daemon.DaemonError(str(error)) from None
         finally:
@@ -83,6 +85,11 @@ class Node:
         roster.check_successor(self.status.nodes, node)
         if node != self.status.node and not self._successor.done():
             self._successor.set_result(node)
+
+    async def _switch_on_request(self, node: str) -> None:
+        with suppress(Unavailable):  # the node may have started since the last report
+            self.status.nodes = roster.nodes_of(await self._log.survey(None), self._key)
+        self.switch(node)
 
     async def _join(self, is_first_start: bool) -> None:
         directory, member = self._directory, Membership.read(self._directory)
@@ -122,7 +129,7 @@ class Node:
                 await stack.enter_async_context(site)
                 stack.push_async_callback(self._standby.close)
                 writer = self._writer = await self._standby.claim(self._timeout)
-                primary = Primary(writer, self.status, self._timeout, self.switch)
+                primary = Primary(writer, self.status, self._timeout, self._switch_on_request)
                 await beats.enter_async_context(self._running(writer.beat(primary.check_disk)))
                 await self._standby.reach(writer.claimed_at)
             await self._serve(primary)
@@ -159,6 +166,7 @@ class Node:
             self.status.is_primary = False
             if self.runtime is not None:
                 self.runtime.fail(error)
+                self.runtime.store.save_deferred()
 
     @asynccontextmanager
     async def _running(self, work: Coroutine[None, None, None]) -> AsyncIterator[None]:
@@ -199,6 +207,11 @@ class Node:
         if status.is_primary and overview.successor is not None:
             with suppress(BrokerError):
                 self.switch(overview.successor)
+
+    async def _say_goodbye(self) -> None:
+        if not self.status.problems.keys() & {"log", "reports"}:
+            with suppress(Unavailable):
+                await self._log.survey(self._describe()._replace(problem=roster.STOPPED))
 
     def _describe(self) -> Report:
         status, settings, writer = self.status, self._settings, self._writer

@@ -7,7 +7,7 @@ from typing import Any
 
 from brokerd.cluster import roster
 from brokerd.cluster.connections import APPLICATION, DURABILITY, Lane, Server
-from brokerd.cluster.errors import Unavailable
+from brokerd.cluster.errors import Unavailable, Unfit
 from brokerd.cluster.log import Kind, Outcome, Overview, Page, Record, Report, Snapshot
 from brokerd.sqlite.positions import Position
 
@@ -166,15 +166,15 @@ class PostgresLog:
         return Page(head[5], head[6], head[7], Record(*head[:5]), head[8], found)
 
     async def survey(self, report: Report | None) -> Overview:
-        async with self._reports.taken() as db:
-            if report is not None:
-                await db.execute(_REPORT, *report)
-            row, nodes = await db.fetchrow(_SURVEY), await db.fetch(_NODES)
-            try:
+        try:
+            async with self._reports.taken() as db:
+                if report is not None:
+                    await db.execute(_REPORT, *report)
+                row, nodes = await db.fetchrow(_SURVEY), await db.fetch(_NODES)
                 self._server.check_durability(row)
-            except Unavailable:
-                self._main.close()  # so that the next append checks for itself
-                raise
+        except Unfit:
+            self._main.close()  # so that the next append checks for itself
+            raise
         where = Position(row["s_position"], row["s_epoch"])
         return Overview(
             cluster=row["id"],

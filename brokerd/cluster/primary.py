@@ -1,7 +1,7 @@
 """The primary's commits: each batch goes to the log first, and to the local files after."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from brokerd.cluster import records
@@ -24,7 +24,7 @@ class Primary:
         writer: LogWriter,
         status: ClusterStatus,
         timeout: float,
-        switch: Callable[[str], None],
+        switch: Callable[[str], Awaitable[None]],
     ) -> None:
         self._writer, self._timeout, self._switch = writer, timeout, switch
         self.epoch, self.status, self.heartbeat = writer.epoch.id, status, beat_interval(timeout)
@@ -36,8 +36,8 @@ class Primary:
     def join(self, commit: TableCommit) -> None:
         self._joined.append(commit)
 
-    def switch(self, node: str) -> None:
-        self._switch(node)
+    async def switch(self, node: str) -> None:
+        await self._switch(node)
 
     async def write(self, store: Store, own: Batch, sealed: Batch) -> None:
         """All is copied before the first await. A standby has no use for a fold's statements."""
@@ -50,6 +50,9 @@ class Primary:
             statements = statements_for(sealed, is_fold=True, runs=runs)
         position = await self._writer.append(content)
         del content
+        if not (sealed.is_fold or joined):
+            store.defer(statements, position)  # the log is its journal
+            return
         async with self._files:
             self._writing_since = self._loop.time()
             await store.write(sealed, statements, {OWN: position, **table_notes(tables, position)})

@@ -11,6 +11,7 @@ from brokerd import daemon, systemd
 from brokerd.cluster.errors import ClusterError
 from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.node import Node
+from brokerd.cluster.postgres import PostgresLog
 from brokerd.runtime.replication import Deposed
 from brokerd.settings import Settings
 
@@ -52,8 +53,6 @@ def _make_node(settings: Settings, stop: asyncio.Event) -> Node:
     if settings.cluster is None or settings.cluster_key is None:
         raise daemon.DaemonError("A node needs both --cluster and --cluster-key.")
     try:
-        from brokerd.cluster.postgres import PostgresLog  # which needs asyncpg
-
         key, trusts_storage = ClusterKey.read(settings.cluster_key), settings.cluster_trust_storage
         source = PostgresLog(
             settings.cluster, settings.cluster_name, trusts_storage, settings.failover_timeout

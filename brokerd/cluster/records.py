@@ -30,7 +30,7 @@ class Epoch:
     def record(self, after: Record, kind: Kind, content: bytes = b"") -> Record:
         number = after.number + 1
         sealed = self._cipher.seal(number, content, bytes([kind]))
-        return Record(number, self.id, kind, sealed, after.volume + log.OVERHEAD + len(sealed))
+        return Record(number, self.id, kind, sealed, after.volume + log.OVERHEAD + len(content))
 
     def content(self, record: Record) -> bytes:
         return self._cipher.open(record.number, record.content, bytes([record.kind]))

@@ -13,6 +13,9 @@ from brokerd_protocol import DEFAULT_PORT, errors
 #: Seconds without a report, after which a node counts as gone and its name as free.
 GONE_AFTER = 4.0
 
+#: The problem in a node's last report.
+STOPPED = "stopped"
+
 _MOST_LAG_TO_SWITCH = 2.0
 
 
@@ -31,14 +34,14 @@ def nodes_of(overview: Overview, key: ClusterKey | None) -> list[NodeStatus]:
     return [
         NodeStatus(
             one.name,
-            GONE if age > GONE_AFTER else PRIMARY if one.epoch == overview.head.epoch else STANDBY,
+            _role(one, age, overview),
             one.position,
             one.lag,
             age,
             one.version,
             one.address,
             one.link_address,
-            one.problem,
+            None if one.problem == STOPPED else one.problem,
         )
         for one, age in overview.nodes
         if key is None or _is_signed(one, key)
@@ -57,7 +60,7 @@ def check_successor(nodes: Sequence[NodeStatus], name: str) -> None:
         known = ", ".join(node.name for node in nodes)
         raise errors.UnknownObject(f"There is no node {name[:128]!r}. The nodes are: {known}.")
     if node.role == GONE:
-        said = f"It has not reported for {node.silence:.0f} s. Start it first."
+        said = "It is not running. Start it first."
     elif node.role == STANDBY and node.problem is not None:
         said = node.problem
     elif node.role == STANDBY and node.lag > _MOST_LAG_TO_SWITCH:
@@ -65,6 +68,12 @@ def check_successor(nodes: Sequence[NodeStatus], name: str) -> None:
     else:
         return
     raise errors.InvalidArgument(f"The node {name!r} cannot take over. {said}")
+
+
+def _role(report: Report, age: float, overview: Overview) -> str:
+    if age > GONE_AFTER or report.problem == STOPPED:
+        return GONE
+    return PRIMARY if report.epoch == overview.head.epoch else STANDBY
 
 
 def _is_signed(report: Report, key: ClusterKey) -> bool:

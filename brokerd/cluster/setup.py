@@ -91,6 +91,9 @@ async def leave(place: Place, directory: Path, key_file: Path) -> None:
     member, key = member_of(directory), ClusterKey.read(key_file)
     async with place.open() as source:
         overview = await _require_stopped(source, "Leaving ends the cluster")
+        if overview.halted is not None:
+            cure = "To go on with what these files have, pass --force."
+            raise ClusterError(f"{errors.halted(overview.halted)} {cure}")
         status = ClusterStatus(place.name, "`brokerd cluster leave`")
 
         def give_up_on_a_fault() -> None:
@@ -155,7 +158,7 @@ async def rotate(
 
 
 async def _require_stopped(source: PostgresLog, why: str) -> Overview:
-    """A node that has just stopped looks alive for a moment, so this waits that long."""
+    """A node that has just been killed looks alive for a moment, so this waits that long."""
     deadline = asyncio.get_running_loop().time() + roster.GONE_AFTER + 1
     while True:
         overview = await source.survey(None)

@@ -1,6 +1,7 @@
 """Snapshots: a node's files in the log's database, after which earlier records can go."""
 
 import asyncio
+import errno
 import logging
 import secrets
 import shutil
@@ -20,6 +21,7 @@ from brokerd.runtime.replication import ClusterStatus
 from brokerd.sqlite import positions, syncs
 from brokerd.sqlite.positions import Position
 from brokerd.store import STORE_FILE, StoreFault, backup, replica
+from brokerd.tables.files import paths_in
 
 log = logging.getLogger("brokerd")
 
@@ -93,6 +95,11 @@ async def copied(directory: Path, still: Still) -> AsyncIterator[tuple[Path, Pos
         if is_abandoned.is_set():
             raise Abandoned
 
+    size = sum(path.stat().st_size for path in (directory / STORE_FILE, *paths_in(directory)))
+    if shutil.disk_usage(directory).free < 2 * size:  # the copy must leave room for commits
+        raise OSError(
+            errno.ENOSPC, f"a snapshot needs {2 * size / 1e6:,.0f} MB free", str(directory)
+        )
     with _scratch(directory / _OUTGOING) as folder:
         with ExitStack() as stack:
             async with still():

@@ -93,8 +93,12 @@ class LogWriter:
                 self.last, self._confirmed_at, self._end = record, self._loop.time(), None
                 return
             if outcome is Outcome.REFUSED:
-                raise Deposed("another node has claimed the log, or PostgreSQL has lost its end")
+                self._end = Deposed(
+                    "another node has claimed the log, or PostgreSQL has lost its end"
+                )
+                raise self._end
             if self._loop.time() >= give_up_at:
-                raise Deposed(f"the log confirmed nothing for {self._timeout:g} s. {cause}")
+                self._end = Deposed(f"the log confirmed nothing for {self._timeout:g} s. {cause}")
+                raise self._end
             await asyncio.sleep(_RETRY_AFTER * is_repeat)
             is_repeat = True

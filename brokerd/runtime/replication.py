@@ -67,7 +67,7 @@ class ClusterStatus:
 
     def warnings(self) -> list[str]:
         found = [
-            f"The node {node.name!r} has not reported for {node.silence:.0f} s."
+            f"The node {node.name!r} is gone. It last reported {node.silence:.0f} s ago."
             if node.role == GONE
             else f"The node {node.name!r} has a problem. {node.problem}"
             for node in self.nodes
@@ -90,5 +90,5 @@ class Replication(Protocol):
     async def write(self, store: Store, own: Batch, sealed: Batch) -> None:
         """Append `own` to the log, and then write `sealed`, which is the same batch or a fold."""
 
-    def switch(self, node: str) -> None:
+    async def switch(self, node: str) -> None:
         """Hand over to a standby, soon. Raises a BrokerError if it could not take over."""

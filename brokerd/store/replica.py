@@ -25,6 +25,7 @@ _FILE_PRAGMAS = """
     PRAGMA {0}.synchronous = NORMAL;
     PRAGMA {0}.cache_size = -32768;
     PRAGMA {0}.journal_size_limit = 67108864;
+    PRAGMA wal_autocheckpoint = 8192;
 """
 _NOWHERE = Position(-1, b"")  # before all of the log, so only a snapshot leads on from it
 _KEPT_FREE_PAGES, _FREED_AT_ONCE = 4096, 256
@@ -56,7 +57,9 @@ class Replica:
             journal.replay(self._store)
             self._store.commit()
             noted = positions.read(self._store)
-            self._reached[OWN] = noted.pop(OWN, _NOWHERE)
+            if OWN not in noted:
+                raise StoreError(f"{path} has no position in a cluster's log. {_CURE}")
+            self._reached[OWN] = noted.pop(OWN)
             for found in table_files.paths_in(directory):
                 if int(found.stem) in noted:
                     self._open_table(int(found.stem))
@@ -86,6 +89,8 @@ class Replica:
             self._store.execute("BEGIN IMMEDIATE")
             for position, statements, tables in batches:
                 for file, writes in tables:
+                    if file not in reached and position <= reached[OWN]:
+                        continue  # the store is further on, and there the file has been removed
                     if writes is None:
                         removed.append(file)
                     elif position > reached.get(file, _NOWHERE):

@@ -75,6 +75,8 @@ class Store:
         self.is_closing = False  # a closing store does not wait for disk space
         self.was_full = False  # since the runtime last looked at the disk
         self.lock_wait = LockWait(path)
+        self._deferred: list[Statements] = []
+        self._deferred_through = Position(0, b"")
         self._db = db
         self._raw = raw  # the same connection; the loop leaves it alone while the thread has it
         # Each commit empties other connections' page caches, so the spare reads only during writes.
@@ -146,7 +148,8 @@ class Store:
                 if batch.is_fold:
                     await self._fold(statements, is_large=batch.size >= _LARGE_BATCH)
                     break
-                journal.append(raw, statements)
+                for one in (*self._deferred, statements):
+                    journal.append(raw, one)
                 if self._sync_time.is_quick:
                     raw.commit()
                 else:
@@ -164,8 +167,24 @@ class Store:
                     raise
         self.lock_wait.end()
         self.rows.db = raw
+        self._deferred.clear()
         if batch.is_fold:
             self._count_free_pages()
+
+    def defer(self, statements: Statements, position: Position) -> None:
+        """A cluster's log has this batch. The next fold usually makes writing it needless."""
+        self._deferred.append(statements)
+        self._deferred_through = position
+
+    def save_deferred(self) -> None:
+        """As a primary steps down. If the log has lost its end, no other copy may be left."""
+        if self._deferred and self.rows.db is self._raw:  # or else a write is under way
+            with suppress(sqlite3.Error):
+                self._raw.execute("BEGIN IMMEDIATE")
+                positions.note(self._raw, {positions.OWN: self._deferred_through})
+                while self._deferred:
+                    journal.append(self._raw, self._deferred.pop(0))
+                self._raw.execute("COMMIT")
 
     async def shrink(self, slack: int) -> bool:
         """Return a slice of the free pages beyond `slack` bytes to the disk. False if done.

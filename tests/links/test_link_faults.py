@@ -215,6 +215,36 @@ def test_a_restored_peer_is_held_until_an_operator_resets(sites, tmp_path, resto
     assert texts(collect(office, 1)) == ["afresh"]
 
 
+@pytest.mark.parametrize("resets", ["shop", "office"])
+def test_dialogs_begun_since_a_restore_outlive_the_reset(sites, tmp_path, command, resets):
+    shop, office, daemon = sites.shop, sites.office, sites.shop_daemon
+    sites.proxy.refusing = True
+    sites.proxy.cut()
+    await_state(shop, "down")
+    begin(shop, "in the backup")
+    command("--url", daemon.url, "backup", tmp_path / "backup.zip")
+    sites.proxy.refusing = False
+    assert texts(collect(office, 1)) == ["in the backup"]
+    await_quiet(shop)
+    daemon.stop()
+    command("restore", tmp_path / "backup.zip", "--data", daemon.settings.data, "--force")
+    sites.proxy.refusing = True
+    daemon.start()
+    dialog = begin(shop, "before the greeting", target_group="g")
+    sites.proxy.refusing = False
+    await_state(shop, "held")
+    do(shop, "post", "shop", "billing", "while held", target_group="g")
+    do(shop, "send", dialog, "and more")
+    daemon.restart()
+    await_state(office, "held")
+    await_reason(shop, "restored or copied")
+    getattr(sites, resets).reset_link("shop" if resets == "office" else "office")
+    found = texts(collect(office, 4))
+    found.remove("ERROR -60103")
+    assert found == ["before the greeting", "while held", "and more"]
+    assert texts(collect(shop, 1, "shop")) == ["ERROR -60103"] and dead(shop) == ["in the backup"]
+
+
 def test_a_clone_is_held_and_does_not_disturb_the_original(sites, tmp_path, open_site):
     copy_of(sites.shop_daemon, tmp_path / "clone")
     begin(sites.shop, "original")

@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from brokerd import settings
+from brokerd.http import metrics
+from brokerd.runtime.replication import ClusterStatus
 from brokerd_client import connect
 from reference import ROOT
 from support.helpers import PATIENCE
@@ -69,7 +71,9 @@ def test_the_configuration_files_examples_are_valid(tmp_path):
 
 
 def test_the_containers_set_only_real_settings():
-    text = (DEPLOY / "Dockerfile").read_text() + (DEPLOY / "compose.yaml").read_text()
+    text = "".join(
+        path.read_text() for path in (DEPLOY / "Dockerfile", *DEPLOY.rglob("compose.yaml"))
+    )
     found = re.findall(r'(?m)^(?:ENV| +) BROKERD_(?!URL)(\w+)(?:=|: )"?([^"\n]+)', text)
     assert len(found) > 5
     for name, value in found:
@@ -82,6 +86,7 @@ def test_the_alerts_and_the_dashboard_use_only_metrics_that_exist(open_site):
     with shop.broker.transaction() as tx:
         tx.post("shop", "nowhere")
     served = {name for name, *_ in scrape(shop.daemon)}
+    served |= {f"brokerd_{name}" for name in metrics.read_standby(ClusterStatus("any"))}
     prefixes = "brokerd|process" if sys.platform == "linux" else "brokerd"
     for name in ("alerts.yml", "dashboard.json"):
         used = set(re.findall(rf"\b(?:{prefixes})_\w+", (DEPLOY / name).read_text()))

@@ -23,7 +23,9 @@ from simulation.world import simulate
 @click.option(
     "--only",
     multiple=True,
-    type=click.Choice([*FEATURES, *FAULTS, *cluster_faults.FAULTS, "links", "snapshots"]),
+    type=click.Choice(
+        [*FEATURES, *FAULTS, *cluster_faults.FAULTS, "links", "cluster", "snapshots"]
+    ),
     help="A feature or fault to use; repeat it for more. Default: each seed chooses.",
 )
 @click.option("--cluster", is_flag=True, help="Make the first machine a cluster, with its faults.")

@@ -11,6 +11,7 @@ from brokerd.cluster.errors import ClusterError
 from brokerd.cluster.follower import Follower, Trimmed
 from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.node import Node
+from brokerd.cluster.writer import LogWriter
 from brokerd.daemon import DaemonError
 from brokerd.runtime.replication import Deposed
 from brokerd.runtime.stream import Stream
@@ -164,7 +165,8 @@ class Cluster:
         """Copies of the nodes' files, each brought to the same position, must have equal rows."""
         folders = []
         for node in self.nodes:
-            if node.life and not node.life.is_dead and (still := node.life.node._snapshotter.still):
+            running = node.life and not node.life.is_dead and node.life.node
+            if running and (still := running._snapshotter.still):
                 async with still():
                     folders.append(self.world.new_directory())
                     ignored = shutil.ignore_patterns("snapshot.*", "*-shm")
@@ -211,7 +213,14 @@ def replacements(loop, noise):
             frame["is_stale"] = True
         return real(stream, frame)
 
+    async def append(writer, batch, real=LogWriter.append):
+        position = await real(writer, batch)
+        if (life := owner.get()).runtime is not None:
+            life.durable = life.runtime.engine.changes.sealed.number
+        return position
+
     return {
+        "brokerd.cluster.writer.LogWriter.append": append,
         **{f"brokerd.cluster.{name}.secrets": secrets for name in _RANDOM},
         "brokerd.cluster.records.PART_SIZE": loop.chance.choice([1500, 2**20]),
         "brokerd.cluster.snapshots.SMALLEST_GAP": loop.chance.choice([5000, 20_000, 60_000]),

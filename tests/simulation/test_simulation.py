@@ -13,12 +13,19 @@ from simulation.history import Broken
 from simulation.storm import POINTS
 from simulation.world import simulate
 
+_IN_A_CLUSTER = "cluster tsql links snapshots pause at_append log_failover lost_disk".split()
+
 pytestmark = pytest.mark.skipif(not disk.is_available(), reason="this SQLite takes no VFS")
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_the_promises_hold(seed):
     assert simulate(seed)[1]["commits"] > 0
+
+
+@pytest.mark.parametrize("seed", [*range(12), 20091, 20325])  # those two once found faults
+def test_the_promises_hold_across_failovers(seed):
+    assert simulate(seed, has_cluster=True)[1]["nodes compared"] > 0
 
 
 def test_rows_and_messages_commit_together_at_whichever_sync_a_fault_strikes():
@@ -30,7 +37,9 @@ def test_rows_and_messages_commit_together_at_whichever_sync_a_fault_strikes():
     pytest.fail(f"no seed came to {missing}")
 
 
-@pytest.mark.parametrize(("seed", "only"), [(1, []), (4, ["tsql", "aimed", "links"])])
+@pytest.mark.parametrize(
+    ("seed", "only"), [(1, []), (4, ["tsql", "aimed", "links"]), (2, _IN_A_CLUSTER)]
+)
 def test_a_seed_replays_exactly_in_another_process(seed, only):
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONHASHSEED": str(seed)}
     command = [sys.executable, "-m", "simulation", f"--seed={seed}"]

@@ -53,6 +53,7 @@ _CASES = [
     Case("sql:SELECT from a queue", script("SELECT * FROM server"), only_reads=True),
     Case("op:status with a backlog", asking("status"), only_reads=True),
     Case("op:diagnose with a backlog", asking("diagnose"), only_reads=True),
+    Case("op:switch_primary", refused(op("switch_primary", node="x" * 10**6)), only_reads=True),
     Case("op:backup", _back_up),
     Case("op:read_backup", _read_backup),
     Case("op:retry", _on_letters("retry", 0), prepare=_list_letters),

@@ -36,6 +36,8 @@ def check_hello(engine: Engine, peer: Peer, hello: Hello) -> tuple[Peer, Verdict
         return peer, Verdict.TRY_AGAIN
     if fault := _divergence(engine, peer, hello):
         if not peer.is_up:  # otherwise this is a copy of the peer that is connected
+            if not peer.is_held:
+                engine.unblock_all()  # so that the dialogs which wait for it give the new reason
             peer.is_held, peer.fault = True, Reason(Cause.DIVERGED, fault)
             if not peer.doubted_from:
                 peers.doubt(engine, peer)

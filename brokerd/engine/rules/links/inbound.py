@@ -192,6 +192,7 @@ def _arrive(
         to.far_handle = parcel.handle
         if to.target_group is None:  # a change of channel would break its group's order
             to.far_broker = parcel.broker
+        engine.changes.open.endpoints.add(to)  # even if the parcel is then held
     elif (to.service.database_id, to.service.name) not in peer.grants:
         raise _not_permitted(peer, to.service.name)
     done, rejection = arrival.admit(engine, to, run, start, source)
