@@ -19,7 +19,7 @@ x-site: &site
   restart: unless-stopped
   stop_grace_period: 1m
 
-# HTTP has no TLS, so it needs BROKERD_INSECURE, and is published on the host's loopback only.
+# BROKERD_INSECURE leaves HTTP without TLS, so it is published on the host's loopback only.
 x-http: &http
   BROKERD_HTTP: 0.0.0.0:4023
   BROKERD_INSECURE: "true"

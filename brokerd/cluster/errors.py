@@ -19,8 +19,9 @@ class Outdated(Exception):
     """A newer brokerd has written what this one must read."""
 
 
-def halted(why: str) -> ClusterError:
-    return ClusterError(f"The cluster is halted. {why}")
+class Halted(ClusterError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The cluster is halted. {why}")
 
 
 def foreign(directory: Path) -> ClusterError:

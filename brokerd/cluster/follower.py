@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from brokerd.cluster import log, records
-from brokerd.cluster.errors import Outdated, foreign, halted
+from brokerd.cluster.errors import Halted, Outdated, foreign
 from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.log import Kind, Log, Page, Record
 from brokerd.cluster.records import Epoch
@@ -73,7 +73,7 @@ class Follower:
         if page.cluster != self._cluster:
             raise foreign(self._directory)
         if page.halted is not None:
-            raise halted(page.halted)
+            raise Halted(page.halted)
         if page.head.number < known.number or page.probed_epoch != known.epoch:
             why = (
                 f"PostgreSQL has lost records that it had confirmed, as the node {self._node!r} "
@@ -81,7 +81,7 @@ class Follower:
                 "empty the others' directories."
             )
             await self._log.halt(why)
-            raise halted(why)
+            raise Halted(why)
         if self.proven.number < page.trimmed:
             raise Trimmed
 

@@ -23,7 +23,7 @@ from brokerd.cluster.writer import LogWriter, beat_interval
 from brokerd.runtime.replication import ClusterStatus
 from brokerd.runtime.runtime import Runtime
 from brokerd.settings import Settings
-from brokerd.store import STORE_FILE
+from brokerd.store import STORE_FILE, replica
 from brokerd.tables import files as table_files
 from brokerd_protocol.errors import BrokerError
 
@@ -77,9 +77,14 @@ class Node:
                         await self._take_over_and_serve()
                 await self._say_goodbye()
         except (ClusterError, Unfit) as error:
-            raise daemon.DaemonError(str(error)) from None
+            raise daemon.DaemonError(self.explain(error)) from None
         finally:
             await self._log.close()
+
+    def explain(self, error: Exception) -> str:
+        """After a halt, an operator must find the node that came furthest."""
+        position = isinstance(error, errors.Halted) and replica.position_of(self._directory)
+        return f"{error} This node is at position {position.number}." if position else str(error)
 
     def switch(self, node: str) -> None:
         roster.check_successor(self.status.nodes, node)
@@ -238,7 +243,7 @@ class Node:
 
     def _take_in(self, overview: Overview) -> None:
         if overview.halted is not None:
-            raise errors.halted(overview.halted)
+            raise errors.Halted(overview.halted)
         status = self.status
         status.nodes, status.log_size = roster.nodes_of(overview, self._key), overview.size
         is_taken = self._loop.time() - self._started_at > 2 * roster.GONE_AFTER and any(

@@ -38,7 +38,7 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
         if isinstance(fault, Deposed):
             log.warning("Stepping down: %s.", str(fault).rstrip("."))
         elif isinstance(fault, ClusterError):
-            log.critical("%s", fault)
+            log.critical("%s", node.explain(fault))
             _exit(1)
         elif fault is not None:
             daemon.crash(fault)

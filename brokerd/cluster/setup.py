@@ -93,7 +93,7 @@ async def leave(place: Place, directory: Path, key_file: Path) -> None:
         overview = await _require_stopped(source, "Leaving ends the cluster")
         if overview.halted is not None:
             cure = "To go on with what these files have, pass --force."
-            raise ClusterError(f"{errors.halted(overview.halted)} {cure}")
+            raise ClusterError(f"{errors.Halted(overview.halted)} {cure}")
         status = ClusterStatus(place.name, "`brokerd cluster leave`")
 
         def give_up_on_a_fault() -> None:
@@ -128,7 +128,7 @@ def release(directory: Path, may_be_behind: bool) -> None:
     """Make the directory a single daemon's. If it may lack commits, that counts as a restore."""
     if not (directory / STORE_FILE).exists():
         raise ClusterError(f"{directory} has none of the cluster's data. Use another node's.")
-    if replica.is_stamped(directory):
+    if replica.position_of(directory) is not None:
         with closing(replica.Replica(directory)) as files:
             if not files.is_whole:
                 raise ClusterError(

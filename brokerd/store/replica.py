@@ -187,9 +187,12 @@ def stamp(directory: Path, position: Position | None) -> None:
             db.commit()
 
 
-def is_stamped(directory: Path) -> bool:
-    with closing(_connect(str(directory / STORE_FILE))) as db:
-        return bool(positions.read(db))
+def position_of(directory: Path) -> Position | None:
+    """The store's, if there is one and it has one."""
+    if not (directory / STORE_FILE).exists():
+        return None
+    with closing(files.connect_read_only(directory / STORE_FILE)) as db:
+        return positions.read(db).get(OWN)
 
 
 def digest(directory: Path) -> tuple[Position, str]:
