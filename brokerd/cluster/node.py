@@ -69,8 +69,7 @@ class Node:
             with daemon.starting(self._directory), ExitStack() as stack, suppress(_Stopping):
                 stack.enter_context(daemon.lock_directory(self._directory))
                 self._ports = stack.enter_context(ports.bound(self._settings))
-                listening = ports.address_of(self._ports.clients)
-                self.status.node = roster.node_name(self._settings, listening)
+                self._note_addresses()
                 await self._join(is_first_start)
                 async with self._running(self._keep_reporting()):
                     with suppress(_Stopping):
@@ -95,6 +94,15 @@ class Node:
         with suppress(Unavailable):  # the node may have started since the last report
             self.status.nodes = roster.nodes_of(await self._log.survey(None), self._key)
         self.switch(node)
+
+    def _note_addresses(self) -> None:
+        """The sockets are closed before the last report."""
+        settings, (clients, links, *_) = self._settings, self._ports
+        self.status.node = roster.node_name(settings, ports.address_of(clients))
+        self._own_address = str(ports.from_here(clients))
+        self._address, self._link_address = str(ports.from_afar(clients, settings.listen)), None
+        if links and settings.link:
+            self._link_address = str(ports.from_afar(links, settings.link))
 
     async def _join(self, is_first_start: bool) -> None:
         directory, member = self._directory, Membership.read(self._directory)
@@ -219,14 +227,11 @@ class Node:
                 await self._log.survey(self._describe()._replace(problem=roster.STOPPED))
 
     def _describe(self) -> Report:
-        status, settings, writer = self.status, self._settings, self._writer
+        status, writer = self.status, self._writer
         behind = self._loop.time() - self._standby.caught_up_at
         status.lag = 0.0 if writer or behind < 2 * POLL else behind
         is_behind = status.lag > self._timeout and "log" not in status.problems
         status.note("lag", _BEHIND if is_behind else None)
-        address, link_address = str(ports.from_afar(self._ports.clients, settings.listen)), None
-        if self._ports.links and settings.link:
-            link_address = str(ports.from_afar(self._ports.links, settings.link))
         return Report(
             name=status.node,
             directory=self._member.directory,
@@ -235,9 +240,9 @@ class Node:
             lag=status.lag,
             format=logs.FORMAT,
             version=_VERSION,
-            address=address,
-            link_address=link_address,
-            signature=roster.signature(self._key, address, link_address),
+            address=self._address,
+            link_address=self._link_address,
+            signature=roster.signature(self._key, self._address, self._link_address),
             problem=status.problems.get("log") or status.problems.get("lag"),
         )
 
@@ -263,7 +268,7 @@ class Node:
     def _publish_url(self) -> None:
         """admin.url lists every node, so that commands work on any machine, whichever serves."""
         others = [node.address for node in self.status.nodes if node.name != self.status.node]
-        places = ",".join(dict.fromkeys([str(ports.from_here(self._ports.clients)), *others]))
+        places = ",".join(dict.fromkeys([self._own_address, *others]))
         if (places, self._secrets) != self._published:
             with suppress(OSError):  # the next report tries again
                 daemon.publish_url(self._settings, self._ports, places)

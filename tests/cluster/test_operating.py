@@ -76,7 +76,7 @@ def test_a_daemon_becomes_a_cluster_and_a_daemon_again(make_cluster, command, tm
         do(broker, "tsql", "INSERT t VALUES (2)")
         command(*on_standby, "backup", tmp_path / "backup.zip")
     assert "is sound" in command("check", "--data", first.data)
-    first.stop(), second.stop()
+    assert (first.stop(), second.stop()) == (0, 0)
     asking = "cluster", "status", f"--cluster={cluster.postgres}", f"--cluster-name={cluster.name}"
     command("cluster", "leave", *place(cluster), "--data", first.data)
     assert "halted: One of its directories has left" in command(*asking, status=1)
