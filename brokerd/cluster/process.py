@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -18,6 +19,7 @@ from brokerd.settings import Settings
 log = logging.getLogger("brokerd")
 
 _RESTARTED = "BROKERD_NODE_RESTARTED"
+_HELD_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _LAST_CHILD_ENDS = 8.0  # seconds after a restart, since readers have a grace period
 
 
@@ -27,6 +29,7 @@ async def serve(settings: Settings, stop: asyncio.Event) -> None:
     is_first_start = os.environ.pop(_RESTARTED, None) is None
     node = _make_node(settings, stop)
     if not is_first_start:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD_SIGNALS)
         asyncio.get_running_loop().call_later(_LAST_CHILD_ENDS, _reap, _children())
     async with systemd.ready():
         running = asyncio.create_task(node.run(is_first_start))
@@ -65,6 +68,7 @@ def _make_node(settings: Settings, stop: asyncio.Event) -> Node:
 def _restart(environment: dict[str, str]) -> NoReturn:
     """Replacing the program closes every connection, ends the readers and discards all memory."""
     logging.shutdown()
+    signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_SIGNALS)  # until there are handlers again
     os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment | {_RESTARTED: "1"})
 
 
