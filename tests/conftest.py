@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -10,10 +11,13 @@ from brokerd.cli import main
 from brokerd.testing import ThreadDaemon
 from brokerd.throwaway import ChildDaemon
 from brokerd_client import connect
+from reference import ROOT
 from support.audit import audit
 from support.facade import connect_through_async
 from support.proxy import Proxy
 from support.sites import QUICK, Site, Sites, link
+
+FIRST_RELEASE = "816bed5"
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +59,25 @@ def child(tmp_path):
     yield daemon
     daemon.kill()
     audit(daemon.data)
+
+
+@pytest.fixture
+def released_daemon(tmp_path, monkeypatch):
+    """The first release, from the repository's history."""
+    (folder := tmp_path / "release").mkdir()
+    packages = "brokerd", "client", "protocol"
+    found = subprocess.run(
+        ["git", "archive", FIRST_RELEASE, *packages], cwd=ROOT, capture_output=True
+    )
+    if found.returncode:
+        pytest.skip("this checkout lacks the repository's history")
+    subprocess.run(["tar", "-x", "-C", folder], input=found.stdout, check=True)
+    daemon = ChildDaemon(folder, "--link", "127.0.0.1:0")
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", f"{folder}:{folder}/client:{folder}/protocol")
+        daemon.start()
+    yield daemon
+    daemon.kill()
 
 
 @pytest.fixture(params=["blocking", "async"])

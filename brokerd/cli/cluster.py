@@ -121,7 +121,7 @@ def status(url: str | None, name: str | None, as_json: bool) -> None:
         say(
             f"Cluster {report['name']}. {primary} The log keeps {report['log_size'] / 1e6:,.1f} MB."
         )
-        say(*[f"halted: {report['halted']}"] * bool(report.get("halted")))
+        say(*[f"halted: {report.get('halted')}"] * bool(report.get("halted")))
         say(*(f"problem: {row['name']}: {row['problem']}" for row in rows if row["problem"]))
         say(*["", *table_lines(rows, _COLUMNS)] if rows else ())
     if not report["primary"]:
@@ -207,6 +207,9 @@ def rotate(
         names = (tls_names or ()) if certificate else None
         asyncio.run(setup.rotate(_place(url, name, trusts_storage), key, admin_secret, names))
     say("Replaced. Within seconds each running node has the new admin.url in its directory.")
+    say(
+        *["Clients need the new fingerprint from it, and drivers the new server.crt."] * certificate
+    )
 
 
 def _place(url: str, name: str | None, trusts_storage: bool) -> Place:

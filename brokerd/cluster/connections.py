@@ -38,7 +38,6 @@ _FAULTS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Inter
 _MISCONFIGURED = (
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
-    asyncpg.InsufficientPrivilegeError,
     asyncpg.UndefinedObjectError,
     asyncpg.ProtocolViolationError,
     asyncpg.ClientConfigurationError,
@@ -90,6 +89,9 @@ class Server:
         """Try that host last. It may be a primary that has been replaced, and does not know."""
         self._urls.sort(key=lambda other: other == url)
 
+    def prefer(self, url: str) -> None:
+        self._urls.sort(key=lambda other: other != url)
+
     def check_durability(self, settings: Mapping[str, str]) -> None:
         if settings["fsync"] != "on":
             fault = "fsync is off. Turn it on."
@@ -113,6 +115,9 @@ class Server:
         if isinstance(error, asyncpg.UndefinedTableError | asyncpg.InvalidSchemaNameError):
             cure = "Run `brokerd cluster init`, or check the database and --cluster-name."
             return Unfit(f"{where} has no cluster named {self.schema!r}. {cure}")
+        if isinstance(error, asyncpg.InsufficientPrivilegeError):
+            cure = f"Grant its user CREATE on the database, or make it own schema {self.schema!r}."
+            return Unfit(f"{where} cannot be used: {said}. {cure}")
         if isinstance(error, _MISCONFIGURED):
             cure = "Check the URL, which must lead to the server itself and not to a pooler."
             return Unfit(f"{where} cannot be used: {said}. {cure}")
@@ -153,6 +158,12 @@ class Lane:
                     self._server.suspect(self._url)
                 self.close()
                 raise self._server.explain(error) from None
+
+    def follow(self, other: "Lane") -> None:
+        """Leave this connection, if it is idle and the other is to a different server."""
+        if other._db is not None and other._url != self._url and not self._turn.locked():
+            self._server.prefer(other._url)
+            self.close()
 
     def close(self) -> None:
         db, self._db = self._db, None

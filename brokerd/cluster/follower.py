@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from brokerd.cluster import log, records
-from brokerd.cluster.errors import Halted, Outdated, foreign
+from brokerd.cluster.errors import ClusterError, Halted, Outdated, Unavailable, foreign
 from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.log import Kind, Log, Page, Record
 from brokerd.cluster.records import Epoch
@@ -77,13 +77,20 @@ class Follower:
         if page.head.number < known.number or page.probed_epoch != known.epoch:
             why = (
                 f"PostgreSQL has lost records that it had confirmed, as the node {self._node!r} "
-                "found. Run `brokerd cluster init --force` on the node that came furthest, and "
-                "empty the others' directories."
+                "found. Run `brokerd cluster init --force --data DIR` on the node that came "
+                "furthest, and empty the others' directories."
             )
-            await self._log.halt(why)
-            raise Halted(why)
+            if await self._log.halt_if_lacking(self._cluster, known, why):
+                raise Halted(why)
+            raise Unavailable("The log was read from a PostgreSQL server that has been replaced.")
         if self.proven.number < page.trimmed:
             raise Trimmed
+        last = page.records[-1].number if page.records else page.head.number
+        if last - self.proven.number != len(page.records):
+            raise ClusterError(
+                f"Someone has deleted records of the log after position {self.proven.number}. "
+                "Take a backup from the primary, and make the cluster anew from that."
+            )
 
     def _first_newer(self, found: list[Record]) -> int | None:
         for place, one in enumerate(found):

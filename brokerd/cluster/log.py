@@ -98,9 +98,12 @@ class Log(Protocol):
         """Some of the records that follow a position."""
 
     async def survey(self, report: Report | None) -> Overview:
-        """Store the report, unless a running node with another directory has its name."""
+        """Store the report, unless another running node has its name."""
 
     async def halt(self, why: str) -> None: ...
+
+    async def halt_if_lacking(self, cluster: bytes, position: Position, why: str) -> bool:
+        """Halt, unless the server that confirms writes has the position in its history."""
 
     async def name_successor(self, epoch: bytes, node: str) -> None: ...
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from brokerd import daemon, ports
 from brokerd.cluster import errors, membership, roster, snapshots
-from brokerd.cluster import log as logs
+from brokerd.cluster import log as cluster_log
 from brokerd.cluster.errors import ClusterError, Unavailable, Unfit
 from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.log import Kind, Log, Overview, Report
@@ -22,6 +22,7 @@ from brokerd.cluster.standby import PAUSE_AFTER_FAULT, POLL, Standby
 from brokerd.cluster.writer import LogWriter, beat_interval
 from brokerd.runtime.replication import ClusterStatus
 from brokerd.runtime.runtime import Runtime
+from brokerd.security.certificate import CertificateError
 from brokerd.settings import Settings
 from brokerd.store import STORE_FILE, replica
 from brokerd.tables import files as table_files
@@ -111,7 +112,10 @@ class Node:
                 f"{directory} has a single daemon's data. Make a cluster of it with `brokerd "
                 "cluster init`, or give this node an empty directory."
             )
-        async with daemon.standby_site(self._settings, self._ports, self.status):
+        async with AsyncExitStack() as stack:
+            with suppress(CertificateError):  # the cluster may have a newer one
+                site = daemon.standby_site(self._settings, self._ports, self.status)
+                await stack.enter_async_context(site)
             overview = await self._first_survey(is_first_start)
         if member is not None and member.cluster != overview.cluster:
             raise errors.foreign(directory)
@@ -144,7 +148,8 @@ class Node:
                 writer = self._writer = await self._standby.claim(self._timeout)
                 primary = Primary(writer, self.status, self._timeout, self._switch_on_request)
                 await beats.enter_async_context(self._running(writer.beat(primary.check_disk)))
-                await self._standby.reach(writer.claimed_at)
+                with primary.writing():
+                    await self._standby.reach(writer.claimed_at)
             await self._serve(primary)
         successor = self._successor.result() if self._successor.done() else ""
         try:
@@ -238,12 +243,12 @@ class Node:
             epoch=writer.epoch.id if writer and status.is_primary else None,
             position=writer.last.number if writer else self._standby.position,
             lag=status.lag,
-            format=logs.FORMAT,
+            format=cluster_log.FORMAT,
             version=_VERSION,
             address=self._address,
             link_address=self._link_address,
             signature=roster.signature(self._key, self._address, self._link_address),
-            problem=status.problems.get("log") or status.problems.get("lag"),
+            problem=next(filter(None, map(status.problems.get, ("log", "claim", "lag"))), None),
         )
 
     def _take_in(self, overview: Overview) -> None:
@@ -252,7 +257,8 @@ class Node:
         status = self.status
         status.nodes, status.log_size = roster.nodes_of(overview, self._key), overview.size
         is_taken = self._loop.time() - self._started_at > 2 * roster.GONE_AFTER and any(
-            one.name == status.node and one.directory != self._member.directory
+            one.name == status.node
+            and (one.directory, one.address) != (self._member.directory, self._address)
             for one, _ in overview.nodes
         )
         said = f"Another running node has the name {status.node!r}. Give each its own --node-name."

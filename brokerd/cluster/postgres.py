@@ -12,7 +12,6 @@ from brokerd.cluster.log import Kind, Outcome, Overview, Page, Record, Report, S
 from brokerd.sqlite.positions import Position
 
 _SLOW_PATIENCE = 30.0  # seconds, for a statement that no client waits for
-_LOCK_PATIENCE = 1.0
 _PAGE_RECORDS, _PAGE_SIZE = 2000, 8 * 1024 * 1024
 _TRIMMED_AT_ONCE, _TRIMMED_SIZE, _CHUNKS_AT_ONCE = 5000, 16 * 1024 * 1024, 16
 
@@ -47,11 +46,11 @@ _SCHEMA = f"""
 """
 
 # DO UPDATE makes a repeated append wait for the replica, which DO NOTHING would not.
-_APPEND = """
+_APPEND = f"""
     INSERT INTO log AS l SELECT $1::bigint, $2::bytea, $3::smallint, $4::bytea, $5::bigint
-    WHERE EXISTS (SELECT FROM log WHERE position = $1 - 1 AND epoch = $6) {}
+    WHERE EXISTS (SELECT FROM log WHERE position = $1 - 1 AND epoch = $6) {{}}
     ON CONFLICT (position) DO UPDATE SET epoch = l.epoch WHERE l.epoch = excluded.epoch
-    RETURNING 1"""
+    RETURNING {DURABILITY}"""
 _ADD = _APPEND.format("")
 # Trimming frees positions. The lock keeps it from passing a claim that has yet to commit.
 _CLAIM = _APPEND.format(
@@ -69,13 +68,18 @@ _READ = f"""
     UNION ALL
     SELECT position, epoch, kind, content, volume, NULL, NULL, NULL, NULL FROM log
     WHERE position > $1 AND position <= $1 + {_PAGE_RECORDS}
-    AND volume <= (SELECT volume FROM log WHERE position = $1 + 1) + {_PAGE_SIZE}"""
+    AND volume <= (SELECT volume FROM log WHERE position = $1 + 1) + $3"""
+_HALT = "UPDATE cluster SET halted = coalesce(halted, $1)"
+_HALT_IF_LACKING = f"""{_HALT} WHERE id = $2 AND ((SELECT max(position) FROM log) < $3 OR $4
+    IS DISTINCT FROM (SELECT epoch FROM log WHERE position <= $3 ORDER BY position DESC LIMIT 1))
+    RETURNING 1"""
 _FIELDS = ", ".join(Report._fields)
 _REPORT = f"""
     INSERT INTO nodes AS n VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, now())
     ON CONFLICT (name) DO UPDATE
     SET ({_FIELDS}, reported_at) = ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, now())
-    WHERE n.directory = $2 OR n.reported_at < now() - interval '{roster.GONE_AFTER} s'"""
+    WHERE (n.directory, n.address) = ($2, $8)
+    OR n.reported_at < now() - interval '{roster.GONE_AFTER} s'"""
 _NODES = f"""
     SELECT {_FIELDS}, extract(epoch FROM now() - reported_at)::float8 FROM nodes
     WHERE reported_at > now() - interval '1 day' ORDER BY name"""
@@ -135,6 +139,8 @@ class PostgresLog:
         self._reports = Lane(server, timeout, synchronous_commit="off")
         self._slow = Lane(server, _SLOW_PATIENCE)
         self._endless = Lane(server, None)
+        self._lock_patience = min(1.0, timeout / 5)
+        self._page_size = _PAGE_SIZE
 
     async def append(self, record: Record, previous: bytes, is_repeat: bool) -> Outcome:
         is_claim = record.kind == Kind.CLAIM
@@ -143,29 +149,34 @@ class PostgresLog:
             if is_claim or is_repeat:
                 unblocking = asyncio.create_task(self._unblock(db.get_server_pid()))
             try:
-                is_stored = await db.fetchval(_CLAIM if is_claim else _ADD, *record, previous)
+                stored = await db.fetchrow(_CLAIM if is_claim else _ADD, *record, previous)
             finally:
                 if unblocking is not None:
                     unblocking.cancel()
-            if not is_stored:
+            if stored is None:
                 return Outcome.REFUSED
+            self._server.check_durability(stored)
             return Outcome.WARNED if self._main.has_warned else Outcome.STORED
 
     async def _unblock(self, pid: int) -> None:
         """A node that was paused or cut off in the middle of an append keeps its row's lock."""
-        await asyncio.sleep(_LOCK_PATIENCE)
+        await asyncio.sleep(self._lock_patience)
         with suppress(Unavailable):
             async with self._control.taken() as db:
                 await db.execute(_UNBLOCK, pid, APPLICATION)
 
     async def read(self, after: int, probe: int) -> Page:
+        """A page shrinks after a fault, so that a node on a slow network still catches up."""
+        size, self._page_size = self._page_size, max(1, self._page_size // 4)
         async with self._main.taken() as db:
-            rows = await db.fetch(_READ, after, probe)
+            rows = await db.fetch(_READ, after, probe, size)
+        self._page_size = min(_PAGE_SIZE, 2 * size)
         (head,) = (row for row in rows if row[5] is not None)
         found = sorted(Record(*row[:5]) for row in rows if row is not head)
         return Page(head[5], head[6], head[7], Record(*head[:5]), head[8], found)
 
     async def survey(self, report: Report | None) -> Overview:
+        self._reports.follow(self._main)  # its own commits never wait, so it would not notice
         try:
             async with self._reports.taken() as db:
                 if report is not None:
@@ -190,7 +201,12 @@ class PostgresLog:
         )
 
     async def halt(self, why: str) -> None:
-        await self._commit(self._control, "UPDATE cluster SET halted = coalesce(halted, $1)", why)
+        await self._commit(self._control, _HALT, why)
+
+    async def halt_if_lacking(self, cluster: bytes, position: Position, why: str) -> bool:
+        # A server that has been replaced also lacks records. It has no replica, so this fails.
+        await self._commit(self._main, "UPDATE cluster SET halted = halted")
+        return bool(await self._commit(self._main, _HALT_IF_LACKING, why, cluster, *position))
 
     async def name_successor(self, epoch: bytes, node: str) -> None:
         naming = "UPDATE cluster SET successor_of = $1, successor = $2"

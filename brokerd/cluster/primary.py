@@ -1,8 +1,8 @@
 """The primary's commits: each batch goes to the log first, and to the local files after."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from brokerd.cluster import records
 from brokerd.cluster.writer import LogWriter, beat_interval
@@ -54,12 +54,18 @@ class Primary:
             store.defer(statements, position)  # the log is its journal
             return
         async with self._files:
-            self._writing_since = self._loop.time()
-            await store.write(sealed, statements, {OWN: position, **table_notes(tables, position)})
-            for commit in joined:
-                if commit.finish is not None:
-                    await commit.finish(position)
-            self._writing_since = None
+            with self.writing():
+                notes = {OWN: position, **table_notes(tables, position)}
+                await store.write(sealed, statements, notes)
+                for commit in joined:
+                    if commit.finish is not None:
+                        await commit.finish(position)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self._writing_since = self._loop.time()
+        yield
+        self._writing_since = None
 
     def check_disk(self) -> None:
         """Beats would otherwise keep the standbys waiting for a primary that serves no one."""

@@ -11,7 +11,7 @@ from brokerd import daemon
 from brokerd.cluster import errors, membership, roster, snapshots
 from brokerd.cluster.errors import ClusterError
 from brokerd.cluster.keys import ClusterKey
-from brokerd.cluster.log import Kind, Overview, Record
+from brokerd.cluster.log import Kind, Overview, Record, Snapshot
 from brokerd.cluster.membership import Membership
 from brokerd.cluster.postgres import PostgresLog
 from brokerd.cluster.records import Epoch
@@ -26,6 +26,7 @@ from brokerd.store.backup import RESTORED
 from brokerd_client.address import URL_FILE
 
 _TIMEOUT = 10.0
+_FIRST_HEAD = 2  # a new log has a claim and a resignation
 _BEFORE_THE_LOG = Record(0, b"", Kind.BEAT, b"", 0)
 
 
@@ -62,7 +63,8 @@ async def initialise(
                 "--cluster-name. To replace this one's log with this directory, pass --force."
             )
         if exists:  # the survey also fails if the tables are someone else's
-            await _require_stopped(source, "--force replaces the log")
+            overview = await _require_stopped(source, "--force replaces the log")
+            _require_better_copy(directory, overview, place.name)
         key = ClusterKey.read(key_file, creates=True)
         if Membership.read(directory):
             release(directory, may_be_behind=True)
@@ -77,22 +79,53 @@ async def initialise(
         (directory / URL_FILE).unlink(missing_ok=True)
         sealed = membership.seal_secrets(key, membership.read_secrets(directory))
         first = [claim, epoch.record(claim, Kind.RESIGNATION)]
-        async with snapshots.copied(directory, nullcontext) as (folder, position):
-            chunks = snapshots.chunks(key, snapshots.new(position), folder)
-            try:
-                await source.create(member.cluster, sealed, first, chunks, replaces=exists)
-            except errors.Unavailable as error:
+        may_exist = False  # the tables are committed only after the last chunk
+
+        async def upload(folder: Path) -> AsyncIterator[tuple[Snapshot, bytes]]:
+            nonlocal may_exist
+            async for chunk in snapshots.chunks(key, snapshots.new(claim.position), folder):
+                yield chunk
+            may_exist = True
+
+        try:
+            async with snapshots.copied(directory, nullcontext) as (folder, _):
+                await source.create(member.cluster, sealed, first, upload(folder), replaces=exists)
+        except BaseException as error:
+            if not (may_exist or exists):
+                release(directory, may_be_behind=False)
+            elif isinstance(error, errors.Unavailable):
                 raise ClusterError(f"{error} Then run this again, with --force.") from None
+            raise
         return (await source.survey(None)).snapshot.size
+
+
+def _require_better_copy(directory: Path, overview: Overview, name: str) -> None:
+    """The log may be the last copy of what the directory lacks."""
+    if not (directory / STORE_FILE).exists():
+        raise ClusterError(
+            f"{directory} has no data, and --force would replace all of the cluster's with "
+            f"nothing. Check --data. To start empty, first drop the schema {name!r}."
+        )
+    member, position = Membership.read(directory), replica.position_of(directory)
+    is_follower = member and member.cluster == overview.cluster and overview.halted is None
+    # A log that no node has added to is that of an `init` which failed at its end.
+    if is_follower and position and position.number < overview.head.number > _FIRST_HEAD:
+        raise ClusterError(
+            f"The log has records that {directory} lacks. Run `brokerd cluster leave` on it "
+            "first, which catches up."
+        )
 
 
 async def leave(place: Place, directory: Path, key_file: Path) -> None:
     """Catch up, halt the cluster for good, and make the directory a single daemon's."""
     member, key = member_of(directory), ClusterKey.read(key_file)
     async with place.open() as source:
-        overview = await _require_stopped(source, "Leaving ends the cluster")
+        cure = "To go on with what these files have, pass --force."
+        try:
+            overview = await _require_stopped(source, "Leaving ends the cluster")
+        except errors.Unavailable as error:
+            raise ClusterError(f"{error} {cure}") from None
         if overview.halted is not None:
-            cure = "To go on with what these files have, pass --force."
             raise ClusterError(f"{errors.Halted(overview.halted)} {cure}")
         status = ClusterStatus(place.name, "`brokerd cluster leave`")
 
@@ -146,14 +179,15 @@ def release(directory: Path, may_be_behind: bool) -> None:
 async def rotate(
     place: Place, key_file: Path, admin_secret: bool, tls_names: Sequence[str] | None
 ) -> None:
-    """With `tls_names`, also make a new certificate. The primary then hands over by itself."""
+    """With `tls_names`, also make a new certificate, which keeps the old one's names too."""
     key = ClusterKey.read(key_file)
     async with place.open() as source:
         shared = membership.open_secrets(key, (await source.survey(None)).secrets)
         if admin_secret:
             shared[SECRET_FILE] = new_secret()
         if tls_names is not None:
-            shared[certificate.OWN_FILE] = certificate.generate(tls_names).strip()
+            names = [*certificate.names_in(shared[certificate.OWN_FILE]), *tls_names]
+            shared[certificate.OWN_FILE] = certificate.generate(names).strip()
         await source.replace_secrets(membership.seal_secrets(key, shared))
 
 

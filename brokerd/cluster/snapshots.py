@@ -13,14 +13,14 @@ from pathlib import Path
 
 import msgpack
 
-from brokerd.cluster import log as logs
-from brokerd.cluster.errors import Outdated, Unavailable
+from brokerd.cluster import log as cluster_log
+from brokerd.cluster.errors import ClusterError, Outdated, Unavailable
 from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.log import Log, Overview, Snapshot
 from brokerd.runtime.replication import ClusterStatus
 from brokerd.sqlite import positions, syncs
 from brokerd.sqlite.positions import Position
-from brokerd.store import STORE_FILE, StoreFault, backup, replica
+from brokerd.store import STORE_FILE, StoreError, StoreFault, backup, check, replica
 from brokerd.tables.files import paths_in
 
 log = logging.getLogger("brokerd")
@@ -49,9 +49,13 @@ class Snapshotter:
         #: Keeps the files at one position for a moment. None while they cannot be copied.
         self.still: Still | None = None
         self._task: asyncio.Task[None] | None = None
+        self._damage: list[str] = []
 
     def consider(self, overview: Overview) -> None:
         """A large snapshot is taken more rarely, so the cost for each message is bounded."""
+        if self._damage:
+            cure = "Empty the directory, and the node will catch up."
+            raise ClusterError(f"{self._directory} is damaged. {self._damage[0]}. {cure}")
         status, is_idle = self._status, self._task is None or self._task.done()
         gaps = overview.since_snapshot / max(overview.snapshot.size, SMALLEST_GAP)
         is_ours = not (status.is_primary and status.standbys) and status.lag < _MOST_LAG
@@ -70,20 +74,24 @@ class Snapshotter:
     async def _take(self, still: Still) -> None:
         try:
             async with copied(self._directory, still) as (folder, position):
-                if not await self._log.begin_snapshot(begun := new(position)):
+                # The log is trimmed behind a snapshot, and every new node loads it.
+                self._damage = await asyncio.to_thread(
+                    check.find_faults, folder / STORE_FILE, counts=False
+                )
+                if self._damage or not await self._log.begin_snapshot(begun := new(position)):
                     return
                 async for snapshot, content in chunks(self._key, begun, folder):
                     await self._log.add_chunk(snapshot.id, snapshot.chunks - 1, content)
                 await self._log.finish_snapshot(snapshot)
             log.info("Stored a snapshot of %.1f MB.", snapshot.size / 1e6)
             await self._log.trim()
-        except (Unavailable, OSError, StoreFault) as error:
+        except (Unavailable, OSError, StoreFault, StoreError) as error:
             log.warning("A snapshot failed, and will be tried again: %s", error)
             await asyncio.sleep(_PAUSE_AFTER_FAULT)
 
 
 def new(position: Position) -> Snapshot:
-    return Snapshot(secrets.token_bytes(16), position, logs.FORMAT)
+    return Snapshot(secrets.token_bytes(16), position, cluster_log.FORMAT)
 
 
 @asynccontextmanager
@@ -142,7 +150,7 @@ async def load(
     source: Log, key: ClusterKey, snapshot: Snapshot, directory: Path, watch: Callable[[], None]
 ) -> None:
     """Replace the node's files. `watch` is called for each chunk, and may raise."""
-    if snapshot.format > logs.FORMAT:
+    if snapshot.format > cluster_log.FORMAT:
         raise Outdated("A newer brokerd has made the cluster's snapshot. Upgrade this one.")
     cipher, label = key.cipher("snapshot", snapshot.id), _label(snapshot)
     with _scratch(directory / _INCOMING) as folder:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from brokerd.cluster import snapshots
@@ -13,10 +13,10 @@ from brokerd.cluster.follower import Follower, Trimmed
 from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.log import Kind, Log
 from brokerd.cluster.snapshots import Snapshotter
-from brokerd.cluster.writer import LogWriter
+from brokerd.cluster.writer import LogWriter, Unconfirmed
 from brokerd.runtime.replication import ClusterStatus, Deposed
 from brokerd.sqlite import faults
-from brokerd.store import STORE_FILE, StoreFault
+from brokerd.store import STORE_FILE, StoreFault, replica
 from brokerd.tables.files import TablesError
 
 log = logging.getLogger("brokerd")
@@ -25,6 +25,9 @@ POLL = 0.05
 PAUSE_AFTER_FAULT = 0.25
 
 _PAUSE_IF_OUTDATED = 2.0
+_CANNOT_CLAIM = (
+    "No node serves, as PostgreSQL confirms no write. Check its synchronous replica and its disk."
+)
 
 
 class Standby:
@@ -43,11 +46,13 @@ class Standby:
         self._status, self._snapshotter, self._watch = status, snapshotter, watch
         self._loop = asyncio.get_running_loop()
         self._follower: Follower | None = None
+        self._started_from = replica.position_of(directory)
         self.caught_up_at = self._loop.time()
 
     @property
     def position(self) -> int:
-        return 0 if self._follower is None else self._follower.proven.number
+        position = self._started_from if self._follower is None else self._follower.proven
+        return 0 if position is None else position.number
 
     async def claim(self, timeout: float) -> LogWriter:
         """Follow until the primary hands over, or adds nothing for `timeout`, and then claim.
@@ -55,6 +60,7 @@ class Standby:
         Only time in which the log could be read counts as the primary's silence.
         """
         last_head, quiet_since, node = None, math.inf, self._status.node
+        tried_at = 0  # the head's position at the last claim
         while True:
             follower = await self._poll()
             if follower is None or (head := follower.head) is None:
@@ -62,14 +68,21 @@ class Standby:
                 continue
             if head != last_head:
                 last_head, quiet_since = head, self._loop.time()
+                if head.number > tried_at and head.kind != Kind.CLAIM:
+                    self._status.note("claim", None)
             if follower.successor in ("", node) or self._loop.time() - quiet_since >= timeout:
-                if writer := await LogWriter.claim(self._log, self._key, head, node, timeout):
-                    with suppress(Deposed):
-                        await writer.mark(Kind.BEAT)  # which proves the claim, and all before it
-                        why = "is silent" if follower.successor is None else "has stopped"
-                        log.info("Taking over at position %d: the primary %s.", head.number, why)
-                        return writer
-                last_head = None
+                try:
+                    writer = await LogWriter.claim(self._log, self._key, head, node, timeout)
+                    await writer.mark(Kind.BEAT)  # which proves the claim, and all before it
+                except Deposed as error:
+                    last_head, tried_at = None, head.number
+                    if isinstance(error, Unconfirmed):
+                        self._status.note("claim", _CANNOT_CLAIM)
+                else:
+                    self._status.note("claim", None)
+                    why = "is silent" if follower.successor is None else "has stopped"
+                    log.info("Taking over at position %d: the primary %s.", head.number, why)
+                    return writer
             await asyncio.sleep(POLL)
 
     async def reach(self, position: int) -> None:

@@ -16,6 +16,10 @@ from brokerd.sqlite.positions import Position
 _RETRY_AFTER = 0.05
 
 
+class Unconfirmed(Deposed):
+    """The cause is PostgreSQL, and not another node."""
+
+
 def beat_interval(timeout: float) -> float:
     return min(1.0, timeout / 5)
 
@@ -35,14 +39,11 @@ class LogWriter:
     @classmethod
     async def claim(
         cls, log: Log, key: ClusterKey, head: Record, node: str, timeout: float
-    ) -> Self | None:
-        """None if another node came first, or the outcome stayed unknown."""
+    ) -> Self:
+        """Raises Deposed if another node came first, or the outcome stayed unknown."""
         # Two standbys would draw the same number from a counter, and the log would confirm both.
         writer = cls(log, Epoch(key, secrets.token_bytes(16)), head, timeout)
-        try:
-            await writer._confirm(writer.epoch.claim(head, node))
-        except Deposed:
-            return None
+        await writer._confirm(writer.epoch.claim(head, node))
         return writer
 
     async def append(self, batch: bytes) -> Position:
@@ -98,7 +99,8 @@ class LogWriter:
                 )
                 raise self._end
             if self._loop.time() >= give_up_at:
-                self._end = Deposed(f"the log confirmed nothing for {self._timeout:g} s. {cause}")
+                said = f"the log confirmed nothing for {self._timeout:g} s. {cause}"
+                self._end = Unconfirmed(said)
                 raise self._end
             await asyncio.sleep(_RETRY_AFTER * is_repeat)
             is_repeat = True

@@ -23,6 +23,7 @@ from brokerd_protocol.framing import Frame
 if TYPE_CHECKING:
     from brokerd.links.manager import LinkManager
 
+_HEARTBEAT_HINT = "_heartbeat"  # a released daemon refuses any new field but a hint
 _ROOM = 512 * 1024  # bytes that may wait for one sync
 _UNSENT_IN_KERNEL = 128 * 1024  # more would delay small messages behind large fragments
 _MAX_REASON = 500
@@ -153,7 +154,7 @@ class Connection(TlsConnection):
         elif self.exchange is not None:
             self.exchange.take(frame, raw)
         else:
-            self._greet(frame)
+            self._greet(frame, raw)
 
     def is_still_trusted(self) -> bool:
         if self.peer is None or self.peer.id in self.runtime.engine.catalog.by_id:
@@ -190,7 +191,7 @@ class Connection(TlsConnection):
         if self.exchange and self.peer and self.peer.ready and not self.socket_is_full:
             self.runtime.wake_links()
 
-    def _greet(self, frame: frames.LinkFrame) -> None:
+    def _greet(self, frame: frames.LinkFrame, raw: Frame) -> None:
         assert self.peer is not None
         engine, rival = self.runtime.engine, self.manager.up.get(self.peer)
         if self.dialled is not None and rival not in (None, self._rival) and self._gives_way():
@@ -207,7 +208,7 @@ class Connection(TlsConnection):
             self.manager.note_up(self, self.peer)
             self.logged_in(frames.MAX_FRAME)
             self.was_up = True
-            self._start_beating(frame.heartbeat)
+            self._start_beating(raw.get(_HEARTBEAT_HINT))
             self.exchange = exchange.Exchange(engine, self.peer, frame.epochs[-1], self.emit)
         elif verdict is Verdict.HELD:
             copy = Reason(Cause.DIVERGED, "a restored or copied one.")
@@ -218,13 +219,13 @@ class Connection(TlsConnection):
     def _say_hello(self, peer: Peer) -> None:
         hello = exchange.hello(self.runtime.engine, peer)
         if self.runtime.replication is not None:
-            hello["heartbeat"] = self.runtime.heartbeat(self.manager.settings.link_timeout)
+            hello[_HEARTBEAT_HINT] = self.runtime.heartbeat(self.manager.settings.link_timeout)
         self.emit(hello)
 
-    def _start_beating(self, far_heartbeat: float | None) -> None:
+    def _start_beating(self, far_heartbeat: object) -> None:
         """A cluster's primary beats often, and is given up as soon as its standbys would do so."""
         timeout = self.manager.settings.link_timeout
-        if far_heartbeat is not None:
+        if isinstance(far_heartbeat, int | float) and far_heartbeat > 0:
             timeout = min(timeout, max(far_heartbeat, _QUICKEST_HEARTBEAT) * BEATS_OF_SILENCE)
         interval = self.runtime.heartbeat(timeout)
         self.patience = round(timeout / interval)

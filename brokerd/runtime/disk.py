@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from brokerd.store import StoreFault, is_fatal
@@ -62,7 +63,8 @@ class Disk:
         """Return one slice of the store's free pages. The writer calls this between batches."""
         loop = self._runtime.loop
         self.is_slice_due, started = False, loop.time()
-        self._store_is_shrinking = await self._store.shrink(self._space.slack)
+        with self._runtime.replication.writing() if self._runtime.replication else nullcontext():
+            self._store_is_shrinking = await self._store.shrink(self._space.slack)
         if self._store_is_shrinking:
             loop.call_later(self._rest_since(started), self._ask_for_slice)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -89,6 +90,9 @@ class Replication(Protocol):
 
     async def write(self, store: Store, own: Batch, sealed: Batch) -> None:
         """Append `own` to the log, and then write `sealed`, which is the same batch or a fold."""
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Around a write that commits wait for. If it hangs, the primary steps down."""
 
     async def switch(self, node: str) -> None:
         """Hand over to a standby, soon. Raises a BrokerError if it could not take over."""

@@ -60,6 +60,11 @@ def generate(hosts: Sequence[str]) -> str:
     return secret.decode() + identity.as_pem(info.certificate)
 
 
+def names_in(pem: str) -> list[str]:
+    start = pem.index(ssl.PEM_HEADER)
+    return list(identity.hosts_of(ssl.PEM_cert_to_DER_cert(pem[start:])))
+
+
 def make_own(directory: Path, hosts: Sequence[str]) -> None:
     """For a new cluster, whose nodes must all show the same one."""
     if not (path := directory / OWN_FILE).exists():

@@ -79,7 +79,7 @@ services:
       replica: { condition: service_healthy }
     volumes: ["node-1:/data", "key:/key"]
     entrypoint: [sh, -euc]
-    command: ["[ -f /key/cluster.key ] || brokerd cluster init"]
+    command: ["[ -f /key/made ] || { brokerd cluster init && touch /key/made; }"]
 
   node-1:
     <<: *node

@@ -21,7 +21,6 @@ from brokerd_protocol.fields import (
     Name,
     Names,
     Reader,
-    Seconds,
     Text,
     Texts,
     Whole,
@@ -62,7 +61,6 @@ class Hello(LinkFrame):
     far_token: Id | None = None
     seen_epoch: Id | None = None
     seen: Whole = 0
-    heartbeat: Seconds | None = None  # from a cluster: how often it pings
 
 
 @dataclass(slots=True, kw_only=True)

@@ -78,7 +78,8 @@ async def test_a_position_belongs_to_the_first_epoch_that_takes_it(url):
         page = await log.read(2, 3)
         assert page.records == [record(3, A), record(4, B, Kind.CLAIM)]
         assert page[:5] == (b"id", 0, None, page.records[1]._replace(content=b""), A)
-        await log.halt("why")
+        assert not await log.halt_if_lacking(b"id", record(3, A).position, "it has that")
+        assert await log.halt_if_lacking(b"id", record(4, A).position, "why")
         await log.halt("another reason")
         assert await add(log, 5, C, Kind.CLAIM, after=B) is REFUSED
         assert (await log.read(4, 4))[2:] == ("why", page.head, B, [])
@@ -111,6 +112,7 @@ async def test_a_running_node_keeps_its_name_and_a_switch_is_for_one_epoch(url):
     async with opened(url) as log:
         await log.survey(report)
         await log.survey(report._replace(position=3))
+        await log.survey(report._replace(address="copy:1"))
         ((kept, _),) = (await log.survey(report._replace(directory=b"other"))).nodes
         assert kept == report._replace(position=3)
         await log.name_successor(A, "one")
@@ -156,8 +158,20 @@ async def test_only_the_replica_s_answer_confirms_an_append(servers):
 
 
 @on_a_loop
+async def test_a_server_without_its_replica_is_not_halted_for_what_it_lacks(servers):
+    async with opened(servers.url, timeout=2) as log:
+        servers.replica.crash()
+        try:
+            with pytest.raises(Unavailable):
+                await log.halt_if_lacking(b"id", record(9, A).position, "why")
+        finally:
+            servers.replica.start()
+        assert (await log.survey(None)).halted is None
+
+
+@on_a_loop
 async def test_a_claim_ends_a_paused_node_s_append_and_no_one_else_s(servers):
-    async with opened(servers.url, timeout=6) as log:
+    async with opened(servers.url, timeout=2) as log:
         table = f"{log._server.schema}.log"
         async with as_operator(servers, application_name="brokerd cluster") as paused:
             await paused.execute(f"BEGIN; INSERT INTO {table} VALUES (3, 'a', 3, '', 0)")
@@ -187,10 +201,10 @@ async def test_a_server_that_could_lose_a_write_is_refused(servers, setting, is_
             await db.execute(f"ALTER SYSTEM SET {setting}")
             await db.execute("SELECT pg_reload_conf()")
             with pytest.raises(Unfit, match=f"could lose acknowledged writes: {name}"):
-                while await log.survey(None):
+                while await add(log, 3, A):
                     await asyncio.sleep(0.01)
             with pytest.raises(Unfit):
-                await add(log, 4, A)
+                await log.survey(None)
             (outcome,) = await asyncio.gather(add(trusting, 4, A), return_exceptions=True)
             assert (outcome is STORED) == is_cured_by_trust
         finally:

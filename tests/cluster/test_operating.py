@@ -16,6 +16,7 @@ import pytest
 import record_cluster
 from brokerd.bench.postgres import find_programs
 from brokerd.cluster import log
+from brokerd.security import certificate
 from brokerd.store import schema
 from brokerd.throwaway import ChildDaemon, ChildFailed, spare_port
 from brokerd_client import ConnectionLost, connect
@@ -23,7 +24,7 @@ from record_formats import FOLDER
 from reference import ROOT
 from support import drivers
 from support.clusters import survey
-from support.helpers import PATIENCE, column, do, drain, eventually, texts
+from support.helpers import PATIENCE, column, do, drain, eventually, take, texts
 from support.sql_scripts import tsql
 from support.web import fetch
 
@@ -41,7 +42,7 @@ def run_sql(servers, text):
         db.execute(text)
 
 
-def test_a_daemon_becomes_a_cluster_and_a_daemon_again(make_cluster, command, tmp_path):
+def test_a_daemon_becomes_a_cluster_and_a_daemon_again(servers, make_cluster, command, tmp_path):
     cluster = make_cluster()
     first, second = cluster.nodes
     init = "cluster", "init", *place(cluster), "--data"
@@ -57,6 +58,9 @@ def test_a_daemon_becomes_a_cluster_and_a_daemon_again(make_cluster, command, tm
         single.kill()
     with pytest.raises(ChildFailed, match="key file"):
         first.start()
+    run_sql(servers, "CREATE ROLE guest LOGIN")
+    as_guest = [str(one).replace("brokerd@", "guest@") for one in init]
+    assert "Grant its user CREATE" in command(*as_guest, first.data, status=1)
     command(*init, first.data)
     assert cluster.key.stat().st_mode & 0o077 == 0
     assert "already" in command(*init, first.data, status=1)
@@ -70,7 +74,7 @@ def test_a_daemon_becomes_a_cluster_and_a_daemon_again(make_cluster, command, tm
         eventually(lambda: not broker.status()["warnings"])
         assert "node-1, node-2" in command(*on_standby, "cluster", "switch", "node-3", status=1)
         command(*on_standby, "cluster", "switch", "node-2")
-        assert command(*on_standby, "cluster", "status", "--json")["primary"] == "node-2"
+        assert "The primary is node-2." in command(*on_standby, "cluster", "status")
         assert str(first.port) in command(*on_standby, "user", "create", "ada")
         do(broker, "post", "billing", "billing", "within")
         do(broker, "tsql", "INSERT t VALUES (2)")
@@ -78,6 +82,8 @@ def test_a_daemon_becomes_a_cluster_and_a_daemon_again(make_cluster, command, tm
     assert "is sound" in command("check", "--data", first.data)
     assert (first.stop(), second.stop()) == (0, 0)
     asking = "cluster", "status", f"--cluster={cluster.postgres}", f"--cluster-name={cluster.name}"
+    assert "has no data" in command(*init, tmp_path / "typo", "--force", status=1)
+    assert "catches up" in command(*init, first.data, "--force", status=1)
     command("cluster", "leave", *place(cluster), "--data", first.data)
     assert "halted: One of its directories has left" in command(*asking, status=1)
     with pytest.raises(ChildFailed, match="halted"):
@@ -148,13 +154,26 @@ def test_a_rolling_upgrade_leaves_an_older_node_behind_until_its_turn(cluster, b
     assert texts(drain(broker)) == ["by the old", "by the new"]
 
 
-def test_a_new_admin_secret_reaches_every_node(cluster, broker, command):
-    command("cluster", "rotate", *place(cluster), "--admin-secret")
+def test_new_secrets_reach_every_node(cluster, broker, command):
+    command("cluster", "rotate", *place(cluster), "--certificate", "--tls-names=balancer")
+    command("cluster", "rotate", *place(cluster), "--certificate", "--admin-secret")
     files = [node.data / "admin.url" for node in cluster.nodes]
     eventually(lambda: all(cluster.url.split("@")[0] not in file.read_text() for file in files))
     for file in files:
         with connect(file.read_text()) as again:
             assert "shop" in column(again, "services", "name")
+        assert "balancer" in certificate.names_in(file.with_name("server.pem").read_text())
+
+
+def test_a_daemon_of_the_first_release_links_to_a_cluster(cluster, broker, released_daemon):
+    with connect(released_daemon.url) as old:
+        old.create_service("office")
+        token = broker.invite_link(
+            "old", allow=["billing"], address=f"127.0.0.1:{cluster.nodes[0].link_port}"
+        )
+        old.join_link("new", token)
+        do(old, "post", "office", "billing", "across")
+        assert texts(take(broker, timeout=PATIENCE)) == ["across"]
 
 
 @pytest.mark.parametrize(
@@ -239,6 +258,23 @@ def test_a_standby_without_its_log_is_unhealthy_and_waits(make_cluster):
             assert not node.is_listening and node.stop() == 0
             assert isinstance(starting.exception(), ChildFailed)
     assert survey(cluster).head.number == 2
+
+
+def test_a_node_that_cannot_claim_says_why_and_one_that_meets_a_gap_stops(servers, make_cluster):
+    cluster = make_cluster("--failover-timeout=1")
+    first, second = cluster.nodes
+    cluster.initialise()
+    servers.replica.crash()
+    try:
+        first.start()
+        eventually(lambda: "replica" in str([one.problem for one, _ in survey(cluster).nodes]))
+    finally:
+        servers.replica.start()
+    eventually(lambda: first.is_listening and survey(cluster).nodes[0][0].problem is None)
+    run_sql(servers, f"DELETE FROM {cluster.name}.log WHERE position = 2")
+    with suppress(ChildFailed):
+        second.start()
+    assert second.process.wait(PATIENCE) == 1 and "deleted records" in second.log.read_text()
 
 
 def test_the_demo_bills_every_order_once(servers, command):

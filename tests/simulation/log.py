@@ -142,7 +142,8 @@ class Server:
         now, tables = self.loop.time(), self.tables
         if report is not None:
             known, at = self.nodes.get(report.name, (report, now))
-            if known.directory == report.directory or now - at > roster.GONE_AFTER:
+            is_same = (known.directory, known.address) == (report.directory, report.address)
+            if is_same or now - at > roster.GONE_AFTER:
                 self.nodes[report.name] = report, now
         head, (snapshot, volume) = tables.records[tables.head], tables.whole[-1]
         since = head.volume - volume
@@ -187,6 +188,15 @@ class MemoryLog:
 
     async def halt(self, why):
         await self._commit(lambda tables: setattr(tables, "halted", tables.halted or why))
+
+    async def halt_if_lacking(self, cluster, position, why):
+        def change(tables):
+            page = tables.read(0, position.number)
+            is_lacking = page.head.number < position.number or page.probed_epoch != position.epoch
+            tables.halted = tables.halted or (why if is_lacking else None)
+            return is_lacking
+
+        return await self._commit(change)
 
     async def name_successor(self, epoch, node):
         await self._commit(lambda tables: setattr(tables, "successor", (epoch, node)))

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from brokerd.cluster.follower import Follower
@@ -11,6 +11,7 @@ from brokerd.cluster.log import Kind
 from brokerd.cluster.membership import Membership
 from brokerd.cluster.postgres import PostgresLog
 from brokerd.cluster.writer import LogWriter
+from brokerd.runtime.replication import Deposed
 from brokerd.store import replica
 from brokerd.store.check import find_faults
 
@@ -43,7 +44,8 @@ def common_digest(cluster):
         )
         writer = None
         while writer is None:  # a dead primary's last append may still land
-            writer = await LogWriter.claim(log, key, (await log.read(0, 0)).head, "test", 30)
+            with suppress(Deposed):
+                writer = await LogWriter.claim(log, key, (await log.read(0, 0)).head, "test", 30)
         await writer.mark(Kind.BEAT)
         for node in cluster.nodes:
             terms = log, key, Membership.read(node.data).cluster, node.name, node.data
