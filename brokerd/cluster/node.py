@@ -20,10 +20,11 @@ from brokerd.cluster.membership import Membership
 from brokerd.cluster.primary import Primary
 from brokerd.cluster.standby import PAUSE_AFTER_FAULT, POLL, Standby
 from brokerd.cluster.writer import LogWriter, beat_interval
-from brokerd.runtime.replication import ClusterStatus
+from brokerd.runtime.replication import ClusterStatus, Deposed
 from brokerd.runtime.runtime import Runtime
 from brokerd.security.certificate import CertificateError
 from brokerd.settings import Settings
+from brokerd.sqlite import faults
 from brokerd.store import STORE_FILE, replica
 from brokerd.tables import files as table_files
 from brokerd_protocol.errors import BrokerError
@@ -36,6 +37,10 @@ _BEHIND = "This node is more than failover_timeout behind the log, and cannot ta
 
 class _Stopping(Exception):
     pass
+
+
+def _is_for_want_of_space(error: BaseException | None) -> bool:
+    return error is not None and (faults.is_full(error) or _is_for_want_of_space(error.__context__))
 
 
 class Node:
@@ -150,7 +155,13 @@ class Node:
                 await beats.enter_async_context(self._running(writer.beat(primary.check_disk)))
                 with primary.writing():
                     await self._standby.reach(writer.claimed_at)
-            await self._serve(primary)
+            try:
+                await self._serve(primary)
+            except daemon.DaemonError as error:
+                if not _is_for_want_of_space(error):
+                    raise
+                self._fail(Deposed(str(error)))  # as a standby, it waits for room
+                return
         successor = self._successor.result() if self._successor.done() else ""
         try:
             await writer.mark(Kind.RESIGNATION, successor.encode())

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from brokerd import daemon as daemons
+from brokerd import ports
 from brokerd_client import connect
 from support.helpers import PATIENCE, begin, dead, do, take
 from support.web import ANY_PORT, credentials, fetch, log_in, scrape
@@ -61,7 +62,7 @@ def test_metrics_cover_every_database_and_keep_names_as_text(daemon, broker):
 def test_a_taken_port_stops_the_daemon_only_if_it_was_asked_for(start_daemon, monkeypatch, caplog):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        monkeypatch.setattr(daemons, "DEFAULT_HTTP", address)
+        monkeypatch.setattr(ports, "DEFAULT_HTTP", address)
         assert start_daemon(http="auto").settings.http == "off"
         assert "Going on without the console" in caplog.text
         with pytest.raises(daemons.DaemonError, match="another address with --http"):
@@ -69,9 +70,9 @@ def test_a_taken_port_stops_the_daemon_only_if_it_was_asked_for(start_daemon, mo
     assert str(start_daemon("free", http="auto").settings.http) == address
 
 
-def test_http_beyond_loopback_needs_insecure_even_with_tls(start_daemon):
-    with pytest.raises(daemons.DaemonError, match="Pass --insecure"):
-        start_daemon(http="0.0.0.0:0", tls=True)
+def test_http_beyond_loopback_needs_tls(start_daemon):
+    with pytest.raises(daemons.DaemonError, match="Pass --http-tls, or --insecure"):
+        start_daemon(http="0.0.0.0:0")
 
 
 def test_a_daemon_starts_without_importing_the_http_server():

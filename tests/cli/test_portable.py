@@ -10,6 +10,7 @@ from brokerd.cli import cli
 
 #: These start a daemon or work on its files.
 LOCAL = {"serve", "demo", "bench", "check", "restore", "compact"}
+LOCAL |= {"cluster init", "cluster leave", "cluster rotate"}
 
 WITHOUT_UNIX = """
 import json, os, select, signal, sys
@@ -68,6 +69,7 @@ end {NO_ID}; move {NO_ID} g; timer {NO_ID} 1s; retry 999; discard 999; kill 999
 request shop billing x --timeout 0.01; event-notification create n none none
 event-notification drop none; link join far junk; link trust far shop.toml
 outbox forget none; link alter none --allow shop; link reset none
+cluster status; cluster switch none
 """
 
 
@@ -94,4 +96,5 @@ def test_every_such_command_runs_without_unix(start_daemon, tmp_path, monkeypatc
     for name, found in cli.commands.items():
         verbs = found.commands if isinstance(found, click.Group) else [""]
         for verb in verbs if name not in LOCAL else ():
-            assert any(f"{line} ".startswith(f"{name} {verb}") for line in every), (name, verb)
+            is_tried = any(f"{line} ".startswith(f"{name} {verb}") for line in every)
+            assert is_tried or f"{name} {verb}" in LOCAL, (name, verb)

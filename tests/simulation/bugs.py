@@ -163,7 +163,7 @@ BUGS = {
     ),
     "messages are not prepared before the tables commit": Bug(
         f"{SQL}.transaction:SqlTransaction._commit_both",
-        "bool(tx.intents)",
+        "bool(self._tx.intents)",
         "False",
         SPLIT,
         "tsql aimed power",
