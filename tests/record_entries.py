@@ -33,6 +33,7 @@ HOUR = 3600
 COMMITTED, ROLLED_BACK, OTHERS, IN_PIECES = (UUID(int=n) for n in range(1, 5))
 TRACE = {"traceparent": "the trace"}
 SWEPT = {
+    "redirected": {"op": "redirect", "old": "billing", "new": "shop"},
     "service": {"op": "drop_service", "name": "shop"},
     "database": {"op": "drop_database", "name": "database"},
     "contract": {"op": "drop_contract", "name": "deal"},
@@ -103,6 +104,7 @@ def define(broker):
     broker.grant("connect", to="ada")
     broker.grant("receive", to="ada", queue="billing")
     broker.grant("send", to="ada", service="inbox")
+    broker.create_token("webhook", user="ada", lifetime=1000 * HOUR)
     broker.invite_link("guest", allow=["billing"], address="127.0.0.1:4022")
 
 
@@ -202,6 +204,12 @@ def subscribe_to_a_query(daemon, broker):
     eventually(lambda: broker.view("dm_qn_subscriptions"))
 
 
+def store_an_outcome(daemon):
+    runtime = daemon.runtime
+    terms = "1/key once of user 0", b"outcome", runtime.now() + 1000 * HOUR
+    runtime.loop.call_soon_threadsafe(runtime.step, runtime.engine.outcomes.put, *terms)
+
+
 def start_every_sweep(daemon, broker):
     for name in SWEPT:
         broker.create_database(name)
@@ -228,6 +236,7 @@ def record_store(directory):
         define(broker)
         prepare_every_intent(daemon, broker)
         leave_traffic(daemon, broker)
+        store_an_outcome(daemon)
         subscribe_to_a_query(daemon, broker)
         with mock.patch.object(sweeps, "runnable", return_value=None):  # as a crash leaves them
             start_every_sweep(daemon, broker)

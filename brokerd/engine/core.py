@@ -81,6 +81,8 @@ class Engine:
         self.settled = RecordTable[bytes, bool](records.SETTLED, changes, rows)
         self.clients = RecordTable[bytes, list[int]](records.CLIENTS, changes, rows)
         self.commit_keys = RecordTable[str, int](records.COMMIT_KEYS, changes, rows)
+        #: What a commit over HTTP did, for a caller that repeats it.
+        self.outcomes = RecordTable[str, bytes](records.OUTCOMES, changes, rows)
         self.dead_letters = RecordTable[int, DeadLetter](records.DEAD_LETTERS, changes, rows)
         self.group_states = RecordTable[bytes, bytes](records.GROUP_STATES, changes, rows)
         #: By an unnamed group's id: how many dead letters keep its state.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from brokerd.engine.state.entries import Named, Queue
 from brokerd.engine.state.subscriptions import Occasion
 from brokerd.engine.state.transaction import Client
-from brokerd_protocol.operations import Operation, Prepare, Rollback
+from brokerd_protocol.operations import Operation, Prepare, Query, Rollback
 
 
 @dataclass
@@ -74,6 +74,30 @@ class SubscribeToQuery(Operation):
 @dataclass
 class EndSubscriptions(Operation):
     number: int | None  # None for all
+
+
+@dataclass
+class GetOutcome(Query):
+    key: str
+
+
+@dataclass
+class SetOutcome(Operation):
+    """With the commit, remember for a day what it did."""
+
+    key: str
+    value: bytes
+
+
+@dataclass
+class RepairSome(Operation):
+    """Retry or discard messages that a search has found, and that the user may read."""
+
+    is_retry: bool
+    is_dry_run: bool
+    #: Each id, with its dialog's handle if it is failing and None if it is a dead letter.
+    messages: list[tuple[int, bytes | None]]
+    held_back: set[bytes]  # the rule adds to it
 
 
 class LockTables(Operation):

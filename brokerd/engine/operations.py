@@ -14,6 +14,7 @@ from brokerd.engine.rules.catalog import (
     routes,
     schedules,
     services,
+    tokens,
     users,
 )
 from brokerd.engine.rules.delivery import schemas, subscriptions
@@ -143,12 +144,16 @@ OPERATIONS = dict([
     _row(ops.CreateUser, _handler, _admin),
     _row(ops.AlterUser, _handler, access.change_password),
     _row(ops.DropUser, users.drop_user, _admin, _FATAL),
+    _row(ops.CreateToken, tokens.create_token, _admin, _FATAL),
+    _row(ops.RevokeToken, tokens.revoke_token, _admin, _FATAL),
     _row(ops.Grant, users.grant, access.grant, _FATAL),
     _row(ops.Revoke, users.revoke, access.grant, _FATAL),
 
     _row(ops.Tsql, _handler, _anyone),  # each statement is checked by itself
     _row(ops.View, _handler, _anyone),  # a view leaves out the rows that the user may not see
     _row(ops.Peek, _handler, access.read),
+    _row(ops.Find, _handler, access.search),
+    _row(ops.Causes, _handler, access.search),
     _row(ops.Status, _handler, access.monitor),
     _row(ops.Diagnose, _handler, access.monitor),
     _row(ops.Backup, _handler, _admin),
@@ -157,6 +162,8 @@ OPERATIONS = dict([
     _row(ops.Kill, users.kill, _admin, _FATAL),
     _row(ops.Retry, repairs.retry, access.repair, _FATAL),
     _row(ops.Discard, repairs.discard, access.repair, _FATAL),
+    _row(ops.Repair, _handler, access.search),
+    _row(ops.Redirect, repairs.redirect, access.redirect, _FATAL),
     _row(ops.Purge, repairs.purge, access.purge, _FATAL),
     _row(ops.AwaitSweep, sweeps.await_sweep, _anyone),
 
@@ -171,6 +178,9 @@ OPERATIONS = dict([
     _row(internal.NoteTableChanges, subscriptions.note_changes, None, _FATAL),
     _row(internal.SubscribeToQuery, subscriptions.subscribe, subscriptions.authorize, _FATAL),
     _row(internal.EndSubscriptions, subscriptions.end, _anyone, _FATAL),
+    _row(internal.GetOutcome, transactions.get_outcome, _anyone),
+    _row(internal.SetOutcome, transactions.set_outcome, _anyone),
+    _row(internal.RepairSome, repairs.repair_some, None, _FATAL),
     _row(internal.LockTables, transactions.lock_tables, None),
     _row(internal.CheckSchema,
          lambda engine, tx, op: schemas.require_usable(engine, tx, "valid_xml", op.schema),

@@ -20,11 +20,13 @@ from brokerd.engine.rules.links.outbound import explain_channel, why_down
 from brokerd.engine.rules.links.peers import awaiting_key, check_pairing, own_identity
 from brokerd.engine.rules.maintenance.activation import monitor_state
 from brokerd.engine.rules.transactions.clients import is_client_of
+from brokerd.engine.rules.transactions.intents import KEY_TIME_MS
 from brokerd.engine.rules.transactions.prepared import OLD_AFTER_MS, is_orphan
 
 __all__ = [
     "AUTO_CREATED_LOCAL",
     "IN_LINE",
+    "KEY_TIME_MS",
     "OLD_AFTER_MS",
     "awaiting_key",
     "check_new_name",

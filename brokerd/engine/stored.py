@@ -78,6 +78,7 @@ ENTRY_FORMATS = (
     EntryFormat("channel", peers.Channel, "peer_id key sent messages"),
     EntryFormat("inflow", peers.Inflow, "peer_id channel through"),
     EntryFormat("user", users.User, f"{_NAMED} password_hash grants"),
+    EntryFormat("token", users.Token, f"{_NAMED} digest user_id home_id created_at expires_at"),
     EntryFormat("prepared", prepared.Prepared,
                 "marker table database_id prepared_at service_ids content place server turn "
                 "barrier"),
@@ -85,7 +86,8 @@ ENTRY_FORMATS = (
     EntryFormat("lane", entries.DestinationQueue, "key messages"),
     EntryFormat("sweep", entries.Sweep,
                 "action subject service_ids up_to starts_after contract state active_before "
-                "peer_id enables position letters_position dialogs messages"),
+                "peer_id enables position letters_position dialogs messages to_service "
+                "new_service is_dry_run dialogs_left messages_left left groups_left"),
 )
 # fmt: on
 
@@ -119,7 +121,7 @@ def read_prepared(engine: Engine, content: bytes) -> tuple[list[Intent], list[Lo
 
 def _write_intent(intent: Intent, places: dict[Endpoint, int]) -> tuple[object, ...]:
     if isinstance(intent, intents.ClaimKey):
-        return "ClaimKey", intent.key
+        return "ClaimKey", intent.key, intent.outcome
     if isinstance(intent, intents.SetState):
         return "SetState", _write_group(intent.group), intent.value
     place = places.setdefault(intent.endpoint, len(places))
@@ -142,8 +144,8 @@ def _write_intent(intent: Intent, places: dict[Endpoint, int]) -> tuple[object, 
 
 def _read_intent(engine: Engine, endpoints: list[Endpoint], written: Unpacked) -> Intent:
     match written:
-        case "ClaimKey", key:
-            return intents.ClaimKey(key)
+        case "ClaimKey", key, *outcome:  # format 1 has no outcomes
+            return intents.ClaimKey(key, *outcome)
         case "SetState", group, value:
             return intents.SetState(_read_group(engine, group), value)
         case "Open", place:

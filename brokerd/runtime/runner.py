@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 _COMMITS = {ops.Commit, ops.Prepare}
 _ENDING = {*_COMMITS, ops.Rollback}
 #: A report's answer is large, and is built before it is counted. So a client runs one at a time.
-_REPORTS = {ops.Peek, ops.View, ops.Status, ops.Diagnose, ops.ReadBackup}
+_REPORTS = {ops.Peek, ops.Find, ops.Causes, ops.View, ops.Status, ops.Diagnose, ops.ReadBackup}
+_ONE_AT_A_TIME = {*_REPORTS, ops.Repair}  # which also takes the views' thread
 _AWAIT_REMAINDER = AwaitRemainder()
 # An operation or an intent costs 1 of a client's turn. Definitions and headers cost more.
 _DEFINITION_COST = 20
@@ -131,8 +132,8 @@ class Runner(Caller):
         if self._op is None or self._read == index:
             op = self._op = read_operation(self._ops, index)
             self._read += 1
-            is_long = self._request_weight > _SHORT_REQUEST and type(op) is not ops.Unreadable
-            if is_long and (headers := self._ops[index].get("headers")):
+            is_long = self._request_weight > _SHORT_REQUEST
+            if is_long and (headers := getattr(op, "headers", None)):
                 self._session.work_left -= len(values.pack(headers)) // _HEADER_BYTES_PER_COST
         return self._op
 
@@ -143,7 +144,7 @@ class Runner(Caller):
             return None
         if not has_turn:
             return session.paused
-        if type(op) in _REPORTS:
+        if type(op) in _ONE_AT_A_TIME:
             return None if session.can_report() else session.reports
         return None if session.can_answer() else session.queries
 
@@ -195,7 +196,7 @@ class Runner(Caller):
         before = len(tx.intents)
         if isinstance(op, ops.Receive):
             result: object = messages.describe_takes(tx, self.run(op, self._database, session.user))
-        elif kind in _REPORTS:
+        elif kind in _ONE_AT_A_TIME:
             result = self._report(op)
         else:
             result = self.run(op, self._database, session.user)
@@ -228,7 +229,7 @@ class Runner(Caller):
                     raise errors.TransactionClosed("The transaction has already ended.")
                 self.participant = cast(Participant, await super().call_handler(op))
             return await self.participant.request(op)
-        if type(op) not in _REPORTS:
+        if type(op) not in _ONE_AT_A_TIME:
             return await super().call_handler(op)
         try:
             return await super().call_handler(op) if op is self._handled else None

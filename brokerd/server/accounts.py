@@ -27,6 +27,9 @@ class Accounts:
         user = self._runtime.engine.users.get(name)
         return bool(user and self._logins.recall(user.password_hash, secret)), user
 
+    def is_right(self, name: str, secret: str) -> bool:
+        return self.recognise(name, secret)[0]
+
     async def verify(self, name: str, secret: str, is_wanted: Callable[[], bool]) -> None:
         """If the password is right, `recognise` will know it from now on."""
         if (user := self._runtime.engine.users.get(name)) is not None:

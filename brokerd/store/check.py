@@ -107,7 +107,7 @@ def _checksums(db: sqlite3.Connection) -> Iterator[str]:
     sealed = {"journal": "content", "entries": "fields", "runs": "content"}
     sealed |= dict.fromkeys(records.RECORD_TABLES, "value")
     if db.execute("PRAGMA user_version").fetchone()[0] == 1:
-        del sealed[records.GROUP_LETTERS]
+        sealed = {name: one for name, one in sealed.items() if name not in records.LATER_TABLES}
     for table, column in sealed.items():
         bad = sum(
             not codec.is_intact(row[0]) for row in db.execute(f"SELECT {column} FROM {table}")

@@ -37,6 +37,12 @@ _RUNS = (
     f"SELECT {codec.RUN_COLUMNS}, {codec.MEMBER_COLUMNS}, r.box FROM runs r "
     "CROSS JOIN endpoints e ON e.number = r.endpoint CROSS JOIN groups g ON g.id = e.group_id"
 )
+COUNTED = {
+    "runs": "SELECT count(*) FROM runs WHERE last > ? AND last <= ?",
+    "failing": "SELECT count(*) FROM endpoints WHERE failures IS NOT NULL AND number > ? "
+    "AND number <= ?",
+    "letters": "SELECT count(*) FROM dead_letters WHERE key > ? AND key <= ?",
+}
 _RUN_WIDTH = codec.RUN_COLUMNS.count(",") + 1
 
 
@@ -90,6 +96,28 @@ class Scanner:
         where = "r.last > ? AND r.last <= ? AND r.box IN (?, ?) ORDER BY r.last"
         page, is_full = _fill(self._stored(where, after, reach or 2**62, OUTBOX, FLIGHT), limit)
         return page, page[-1][2].last if is_full else reach
+
+    def waiting_page(
+        self,
+        service_ids: Collection[int],
+        boxes: Collection[int],
+        group: Collection[bytes | str],
+        after: int,
+        limit: int,
+    ) -> tuple[list[Stored], int | None]:
+        """Runs by id. `group` has the spellings of their own, or of the one that they will join."""
+        reach = self._rows.key_after("runs", "last", after, _MOST_SCANNED)
+        of_group = " OR ".join(["? IN (+g.id, g.name, e.target_group)"] * len(group)) or "true"
+        where = (
+            f"r.last > ? AND r.last <= ? AND r.box IN ({listed(boxes)}) "
+            f"AND +e.service_id IN ({listed(service_ids)}) AND ({of_group}) ORDER BY r.last"
+        )
+        page, is_full = _fill(self._stored(where, after, reach or 2**62, *group), limit)
+        return page, page[-1][2].last if is_full else reach
+
+    def count(self, rows: str, after: int, through: int | None) -> int:
+        """How many of the `COUNTED` rows have their keys in a range."""
+        return int(self.db.execute(COUNTED[rows], (after, through or 2**62)).fetchall()[0][0])
 
     def dead_letter_page(self, after: int, limit: int) -> tuple[list[DeadLetter], int | None]:
         page, is_cut = self._rows.dead_letters(after, limit, _PAGE_SIZE)

@@ -75,5 +75,7 @@ MIGRATIONS: list[str] = [
     CREATE TABLE group_letters (
         key BLOB PRIMARY KEY, expires_at INTEGER NOT NULL, value BLOB NOT NULL
     ) WITHOUT ROWID;
+    CREATE TABLE outcomes (key TEXT PRIMARY KEY, expires_at INTEGER NOT NULL, value BLOB NOT NULL);
+    CREATE INDEX outcomes_by_expiry ON outcomes (expires_at);
     """,
 ]

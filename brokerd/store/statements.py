@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from brokerd.engine.state.changes import Batch
+from brokerd.engine.state.entities import REWRITE
 from brokerd.engine.state.records import RECORD_TABLES
 from brokerd.store import codec
 from brokerd.store.codec import COLD, FIXED, GROUP, HOT, Row, columns
@@ -74,9 +75,9 @@ def _add_endpoints(batch: Batch, statements: Statements, is_fold: bool) -> None:
                 statements["-endpoint"].append((endpoint.number,))
         elif (cold := codec.cold_values(endpoint)) == stored:
             statements["hot"].append(codec.hot_update(endpoint))
-        elif stored is None:
+        elif stored is None or stored is REWRITE:
             statements["+endpoint"].append(codec.leading_values(endpoint) + codec.cold_row(cold))
-            endpoint.stored = cold if is_fold else None
+            endpoint.stored = cold if is_fold else stored
         else:
             statements["cold"].append(codec.cold_row(cold) + codec.hot_update(endpoint))
             endpoint.stored = cold if is_fold else ()  # the journal and the table now differ

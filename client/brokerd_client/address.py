@@ -49,7 +49,7 @@ def locate(url: str | None) -> Address:
 
 
 def find_url(url: str | None) -> str:
-    return url or os.environ.get("BROKERD_URL") or _read_url_file()
+    return url or os.environ.get("BROKERD_URL") or read_url_file(os.environ.get("BROKERD_DATA"))
 
 
 def parse(url: str) -> Address:
@@ -104,8 +104,8 @@ def format_url(
     return f"brokerds{url}?fingerprint={fingerprint}" if fingerprint else f"brokerd{url}"
 
 
-def _read_url_file() -> str:
-    path = Path(os.environ.get("BROKERD_DATA") or default_data_directory()).expanduser() / URL_FILE
+def read_url_file(directory: Path | str | None) -> str:
+    path = Path(directory or default_data_directory()).expanduser() / URL_FILE
     try:
         content = path.read_bytes()
     except OSError as error:

@@ -1,12 +1,36 @@
 """The types of options, so that a type checker finds one that is misspelt."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Literal, TypedDict
+from uuid import UUID
 
 from brokerd_client._core.arguments import Body, Time
 
 Poison = Literal["backoff", "dead_letter", "park", "disable", "off"]
 Validation = Literal["none", "empty", "well_formed_xml", "valid_xml", "json", "valid_json"]
+
+
+Place = Literal["queued", "delayed", "held", "failing", "dead"]
+
+
+class Filters(TypedDict, total=False):
+    to_service: str | None
+    type: str | None
+    group: UUID | str | None
+    headers: Mapping[str, str | float] | None
+    text: str | None
+    reason: str | None
+    cause: str | None
+    since: datetime | Time | None
+
+
+class SearchFilters(Filters, total=False):
+    queue: str | None
+    dialog: UUID | str | None
+    places: Place | Iterable[Place] | None
+    ids: Iterable[int] | None
+    before: int | None
 
 
 class QueueChanges(TypedDict, total=False):

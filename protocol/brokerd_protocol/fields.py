@@ -138,6 +138,15 @@ Trace = Annotated[dict[str, Any], TRACE]
 Map = Annotated[
     dict[str, Any], _exactly(dict, "a map by name", "{{str}}.issuperset(map(type, {0}))")
 ]
+Wanted = Annotated[
+    dict[str, Any],
+    _exactly(
+        dict,
+        "a map of up to 16 names to text, numbers or booleans",
+        "len({0}) <= 16 and {{str}}.issuperset(map(type, {0}))"
+        " and {{str, int, float, bool}}.issuperset(map(type, {0}.values()))",
+    ),
+]
 List = Annotated[list[Any], _exactly(list, "a list")]
 
 

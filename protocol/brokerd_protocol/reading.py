@@ -60,6 +60,8 @@ def read_operation(request: list[Any], index: int) -> Operation:
 
 
 def _read_carefully(fields: object) -> Operation:
+    if isinstance(fields, Operation):  # from a caller within the daemon; no frame decodes to one
+        return fields
     if type(fields) is not dict or type(name := fields.get("op")) is not str:
         return Unreadable(InvalidArgument("An operation must be a map with a string under 'op'."))
     reader = READERS.get(name)

@@ -60,7 +60,7 @@ def test_every_operation_is_denied_to_a_user_with_no_rights(daemon, broker, user
     user("nobody")
     names = {"queue": "billing", "service": "billing", "from_service": "shop", "name": "billing"}
     names |= {"dialog": dialog.bytes, "dialogs": [dialog.bytes], "group": message.group.bytes}
-    names |= {"id": message.id, "to": "nobody", "permission": "admin"}
+    names |= {"id": message.id, "to": "nobody", "permission": "admin", "action": "discard"}
     spare = ["billing", 1, True, b"x", bytes(16), [b"x"], {}, "none"]
     before = {name: broker.view(name) for name in VIEWS}
     with Wire(daemon.url) as wire:

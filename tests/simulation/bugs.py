@@ -276,6 +276,13 @@ BUGS = {
         "overtook the commit",
         "slices",
     ),
+    "a redirect does not rewrite its dialog's row": Bug(
+        f"{RULES}.maintenance.redirects:_move",
+        "None if sender.stored is None else REWRITE",
+        "sender.stored",
+        "astray|left",
+        "redirects delays kill",
+    ),
     "the primary writes its own files first": Bug(
         "brokerd.cluster.primary:Primary.write",
         "position = await self._writer.append(content)",

@@ -171,7 +171,10 @@ class History:
                 continue
             if one.dialog is not None:
                 streams[machine, message.dialog].append((attempt, one))
-            if one.stream is not None and not one.is_delayed and message.dialog not in self.moved:
+            # A redirected dialog goes on at once, while later ones wait for the next redirect.
+            if one.stream is None or (one.dialog and message.to_service != one.stream[1]):
+                continue
+            if not one.is_delayed and message.dialog not in self.moved:
                 where = machine, message.group, message.priority, message.to_service
                 streams[*where, one.stream].append((attempt, one))
         for dialog, numbers in sequences.items():

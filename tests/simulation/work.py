@@ -14,9 +14,10 @@ from simulation.history import Broken, Sent, number_of
 FEATURES = (
     "lifetimes delays timers moves savepoints validation large queues priorities idle drops "
     "destruction retries routes relinking rotation databases topics keys sharing streams "
-    "tsql poison slices schedules blame"
+    "tsql poison slices schedules blame redirects"
 ).split()
 SHARED_TABLE = bytes(16)
+ASTRAY = "astray"  # a service that no daemon has
 POISON = "poison"  # in a body, it makes the delivery raise
 SCHEMA = """
 <xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema">
@@ -256,6 +257,7 @@ class Program:
     def opening(self):
         pick = self.chance.choice
         source, target = pick(self.services), pick(self.world.targets)
+        target = pick([target, ASTRAY]) if self.uses("redirects") else target
         options = {
             "group": pick([None, None, None, "g", "h"]),
             "target_group": pick([None, None, "g", "h"]),
@@ -347,13 +349,23 @@ class Operator:
         self.world.history.may_vanish = True
         for row in (await self.broker.view("failing_messages"))[:1]:
             await self.broker.discard(row["id"])
+        await self.broker.discard(queue=service, group="h")
         await self.broker.purge(service=service, state=self.pick([None, "DI", "CO"]))
 
     async def retries(self, service):
-        for row in (await self.broker.view("dead_letters"))[:2]:
-            if row["message_type_name"] not in SYSTEM_TYPES and "may or" not in row["reason"]:
-                self.world.history.retried.add(number_of(row["message_body"]))
-                await self.broker.retry(row["id"])
+        rows = await self.broker.find(places="dead", limit=self.pick([1, 2, 9]))
+        rows = [r for r in rows if r["type"] not in SYSTEM_TYPES and "may or" not in r["reason"]]
+        self.world.history.retried.update(number_of(row["body"]) for row in rows)
+        if len(rows) == 1:
+            await self.broker.retry(rows[0]["id"])
+        elif rows:
+            await self.broker.retry(ids=[row["id"] for row in rows])
+        await self.broker.resume_queue(service)
+
+    async def redirects(self, service):
+        """Also away from a service that exists, whose messages a link may have taken."""
+        far = [name for name in self.world.targets if name not in self.world.services[self.machine]]
+        await self.broker.redirect(self.pick([ASTRAY, self.pick([ASTRAY, *far])]), "fixed")
 
     async def routes(self, service):
         if others := [m for m in self.world.machines if m is not self.machine]:

@@ -18,7 +18,16 @@ from simulation import bursts, cluster_faults, clusters, machines, ticks, tsql
 from simulation.history import Broken, History
 from simulation.network import Loop, owner
 from simulation.storm import FAULTS, Storm
-from simulation.work import FEATURES, SCHEMA, Operator, Program, insist, settle_orphans, tolerate
+from simulation.work import (
+    ASTRAY,
+    FEATURES,
+    SCHEMA,
+    Operator,
+    Program,
+    insist,
+    settle_orphans,
+    tolerate,
+)
 
 _PATIENCE = 3000  # virtual seconds
 
@@ -27,6 +36,8 @@ _KNOBS = {
     "brokerd.engine.rules.maintenance.maintenance._SLICE": 2,
     "brokerd.engine.rules.dialogs.endpoints._CLEARING_SLICE": 1,
     "brokerd.engine.rules.maintenance.sweeps._SLICE": 2,
+    "brokerd.admin.search.scanning._PAGE": 3,
+    "brokerd.admin.search.repairing._AT_ONCE": 2,
     "brokerd.engine.state.boxes._STEP_SIZE": 2000,
     "brokerd.engine.state.cache._PAGE": 2,
     "brokerd.engine.state.changes._FOLD_SIZE": 4000,
@@ -289,6 +300,8 @@ class World:
                 machine.set(clock_error=100_000 + 400 * round)  # past wherever it has been
                 if "sharing" in self.features:
                     await settle_orphans(self, admin)
+                if "redirects" in self.features:
+                    await insist(admin.redirect, ASTRAY, "fixed")
                 for row in await insist(admin.view, "failing_messages", is_parked=True):
                     with suppress(client.UnknownObject):
                         await insist(admin.retry, row["id"])

@@ -12,7 +12,7 @@ from uuid import UUID
 import msgpack
 import pytest
 
-from brokerd.engine.state.records import GROUP_LETTERS, RECORD_TABLES
+from brokerd.engine.state.records import LATER_TABLES, RECORD_TABLES
 from brokerd.store import codec, schema
 from brokerd_client import BrokerError, address, connect
 from brokerd_protocol import system
@@ -67,7 +67,7 @@ def stored_entries(path):
         image[18:20] = b"\1\1"  # a database in memory has no write-ahead log
         db.deserialize(bytes(image))
         is_first = db.execute("PRAGMA user_version").fetchone() == (1,)
-        for name in set(RECORD_TABLES) - ({GROUP_LETTERS} if is_first else set()):
+        for name in set(RECORD_TABLES) - set(LATER_TABLES if is_first else ()):
             assert db.execute(f"SELECT 1 FROM {name}").fetchall(), name
         return db.execute("SELECT kind, fields FROM entries").fetchall()
 
@@ -75,8 +75,9 @@ def stored_entries(path):
 @each("entries-*.xz")
 def test_a_recording_holds_every_kind_of_entry_sweep_and_intent(path):
     entries = [(kind, msgpack.unpackb(fields[:-4])) for kind, fields in stored_entries(path)]
-    assert len({kind for kind, _ in entries}) == {"1": 20, "2": 24}[path.name[8]]
-    assert len({fields["action"] for kind, fields in entries if kind == "sweep"}) == 9
+    assert len({kind for kind, _ in entries}) == {"1": 20, "2": 25}[path.name[8]]
+    actions = {fields["action"] for kind, fields in entries if kind == "sweep"}
+    assert len(actions) == {"1": 9, "2": 10}[path.name[8]]
     contents = [msgpack.unpackb(e["content"]) for kind, e in entries if kind == "prepared"]
     assert {intent[0] for _, intents, _ in contents for intent in intents} == set(
         "Open Send Take Bury End SetTimer Move SetState ClaimKey".split()

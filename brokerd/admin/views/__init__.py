@@ -21,7 +21,7 @@ VIEWS: dict[str, View[Any]] = (
 )
 
 _MAX_PAGE = 1000
-_MAX_PEEK = 100_000
+MAX_PEEK = 100_000
 #: Bytes in a peek's answer: room for the largest body, and for the rest of a peek.
 MAX_RESULT = 640 * 1024 * 1024
 _PAGE_SIZE = 16 * 1024 * 1024  # a page of one row may be larger
@@ -79,7 +79,7 @@ async def page(runtime: Runtime, tx: Transaction, op: ops.View) -> dict[str, Any
 
 async def peek(runtime: Runtime, tx: Transaction, op: ops.Peek) -> list[dict[str, Any]]:
     services = {service.id: service for service in tx.database.queues.need(op.queue).services}
-    room = min(op.top, _MAX_PEEK)
+    room = min(op.top, MAX_PEEK)
     found = await runtime.scan(lambda scanner: scanner.peek(services, room, op.dialog))
     described = []
     async for endpoint, group, run, first in in_slices(found):

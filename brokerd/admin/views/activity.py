@@ -12,7 +12,7 @@ from brokerd.engine.state.monitors import ActivatedReader, Monitor
 from brokerd.engine.state.prepared import Prepared
 from brokerd.engine.state.subscriptions import QuerySubscription
 from brokerd.engine.state.transaction import LockKey, Take, Transaction
-from brokerd.engine.state.users import ADMIN, User, sid_of
+from brokerd.engine.state.users import ADMIN, Token, User, sid_of
 
 _LOCKS_SHOWN = 20
 
@@ -59,6 +59,14 @@ VIEWS: dict[str, View[Any]] = {
         principal_id=lambda _, user: user.id,
         is_admin=lambda _, user: user.is_admin,
     ),
+    "tokens": EngineView[Token](
+        lambda engine: engine.catalog.tokens.values(),
+        name=lambda _, token: token.name,
+        user=lambda engine, token: getattr(engine.catalog.get(User, token.user_id), "name", ADMIN),
+        database=lambda engine, token: engine.catalog.need(Database, token.home_id).name,
+        created_at=lambda _, token: moment(token.created_at),
+        expires_at=lambda _, token: moment(token.expires_at),
+    ),
     "grants": EngineView[_Grant](
         _grants,
         user=lambda _, grant: grant.user.name,
@@ -93,6 +101,7 @@ VIEWS: dict[str, View[Any]] = {
         blocked_by=_blocker,
         received=lambda _, tx: sum(i.last - i.first + 1 for i in tx.intents if isinstance(i, Take)),
         sent=lambda _, tx: tx.overlay.sent_count,
+        waits_for=lambda engine, tx: tx.wanted and describe_lock(engine, tx.wanted),
     ),
     "prepared_transactions": EngineView[Prepared](
         lambda engine: engine.prepared.values(),

@@ -112,12 +112,12 @@ async def _transmission_queue(request: PageRequest) -> Page[StoredMessage]:
     for stored in page:
         endpoint, group, run, first = stored
         if _attach(engine, endpoint, group):
-            status = _status(engine, stored, reasons)
+            status = transmission_status(engine, stored, reasons)
             found += [StoredMessage(endpoint, run, i, status) for i in range(first, run.last + 1)]
     return found, cursor(after)
 
 
-def _status(engine: Engine, stored: Stored, reasons: dict[int, str]) -> str:
+def transmission_status(engine: Engine, stored: Stored, reasons: dict[int, str]) -> str:
     endpoint, _, run, _ = stored
     if run.box is not None and run.box.kind == FLIGHT:
         channel = engine.links.channels.get(endpoint.channel_id)

@@ -55,6 +55,12 @@ def _need_queue(
         raise denied(user, "receive", what, "--queue", name[:256])
 
 
+def _need_some_queue(tx: Transaction, user: User, what: str) -> None:
+    is_granted = any(one[:2] == ("receive", tx.database.id) for one in user.grants)
+    if not (is_granted or any(map(user.owns, tx.database.queues.values()))):
+        _need_queue(tx, user, None, what)
+
+
 def _need_service(tx: Transaction, user: User, name: str) -> None:
     service: Service | None = tx.database.services.get(name)
     _need_queue(
@@ -233,10 +239,9 @@ def use_outbox(engine: Engine, tx: Transaction, user: User, op: _Naming) -> None
     outbox = tx.database.outboxes.get(op.name)
     if isinstance(op, ops.RegisterOutbox) and op.owner is not None:
         admin(engine, tx, user, op)
-    if outbox is None and not any(one[:2] == ("receive", tx.database.id) for one in user.grants):
-        if not any(map(user.owns, tx.database.queues.values())):
-            _need_queue(tx, user, None, "on the queue of a service to send from")
-    elif outbox is not None and not user.owns(outbox):
+    if outbox is None:
+        _need_some_queue(tx, user, "on the queue of a service to send from")
+    elif not user.owns(outbox):
         raise errors.PermissionDenied(
             f"The {outbox} belongs to another user. An admin can hand it over: "
             + shlex.join(["brokerd", "outbox", "adopt", "--owner", user.name])
@@ -273,6 +278,22 @@ def purge(engine: Engine, tx: Transaction, user: User, op: ops.Purge) -> None:
     else:
         queue = None if op.queue is None else _find(tx.database.queues, op.queue)
         _need_queue(tx, user, queue, "on what it would purge")
+
+
+def redirect(engine: Engine, tx: Transaction, user: User, op: ops.Redirect) -> None:
+    _need_send(engine, tx, user, op.new, None)
+    _need_some_queue(tx, user, "on the queue of a service that sends")
+
+
+def search(engine: Engine, tx: Transaction, user: User, op: ops.Searching) -> None:
+    """A search leaves out what the user may not see. A monitor may look, and not repair."""
+    if may_monitor(user) and not isinstance(op, ops.Repair):
+        return
+    if op.queue is None:
+        _need_some_queue(tx, user, "on any queue")
+    else:
+        queue = _find(tx.database.queues, op.queue)
+        _need_queue(tx, user, queue, f"on queue {quote(op.queue)}", op.queue)
 
 
 def grant(engine: Engine, tx: Transaction, user: User, op: ops.Granting) -> None:

@@ -20,6 +20,7 @@ from brokerd.engine.state.entries import (
     Sweep,
 )
 from brokerd.engine.state.spelling import Spellings
+from brokerd.engine.state.users import Token
 from brokerd.engine.state.window import Window
 from brokerd_protocol import system
 
@@ -39,6 +40,7 @@ class Catalog:
         self.sweeps: list[Sweep] = []
         self.due_schedules = Window[None, Schedule](None)
         self.outboxes: dict[OutboxTable, None] = {}  # of every database
+        self.tokens: dict[bytes, Token] = {}  # by digest
         self.services_named: dict[str, dict[Service, None]] = {}  # in any database
         self.service_names = Spellings()
         self.redefined_queues: dict[Queue, None] = {}  # since activation last looked
@@ -134,6 +136,8 @@ class Catalog:
             self.due_schedules.discard(entry.due_key)
         elif isinstance(entry, OutboxTable):
             del self.outboxes[entry]
+        elif isinstance(entry, Token):
+            del self.tokens[entry.digest]
 
     def set_next_tick(self, schedule: Schedule, at: int) -> None:
         self.due_schedules.discard(schedule.due_key)
@@ -185,3 +189,5 @@ class Catalog:
             self.due_schedules.add(entry.due_key, entry)
         elif isinstance(entry, OutboxTable):
             self.outboxes[entry] = None
+        elif isinstance(entry, Token):
+            self.tokens[entry.digest] = entry

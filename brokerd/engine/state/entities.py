@@ -142,6 +142,12 @@ class Box(Window[int, Run]):
 NO_BOX = Box(0, -1)
 
 
+#: In the reason of a dead letter, what follows this is the failure that ended its dialog.
+LAST_FAILURE = " Last failure: "
+
+#: As `Endpoint.stored`: a column that is otherwise fixed has changed, so all must be written.
+REWRITE: tuple[object, ...] = ("rewrite",)
+
 #: As the end of a pause: only an operator ends it.
 PARKED = 2**62
 
@@ -299,3 +305,4 @@ class DeadLetter(NamedTuple):
     group_id: bytes | None = None
     group_name: str | None = None
     keeps_state: bool = False  # whether it is counted in `Engine.group_letters`
+    is_one_of_many: bool = False  # it reached no queue, and its dialog sent more than it

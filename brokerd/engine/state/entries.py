@@ -235,6 +235,13 @@ class Route(Named):
     expires_at: int = 0
 
 
+def is_made_by_join(name: str, address: str, service: str | None) -> bool:
+    """A route that `link join` made is named LINK/SERVICE, or a start of that and a number."""
+    full, (start, _, number) = f"{address.removeprefix(LINK)}/{service}", name.rpartition("/")
+    is_cut = number.isdecimal() and len(name) < len(full) and full.startswith(start)
+    return address.startswith(LINK) and service is not None and (name == full or is_cut)
+
+
 @dataclass(eq=False, kw_only=True)
 class EventNotification(Named):
     noun = "event notification"
@@ -389,11 +396,20 @@ class Sweep(Entry):
     state: str | None = None
     active_before: int | None = None
     peer_id: int | None = None
+    to_service: str | None = None
+    new_service: str | None = None  # where a redirect sends what is held for `to_service`
+    is_dry_run: bool = False
     enables: int | None = None  # a database to enable at the end
     position: int = 0
     letters_position: int = 0  # the id up to which a dropped database's dead letters are gone
     dialogs: int = 0
     messages: int = 0
+    # What a redirect could not move, and the first of those dialogs, each with its reason.
+    dialogs_left: int = 0
+    messages_left: int = 0
+    left: tuple[tuple[bytes, str], ...] = ()
+    groups_left: tuple[str, ...] = ()  # target groups whose later dialogs it must leave too
 
     def __post_init__(self) -> None:
         self.services = frozenset(self.service_ids)
+        self.began_at = 0  # the position after this start's first slice

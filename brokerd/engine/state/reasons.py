@@ -16,6 +16,7 @@ class Cause(StrEnum):
     OUT_OF_BUDGET = "out_of_budget"  # this step has validated enough
     BEHIND_PREPARED = "behind_prepared"
     BEHIND_LARGE_COMMIT = "behind_large_commit"
+    BEHIND_REDIRECT = "behind_redirect"
     UNREACHABLE = "unreachable"
     UNTRUSTED = "untrusted"
     DIVERGED = "diverged"  # one side was restored or copied

@@ -12,7 +12,10 @@ V = TypeVar("V")
 # The tables' names in the store.
 CLIENTS, COMMIT_KEYS, DEAD_LETTERS = "clients", "commit_keys", "dead_letters"
 GROUP_LETTERS, GROUP_STATES, SETTLED = "group_letters", "group_states", "settled"
-RECORD_TABLES = (CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_LETTERS, GROUP_STATES, SETTLED)
+OUTCOMES = "outcomes"
+RECORD_TABLES = (CLIENTS, COMMIT_KEYS, DEAD_LETTERS, GROUP_LETTERS, GROUP_STATES, OUTCOMES, SETTLED)
+#: Those that the first format lacks.
+LATER_TABLES = (GROUP_LETTERS, OUTCOMES)
 
 NEVER = 2**62
 _RECORD_WEIGHT = 512

@@ -193,14 +193,14 @@ class SetState:
 
 
 class ClaimKey:
-    def __init__(self, key: str) -> None:
-        self.key = key
+    def __init__(self, key: str, outcome: bytes | None = None) -> None:
+        self.key, self.outcome = key, outcome
 
     def show(self, overlay: Overlay) -> None:
-        overlay.sent_size += _INTENT_WEIGHT
+        overlay.sent_size += _INTENT_WEIGHT + len(self.outcome or b"")
 
     def hide(self, overlay: Overlay) -> None:
-        overlay.sent_size -= _INTENT_WEIGHT
+        overlay.sent_size -= _INTENT_WEIGHT + len(self.outcome or b"")
 
 
 class Bury:

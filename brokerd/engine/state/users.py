@@ -43,3 +43,16 @@ class User(Named):
 
     def owns(self, entry: Named | None) -> bool:
         return entry is not None and entry.owner_id == self.id != 0
+
+
+@dataclass(eq=False, kw_only=True)
+class Token(Named):
+    """It lets a caller of the HTTP API act as one user in one database."""
+
+    noun, folds_case = "token", False
+
+    digest: bytes = field(repr=False)
+    user_id: int
+    home_id: int
+    created_at: int
+    expires_at: int = 0

@@ -13,7 +13,7 @@ _COLUMNS = {
         last_empty_rowset_time lifetime locked_since login_time modify_date prepared_at
         retry_time security_timestamp start_date started_at due_time last_time next_time
         reported_at created last_batch last_request_start_time start_time refdate CREATED
-        LAST_ALTERED""",
+        LAST_ALTERED created_at expires_at""",
     types.BIT: """has_state is_accept is_activation_enabled is_admin is_admin_endpoint
         is_anonymous_on is_broker_enabled is_broker_priority_honored is_computed
         is_conversation_error is_db_chaining_on is_disabled is_dynamic_port is_end_of_dialog
@@ -87,7 +87,7 @@ _COLUMNS = {
         ROUTINE_NAME ROUTINE_SCHEMA ROUTINE_TYPE SPECIFIC_CATALOG SPECIFIC_NAME SPECIFIC_SCHEMA
         TABLE_CATALOG TABLE_NAME TABLE_SCHEMA TABLE_TYPE cron label timezone CHECK_CLAUSE
         COLUMN_DEFAULT VIEW_DEFINITION
-        link_address problem role version IS_DEFERRABLE INITIALLY_DEFERRED""",
+        waits_for link_address problem role version IS_DEFERRABLE INITIALLY_DEFERRED""",
     types.FLOAT: "lag silence oldest_age retry_delay retry_max_delay",
 }
 _TYPES = {column: kind for kind, columns in _COLUMNS.items() for column in columns.split()}

@@ -1,11 +1,13 @@
-"""Users, grants, and an operator's view of other people's transactions."""
+"""Users, grants, tokens, and an operator's view of other people's transactions."""
 
+import secrets
+from hashlib import sha256
 from typing import Any
 from uuid import UUID
 
 from brokerd_client._api.base import BrokerBase
 from brokerd_client._api.calls import call
-from brokerd_client._core.arguments import optional_uuid, uuid_bytes, without_none
+from brokerd_client._core.arguments import Time, optional_uuid, seconds, uuid_bytes, without_none
 from brokerd_client._shared_commit.adapters import adapt_idle
 from brokerd_client._transport.steps import Steps
 
@@ -41,6 +43,22 @@ class AdminCalls(BrokerBase):
         yield from self._client.define(
             "revoke", permission=permission, to=to, queue=queue, service=service
         )
+
+    @call
+    def create_token(self, name: str, *, user: str, lifetime: Time | None = None) -> Steps[str]:
+        """A token for the HTTP API, good for that user in this database. It is shown only once."""
+        token = f"brokerd_{secrets.token_urlsafe(32)}"
+        fields = {
+            "digest": sha256(token.encode()).digest(),
+            "lifetime": seconds("lifetime", lifetime),
+        }
+        yield from self._client.define("create_token", name=name, user=user, **fields)
+        return token
+
+    @call
+    def revoke_token(self, name: str) -> Steps[None]:
+        """Its open leases roll back."""
+        yield from self._client.define("revoke_token", name=name)
 
     @call
     def kill(self, id: int) -> Steps[None]:

@@ -13,6 +13,7 @@ from uuid import UUID
 from brokerd_client._api.administration import AdminCalls
 from brokerd_client._api.calls import call
 from brokerd_client._api.links import LinkCalls
+from brokerd_client._api.repairs import RepairCalls
 from brokerd_client._core import arguments
 from brokerd_client._core.arguments import UNNAMED, Body, Time, listed, optional_uuid, seconds
 from brokerd_client._core.client import DROP_TIMEOUT
@@ -37,7 +38,7 @@ Schema = str | dict[str, Any]
 _REQUEST_GRACE = 1.0
 
 
-class BrokerCalls(LinkCalls, AdminCalls):
+class BrokerCalls(LinkCalls, AdminCalls, RepairCalls):
     @call
     def create_database(self, name: str) -> Steps[None]:
         yield from self._client.define("create_database", name=name)
@@ -267,45 +268,6 @@ class BrokerCalls(LinkCalls, AdminCalls):
     @call
     def drop_event_notification(self, name: str) -> Steps[None]:
         yield from self._client.define("drop_event_notification", name=name)
-
-    @call
-    def retry(self, id: int) -> Steps[None]:
-        """Post a dead letter again, or end a failing message's pause."""
-        yield from self._client.define("retry", id=id)
-
-    @call
-    def discard(self, id: int) -> Steps[None]:
-        """Delete a dead letter, or a failing message so that its dialog goes on without it."""
-        yield from self._client.define("discard", id=id)
-
-    @call
-    def purge(
-        self,
-        *,
-        queue: str | None = None,
-        service: str | None = None,
-        state: str | None = None,
-        older_than: Time | None = None,
-        dry_run: bool = False,
-    ) -> Steps[dict[str, int] | None]:
-        """Delete the dialogs that match, with their messages, and return how many of each.
-
-        The result is None if the connection broke; the purge is finished all the same.
-        """
-        options = {"older_than": seconds("older_than", older_than), "dry_run": dry_run}
-        return (
-            yield from self._client.sweep(
-                "purge", queue=queue, service=service, state=state, **options
-            )
-        )
-
-    @call
-    def peek(
-        self, queue: str, *, top: int = 100, dialog: UUID | str | None = None
-    ) -> Steps[list[Message]]:
-        """Messages in the order that they would be received, without taking or locking them."""
-        op = {"op": "peek", "queue": queue, "top": top, "dialog": optional_uuid("dialog", dialog)}
-        return read_messages((yield from self._client.ask(op)))
 
     @call
     def view(

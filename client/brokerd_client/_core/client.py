@@ -1,5 +1,6 @@
 """Calls that run in a transaction of their own, which the user never sees."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,10 @@ from brokerd_protocol.framing import Frame
 
 #: A dropped object is gone at once, so the caller waits at most this long for its data to go.
 DROP_TIMEOUT = 2.0
+_PROGRESS_EVERY = 0.25
+
+#: Takes the part of the work that is done, from 0 to 1.
+Progress = Callable[[float], object]
 
 
 class Client:
@@ -37,6 +42,24 @@ class Client:
             tx.defer(without_none(**fields) | {"op": op})
             wait = {"op": "await_sweep", "timeout": timeout}
             counts: dict[str, int] | None = yield from tx.commit(wait)
+            return counts
+
+    def sweep_with_progress(
+        self, op: str, progress: Progress, /, **fields: object
+    ) -> Steps[dict[str, Any] | None]:
+        with InternalTransaction(self.pool) as tx:
+            tx.defer(without_none(**fields) | {"op": op})
+            wait = {"op": "await_sweep", "timeout": _PROGRESS_EVERY, "_progress": True}
+            counts: dict[str, Any] | None = yield from tx.commit(wait.copy())
+            try:
+                while counts is not None and "progress" in counts:
+                    progress(counts["progress"])
+                    counts = yield from tx.ask(wait.copy())
+                if counts is None:  # a released daemon reports no progress
+                    counts = yield from tx.ask({"op": "await_sweep"})
+            except errors.ConnectionLost:
+                counts = yield from self.ask({"op": "await_sweep"})
+            progress(1.0)
             return counts
 
     def end_request(self, tx: InternalTransaction, receive: Frame) -> Steps[None]:

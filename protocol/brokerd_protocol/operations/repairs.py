@@ -6,16 +6,19 @@ from brokerd_protocol.fields import (
     Count,
     Flag,
     Id,
+    Ids,
     Seconds,
     Text,
     Whole,
     one_of,
 )
+from brokerd_protocol.operations.looking import Searching
 from brokerd_protocol.reading import Definition, Query, operation
 
 STATES = ("SO", "SI", "CO", "DI", "DO", "ER", "CD")
 
 State = Annotated[str, one_of(*STATES)]
+Action = Annotated[str, one_of("retry", "discard")]
 
 
 @operation
@@ -52,9 +55,24 @@ class Discard(Definition):
 
 
 @operation
+class Repair(Searching):
+    action: Action
+    dry_run: Flag = False
+    held_back: Ids | None = None  # groups of which an earlier slice could not retry a letter
+
+
+@operation
+class Redirect(Definition):
+    old: Text
+    new: Text
+    dry_run: Flag = False
+
+
+@operation
 class Purge(Definition):
     queue: Text | None = None
     service: Text | None = None
+    to_service: Text | None = None
     state: State | None = None
     older_than: Seconds | None = None
     dry_run: Flag = False
@@ -68,3 +86,4 @@ class SwitchPrimary(Query):
 @operation
 class AwaitSweep(Query):
     timeout: Seconds | None = None
+    _progress: Flag = False  # a hint, which a released daemon skips

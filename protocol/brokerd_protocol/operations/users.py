@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from brokerd_protocol.fields import (
+    Binary,
+    Seconds,
     Text,
     one_of,
 )
@@ -32,6 +34,19 @@ class AlterUser(Query):
 
 @operation
 class DropUser(Definition):
+    name: Text
+
+
+@operation
+class CreateToken(Definition):
+    name: Text
+    user: Text
+    digest: Binary  # the token's SHA-256
+    lifetime: Seconds | None = None
+
+
+@operation
+class RevokeToken(Definition):
     name: Text
 
 

@@ -2,7 +2,7 @@
 
 from brokerd.engine.core import Engine
 from brokerd.engine.internal import AwaitRemainder, NoteTableCommits
-from brokerd.engine.rules.catalog import grants, routes, services
+from brokerd.engine.rules.catalog import grants, routes, services, tokens
 from brokerd.engine.rules.catalog.definitions import alterable, define, exists, retry_held, update
 from brokerd.engine.rules.maintenance import sweeps
 from brokerd.engine.state.entries import (
@@ -93,6 +93,7 @@ def drop_database(engine: Engine, tx: Transaction, op: ops.DropDatabase) -> None
     engine.catalog.unname(database)
     update(engine, database, {"dropped": True})
     grants.forget_database(engine, database)
+    tokens.revoke_those_of(engine, database)
     engine.definitions_changed = True  # so that its file of tables goes too
     sweeps.start(engine, tx, sweeps.DROP_DATABASE, database, system_queue.services)
     routes.changed(engine)

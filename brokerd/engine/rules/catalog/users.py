@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from brokerd.engine.core import Engine
 from brokerd.engine.internal import RevokeAll, SetOwner
 from brokerd.engine.rules.arguments import check_name
+from brokerd.engine.rules.catalog import tokens
 from brokerd.engine.rules.catalog.definitions import update
 from brokerd.engine.rules.links import peers
 from brokerd.engine.state.entries import Named
@@ -39,6 +40,7 @@ def drop_user(engine: Engine, tx: Transaction, op: ops.DropUser) -> None:
         if isinstance(entry, Named) and user.owns(entry):
             update(engine, entry, {"owner_id": 0})
     engine.catalog.remove(user)
+    tokens.revoke_those_of(engine, user)
     restrict_grants(engine, user, (), tx)
 
 

@@ -25,6 +25,7 @@ class Envelope(TypedDict):
     reason: str
     error_code: int
     link: str | None
+    is_one_of_many: bool
 
 
 def bury(
@@ -39,6 +40,8 @@ def bury(
     at_sender: bool = False,
 ) -> None:
     """Make dead letters of a run's messages from `start` on. They keep their ids, if any."""
+    if not incoming and endpoint.far_handle is not None:
+        run = run.part()  # letters are retried by id, and its delivered messages got higher ones
     here = endpoint.service.database
     names = endpoint.service.name, endpoint.far_service
     source: Database | None = here
@@ -65,6 +68,7 @@ def bury(
         reason=reason,
         error_code=int(code),
         link=endpoint.link,
+        is_one_of_many=not incoming and endpoint.send_sequence > 1,
     )
 
 
@@ -93,6 +97,7 @@ def keep_unreturned(engine: Engine, notice: Endpoint, run: Run, start: int, note
         reason=details.reason + note,
         error_code=details.code,
         link=notice.link,
+        is_one_of_many=False,
     )
 
 

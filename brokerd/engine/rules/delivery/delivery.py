@@ -172,6 +172,8 @@ def _fail_both_sides(engine: Engine, sender: Endpoint, why: ErrorInfo) -> None:
 def _hand_over(engine: Engine, sender: Endpoint, run: Run, start: int) -> int:
     if not sender.service.database.enabled:
         raise Held(Cause.DISABLED, sender.service.database.why_disabled)
+    if engine.catalog.sweeps and order.behind_redirect(engine, sender):
+        raise Held(Cause.BEHIND_REDIRECT, "It follows a redirect that is under way.")
     if sender.peer_id:
         return _dispatch(engine, sender, run, start)
     if sender.far_handle is None:

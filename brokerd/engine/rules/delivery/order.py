@@ -11,7 +11,7 @@ not overtake it waits in an order queue, and later messages wait behind that one
 """
 
 from brokerd.engine.core import Engine
-from brokerd.engine.state.entities import Endpoint
+from brokerd.engine.state.entities import POST, Endpoint
 from brokerd.engine.state.entries import DestinationKey, DestinationQueue
 from brokerd.engine.state.prepared import Prepared, Summary
 from brokerd.engine.state.reasons import Cause, Reason
@@ -61,6 +61,23 @@ def barrier(engine: Engine, service: str, place: int) -> Reason | None:
         if entry.barrier <= place and service in entry.summary.targets:
             return _BEHIND_LARGE_COMMIT
     return None
+
+
+def behind_redirect(engine: Engine, sender: Endpoint) -> bool:
+    """Whether a redirect may yet move an earlier message of the sender's target group.
+
+    A redirect moves dialogs by their numbers, and a message's place in line is above its dialog's
+    number. So with the redirect at number 50, a post with the place 41 is before all that is still
+    to be moved. A delayed post with the place 90 is not, nor need be a dialog's later messages.
+    A place below the number was reserved by a stored transaction, and proves nothing.
+    """
+    return sender.target_group is not None and any(
+        sweep.new_service == sender.far_service
+        and not sweep.is_dry_run
+        and sender.number < sweep.up_to
+        and not (sender.kind == POST and sender.number < sender.place_in_line <= sweep.position)
+        for sweep in engine.catalog.sweeps
+    )
 
 
 def summarise(summary: Summary, intents: list[Intent]) -> None:

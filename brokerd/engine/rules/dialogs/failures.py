@@ -7,7 +7,7 @@ from brokerd.engine.rules.arguments import milliseconds
 from brokerd.engine.rules.delivery import dead_letters, delivery, notifications
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.state.dialog_states import ENDED
-from brokerd.engine.state.entities import PARKED, Endpoint, Failures
+from brokerd.engine.state.entities import LAST_FAILURE, PARKED, Endpoint, Failures
 from brokerd.engine.state.entries import Queue
 from brokerd_protocol import operations as ops
 from brokerd_protocol import system
@@ -203,7 +203,7 @@ def _give_up(engine: Engine, endpoint: Endpoint, failures: Failures, is_rejected
     else:
         times = counted(failures.alone, "time")
         summary = f"{message} failed {times} {place}, which failed its dialog."
-        reason = f"{summary} Last failure: {failures.reason}"
+        reason = summary + LAST_FAILURE + failures.reason
     code, head = DialogFault.POISON_MESSAGE, engine.boxes.next_run(endpoint.inbox)
     # Ending the dialog would discard a system message silently.
     if head is not None and head.type in system.SYSTEM_TYPES:

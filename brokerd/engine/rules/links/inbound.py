@@ -299,6 +299,7 @@ def _take_back(engine: Engine, peer: Peer, parcel: Parcel, run: Run, start: int)
     homes = [d for d in catalog.databases.values() if d.broker_id == parcel.to_broker]
     home = homes[0] if homes else catalog.system_service.database
     assert parcel.returned is not None
+    sender = parcel.to_handle and engine.cache.endpoint(parcel.to_handle)
     dead_letters.keep(
         engine,
         home,
@@ -317,4 +318,5 @@ def _take_back(engine: Engine, peer: Peer, parcel: Parcel, run: Run, start: int)
         reason=parcel.returned[:_MAX_REASON],
         error_code=parcel.code,
         link=peer.name,
+        is_one_of_many=isinstance(sender, Endpoint) and sender.send_sequence > 1,
     )

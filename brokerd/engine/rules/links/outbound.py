@@ -130,6 +130,10 @@ def take_back(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> N
         dead_letters.bury(
             engine, sender, run, incoming=False, reason=reason, code=code, start=start
         )
+    recall(engine, channel, sender, run)
+
+
+def recall(engine: Engine, channel: Channel, sender: Endpoint, run: Run) -> None:
     remove(engine, channel, sender, run, run.last)
     channel.is_waiting = False  # this may be the message that the peer would not take
     if channel.messages:

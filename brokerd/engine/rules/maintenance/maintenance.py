@@ -14,6 +14,7 @@ from brokerd_protocol.errors import DialogFault
 from brokerd_protocol.system import ErrorInfo
 
 _SLICE = 200
+_OUTCOMES_SLICE = 50  # each may hold a reply
 _SLICE_SIZE = 1024 * 1024
 _LOOK_AGAIN_MS = 100
 _EXPIRY_PAUSE_MS = 10
@@ -142,6 +143,7 @@ def _expire_records(engine: Engine) -> None:
             break
     for table in (engine.commit_keys, engine.clients, engine.settled):
         size += table.delete_expired(now, _SLICE)
+    size += engine.outcomes.delete_expired(now, _OUTCOMES_SLICE)
     if size:
         engine.changes.fold_soon()  # or the next slice would find the same keys
     engine.expire_records_at = now + (_EXPIRY_PAUSE_MS if size else _EXPIRY_INTERVAL_MS)

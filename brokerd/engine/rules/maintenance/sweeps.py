@@ -1,11 +1,13 @@
 """Sweeps: changes to many dialogs, which one step starts and later steps carry out in slices."""
 
 from collections.abc import Callable, Iterable
+from uuid import UUID
 
 from brokerd.engine.core import Engine
 from brokerd.engine.rules.delivery import dead_letters, routing
 from brokerd.engine.rules.dialogs import endpoints, groups
 from brokerd.engine.rules.links import outbound
+from brokerd.engine.rules.maintenance import redirects
 from brokerd.engine.state.dialog_states import CD, DO
 from brokerd.engine.state.entities import ALONE, DESTROYED, NOTICE, POST, Endpoint
 from brokerd.engine.state.entries import Database, Named, Service, Sweep
@@ -17,7 +19,7 @@ from brokerd_protocol.system import ErrorInfo
 
 DROP_SERVICE, DROP_DATABASE, DROP_CONTRACT = "drop service", "drop database", "drop contract"
 NEW_BROKER, FAIL, PURGE, COUNT, REVIEW = "new broker", "fail", "purge", "count", "review"
-UNLINK = "unlink"
+UNLINK, REDIRECT = "unlink", "redirect"
 
 _SLICE = 250
 _SLICE_SIZE = 1024 * 1024
@@ -71,15 +73,24 @@ def admit_late(engine: Engine, tx: Transaction, endpoint: Endpoint) -> bool:
     return False
 
 
-def await_sweep(engine: Engine, tx: Transaction, op: ops.AwaitSweep) -> dict[str, int] | None:
+def await_sweep(engine: Engine, tx: Transaction, op: ops.AwaitSweep) -> dict[str, object] | None:
     """Wait for the transaction's sweep; if it has none, as after a lost connection, for all."""
     running = [sweep for sweep in engine.catalog.sweeps if _deferred_by(engine, sweep) is None]
-    if tx.sweep in running or (tx.sweep is None and running):
-        if op.timeout == 0:
-            return None
-        raise engine.waits.watch(tx, Sweep)
     sweep = tx.sweep
-    return None if sweep is None else {"dialogs": sweep.dialogs, "messages": sweep.messages}
+    if sweep in running or (sweep is None and running):
+        if op.timeout != 0:
+            raise engine.waits.watch(tx, Sweep)
+        if sweep is None or not op._progress:
+            return None
+        done = (sweep.position - sweep.began_at) / max(1, sweep.up_to - sweep.began_at)
+        return {"progress": min(1.0, done)}
+    if sweep is None:
+        return None
+    counts: dict[str, object] = {"dialogs": sweep.dialogs, "messages": sweep.messages}
+    if sweep.action == REDIRECT:
+        counts |= {"dialogs_left": sweep.dialogs_left, "messages_left": sweep.messages_left}
+        counts["left"] = [{"dialog": UUID(bytes=one), "reason": why} for one, why in sweep.left]
+    return counts
 
 
 def runnable(engine: Engine) -> Sweep | None:
@@ -102,6 +113,12 @@ def advance(engine: Engine, sweep: Sweep) -> None:
         for endpoint in found:
             if _matches(sweep, endpoint):
                 _ACTIONS[sweep.action](engine, sweep, endpoint)
+                if engine.boxes.is_step_full:
+                    sweep.position = endpoint.number
+                    break
+        sweep.began_at = sweep.began_at or (sweep.position if page else 0)
+        if sweep.action == REDIRECT:
+            engine.transmission.unblock_all()  # see `order.behind_redirect`
         return
     dropped = catalog.dropped_among(sweep.service_ids)
     if any(_forget_state(engine, service) for service in dropped):
@@ -110,6 +127,8 @@ def advance(engine: Engine, sweep: Sweep) -> None:
     if sweep.action == DROP_DATABASE and _forget_dead_letters(engine, sweep, dropped[0].database):
         return
     catalog.remove(sweep)
+    if sweep.action == REDIRECT:
+        engine.transmission.unblock_all()
     for service in dropped:
         endpoints.reap(engine, service)
     if (database := catalog.get(Database, sweep.enables or 0)) is not None:
@@ -158,11 +177,19 @@ def _matches(sweep: Sweep, endpoint: Endpoint) -> bool:
         and sweep.contract in (None, endpoint.contract)
         and sweep.state in (None, endpoint.state)
         and (sweep.active_before is None or endpoint.active_at <= sweep.active_before)
+        and (sweep.to_service is None or _sends_to(endpoint, sweep.to_service))
     )
 
 
+def _sends_to(endpoint: Endpoint, name: str) -> bool:
+    """A target's far service is where its messages came from, unless it has answers waiting."""
+    is_sending = endpoint.is_initiator or endpoint.outbox.count or endpoint.flight.count
+    return endpoint.far_service == name and bool(is_sending)
+
+
 def _drop(engine: Engine, sweep: Sweep, endpoint: Endpoint) -> None:
-    if sweep.action == DROP_SERVICE and endpoint.kind == POST and endpoint.state == DO:
+    is_sent = endpoint.state == DO or endpoint.flight.count  # one that has failed awaits its peer
+    if sweep.action == DROP_SERVICE and endpoint.kind == POST and is_sent:
         return  # a post that is still on its way needs nothing more from its sender
     why = ErrorInfo(DialogFault.SERVICE_DROPPED, f"The {sweep.subject} was dropped.")
     removal = DESTROYED if sweep.action == DROP_DATABASE else ALONE
@@ -228,4 +255,5 @@ _ACTIONS: dict[str, Callable[[Engine, Sweep, Endpoint], None]] = {
     COUNT: _count,
     REVIEW: _review,
     UNLINK: _unlink,
+    REDIRECT: redirects.move_or_leave,
 }

@@ -26,7 +26,7 @@ from brokerd.engine.state.transaction import (
 )
 from brokerd_protocol.system import ErrorInfo
 
-_KEY_TIME_MS = 24 * 3600 * 1000
+KEY_TIME_MS = 24 * 3600 * 1000
 _EMPTY_RUN = weigh([], 0)
 
 
@@ -75,7 +75,11 @@ def _apply(engine: Engine, tx: Transaction, some: list[Intent]) -> None:
         else:
             assert type(intent) is ClaimKey
             key = key_of(tx.database, intent.key)
-            engine.commit_keys.put(key, engine.now, engine.now + _KEY_TIME_MS)
+            if intent.outcome is None:
+                engine.commit_keys.put(key, engine.now, engine.now + KEY_TIME_MS)
+            else:
+                size = len(intent.outcome)
+                engine.outcomes.put(key, intent.outcome, engine.now + KEY_TIME_MS, size)
 
 
 def join_sends(tx: Transaction) -> None:

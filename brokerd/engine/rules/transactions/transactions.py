@@ -1,7 +1,7 @@
 """Commit, rollback, savepoints and transaction keys."""
 
 from brokerd.engine.core import Engine
-from brokerd.engine.internal import Abort, LockTables, RollbackTo
+from brokerd.engine.internal import Abort, GetOutcome, LockTables, RollbackTo, SetOutcome
 from brokerd.engine.rules.arguments import check_label, check_transaction_size
 from brokerd.engine.rules.delivery import routing
 from brokerd.engine.rules.dialogs import failures, groups
@@ -86,6 +86,24 @@ def claim_key(engine: Engine, tx: Transaction, op: ops.ClaimKey) -> None:
         )
     tx.intend(ClaimKey(op.key))
     check_transaction_size(engine, tx)
+
+
+def get_outcome(engine: Engine, tx: Transaction, op: GetOutcome) -> bytes | None:
+    """It locks the key, so that of two transactions that ask, one sees the other's outcome."""
+    return engine.outcomes.get(
+        intents.key_of(tx.database, _lock_own(engine, tx, op.key)), engine.now
+    )
+
+
+def set_outcome(engine: Engine, tx: Transaction, op: SetOutcome) -> None:
+    tx.intend(ClaimKey(_lock_own(engine, tx, op.key), op.value))
+
+
+def _lock_own(engine: Engine, tx: Transaction, key: str) -> str:
+    """Each user has keys of its own."""
+    own = f"{key} of user {0 if tx.user is None else tx.user.id}"
+    engine.locks.acquire(tx, intents.key_of(tx.database, own))
+    return own
 
 
 def savepoint(engine: Engine, tx: Transaction, op: ops.Savepoint) -> None:

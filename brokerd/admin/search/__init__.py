@@ -1,0 +1,1 @@
+"""Finding messages wherever they are, and repairing those that were found."""
