@@ -17,13 +17,15 @@ from brokerd import ports, systemd
 from brokerd.activation.activator import Activator
 from brokerd.activation.programs import Programs
 from brokerd.activation.relays import Relays
-from brokerd.admin import cluster, status, views
+from brokerd.admin import cluster, rights, status, views
 from brokerd.admin.backups import Backups
 from brokerd.admin.diagnosis import diagnose
+from brokerd.admin.search import repairing, reports
 from brokerd.engine.core import Engine
 from brokerd.engine.state.entries import MASTER
 from brokerd.engine.state.limits import Limits
-from brokerd.http.listener import HttpListener, console_site, node_site
+from brokerd.http.listener import HttpListener, daemon_site, node_site
+from brokerd.http.logins import Entrance
 from brokerd.links.manager import LinkManager
 from brokerd.links.pairing import Pairing
 from brokerd.ports import PortError, Ports
@@ -166,7 +168,10 @@ async def serving(
         # The operations that do I/O. engine/operations.py has the rest, and who may ask for each.
         executor.serve(ops.Tsql, partial(tsql.join, sql))
         executor.serve(ops.View, partial(views.answer, runtime))
-        executor.serve(ops.Peek, partial(views.answer, runtime))
+        executor.serve(ops.Peek, partial(reports.peek, runtime))
+        executor.serve(ops.Find, partial(reports.find, runtime))
+        executor.serve(ops.Causes, partial(reports.count_causes, runtime))
+        executor.serve(ops.Repair, partial(repairing.repair, executor))
         executor.serve(ops.Status, partial(status.report, runtime))
         executor.serve(ops.Diagnose, partial(diagnose, runtime))
         executor.serve(ops.Backup, backups.begin)
@@ -191,7 +196,10 @@ async def serving(
             log.info("Listening for links on %s", links.listening)
         if bound.http is not None:
             tls = certificate.new_context() if certificate and bound.is_https else None
-            site = partial(console_site, runtime, settings, partial(_connect, make_url))
+            entrance = Entrance(
+                partial(_connect, make_url), accounts.is_right, partial(rights.report, runtime)
+            )
+            site = daemon_site(runtime, sessions, settings, entrance)
             stack.push_async_callback(HttpListener(bound.http, tls, site).stop)
             log.info(
                 "The console is at http%s://%s/", "s" * bound.is_https, ports.from_here(bound.http)
@@ -211,7 +219,7 @@ async def standby_site(
             certificate = certificate_for(settings, bound) if bound.is_https else None
             tls, site = (
                 certificate.new_context() if certificate else None,
-                partial(node_site, node, settings),
+                node_site(node, settings),
             )
             stack.push_async_callback(HttpListener(ports.listen(bound.http).dup(), tls, site).stop)
         yield

@@ -113,6 +113,12 @@ def node_name(value: object) -> str:
     return word
 
 
+def bearer_token(value: object) -> str:
+    if not re.fullmatch(r"[!-~]{16,512}", word := str(value).strip()):
+        raise SettingError("it must have 16 to 512 characters of ASCII, and no space")
+    return word
+
+
 def log_format(value: object) -> str:
     if (word := str(value).strip().lower()) not in ("text", "json"):
         raise SettingError(f"{value!r} is not text or json")
@@ -188,14 +194,17 @@ class Settings:
     http: Address | Literal["auto", "off"] = _setting(  # noqa: RUF009
         http_address,
         "auto",
-        f"Where the console, /healthz and /metrics are served: an address, off, or auto for "
-        f"{DEFAULT_HTTP} if that is free.",
+        f"Where the console, the HTTP API, /healthz and /metrics are served: an address, off, or "
+        f"auto for {DEFAULT_HTTP} if that is free.",
     )
     http_tls: bool = _setting(
         switch, False, "Serve HTTP over TLS. With tls, that is also so if it is beyond loopback."
     )
     http_names: tuple[str, ...] | None = _setting(
         host_names, None, "Host names that HTTP answers to, besides localhost and IP addresses."
+    )
+    metrics_token: str | None = _setting(
+        bearer_token, None, "If it is set, /metrics needs it as a bearer token."
     )
     cluster: str | None = _setting(
         postgres_url, None, "Be a node of the cluster whose log is at this PostgreSQL URL."

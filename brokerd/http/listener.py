@@ -11,13 +11,13 @@ import ssl
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from types import ModuleType
-from typing import cast
 
-from brokerd import descriptors
 from brokerd.acceptor import Acceptor
-from brokerd.http.logins import Connect
+from brokerd.http.connections import Connections
+from brokerd.http.logins import Entrance
 from brokerd.runtime.replication import ClusterStatus
 from brokerd.runtime.runtime import Runtime
+from brokerd.runtime.sessions import ClientSessions
 from brokerd.settings import Settings
 
 log = logging.getLogger("brokerd")
@@ -32,19 +32,19 @@ _REFUSAL = (
 
 Factory = Callable[[], asyncio.Protocol]
 #: Takes the module `site`, once that is loaded, and gives what serves the connections.
-Site = Callable[[ModuleType], AbstractAsyncContextManager[Factory]]
+Site = Callable[[ModuleType, Connections], AbstractAsyncContextManager[Factory]]
 
 
-def console_site(
-    runtime: Runtime, settings: Settings, connect: Connect, site: ModuleType
-) -> AbstractAsyncContextManager[Factory]:
-    return cast(AbstractAsyncContextManager[Factory], site.for_daemon(runtime, settings, connect))
+def daemon_site(
+    runtime: Runtime, sessions: ClientSessions, settings: Settings, entrance: Entrance
+) -> Site:
+    return lambda site, connections: site.for_daemon(
+        runtime, sessions, settings, entrance, connections
+    )
 
 
-def node_site(
-    node: ClusterStatus, settings: Settings, site: ModuleType
-) -> AbstractAsyncContextManager[Factory]:
-    return cast(AbstractAsyncContextManager[Factory], site.for_standby(node, settings))
+def node_site(node: ClusterStatus, settings: Settings) -> Site:
+    return lambda site, _: site.for_standby(node, settings)
 
 
 class HttpListener:
@@ -52,7 +52,7 @@ class HttpListener:
         self._tls, self._site = tls, site
         self._stack = AsyncExitStack()
         self._loading: asyncio.Task[Factory | None] | None = None
-        self._open: list[asyncio.Transport] = []  # the oldest first
+        self._connections = Connections()
         self._acceptor = Acceptor(bound, self._adopt, _MAX_WAITING, b"" if tls else _REFUSAL)
 
     async def stop(self) -> None:
@@ -75,16 +75,12 @@ class HttpListener:
                 ssl=self._tls,
                 ssl_handshake_timeout=_HANDSHAKE_TIMEOUT if self._tls else None,
             )
-            self._open = [one for one in self._open if not one.is_closing()]
-            self._open.append(transport)
-            # HTTP needs no login, so its idle connections must not crowd clients out.
-            if len(self._open) > descriptors.reserve():
-                self._open.pop(0).abort()
+            self._connections.add(transport)
 
     async def _load(self) -> Factory | None:
         try:
             site = await asyncio.to_thread(importlib.import_module, "brokerd.http.site")
-            return await self._stack.enter_async_context(self._site(site))
+            return await self._stack.enter_async_context(self._site(site, self._connections))
         except Exception:
             log.exception("HTTP cannot be served. The next connection tries again.")
             self._loading = None

@@ -1,38 +1,44 @@
-"""Who is logged in to the console. Each login is a client's connection, and a token for it."""
+"""Who is logged in to the console. A login has a token, and a client for each database it uses."""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from brokerd_client import AsyncBroker
-from brokerd_protocol.errors import DaemonBusy, LoginFailed, PermissionDenied
-
-#: Takes a user, that user's password and a database.
-Connect = Callable[[str, str, str], Awaitable[AsyncBroker]]
+from brokerd_protocol.errors import DaemonBusy, LoginFailed
 
 _IDLE_TIME = 15 * 60
-_RECHECK_TIME = 30
 _LIFETIME = 12 * 3600
 _MOST_PER_USER = 16
+_MOST_DATABASES = 8  # to which one login keeps connections
 _MOST_ATTEMPTS = 16
 _ATTEMPTS_AT_ONCE = 2  # each has one of the event loop's few threads until it is answered
+
+
+class Entrance(NamedTuple):
+    #: Takes a user, that user's password and a database.
+    connect: Callable[[str, str, str], Awaitable[AsyncBroker]]
+    #: Takes a user and a password that was right, and says whether it still is.
+    is_right: Callable[[str, str], bool]
+    #: Takes a user and a database, which need not exist.
+    rights: Callable[[str, str], Awaitable[dict[str, object]]]
 
 
 @dataclass
 class Login:
     user: str
     password: str = field(repr=False)
-    database: str
-    broker: AsyncBroker
+    database: str  # for a request that names none
+    brokers: dict[str, AsyncBroker]  # the one that was used longest ago first
     began: float
     used: float
-    checked: float
 
 
 class Logins:
-    def __init__(self, connect: Connect, clock: Callable[[], float]) -> None:
-        self._connect = connect
+    def __init__(self, entrance: Entrance, clock: Callable[[], float]) -> None:
+        self.entrance = entrance
         self._clock = clock
         self._by_token: dict[str, Login] = {}
         self._attempts = 0
@@ -41,35 +47,41 @@ class Logins:
     async def open(self, user: str, password: str, database: str) -> str:
         broker = await self._attempt(user, password, database)
         token, now = secrets.token_urlsafe(32), self._clock()
-        self._by_token[token] = Login(user, password, database, broker, now, now, now)
+        self._by_token[token] = Login(user, password, database, {database: broker}, now, now)
         own = sorted((one.used, key) for key, one in self._by_token.items() if one.user == user)
         for _, oldest in own[:-_MOST_PER_USER]:
             await self.close(oldest)
         return token
 
     async def find(self, token: str) -> Login:
-        login, now = self._by_token.get(token), self._clock()
+        login = self._by_token.get(token)
         if login is None or self._has_expired(login):
             raise LoginFailed("You are not logged in, or your login has expired. Log in.")
-        login.used = now
-        if now - login.checked > _RECHECK_TIME:  # a connection outlives a change of its password
-            login.checked = now
-            try:
-                await (await self._connect(login.user, login.password, login.database)).close()
-            except (LoginFailed, PermissionDenied):
-                await self.close(token)
-                raise LoginFailed("Your password or permissions have changed. Log in.") from None
+        if not self.entrance.is_right(login.user, login.password):  # a connection outlives that
+            await self.close(token)
+            raise LoginFailed("Your password has changed, or your user is gone. Log in.")
+        login.used = self._clock()
         return login
 
-    async def switch(self, login: Login, database: str) -> None:
-        spare = await self._attempt(login.user, login.password, database)
-        if any(one is login for one in self._by_token.values()):  # it may have ended meanwhile
-            spare, login.broker, login.database = login.broker, spare, database
-        await spare.close()
+    async def broker(self, login: Login, database: str) -> AsyncBroker:
+        if database not in login.brokers:
+            made = await self._attempt(login.user, login.password, database)
+            if database in login.brokers:  # from a request that came at the same time
+                await made.close()
+                return await self.broker(login, database)
+            if not any(one is login for one in self._by_token.values()):
+                await made.close()
+                raise LoginFailed("Your login has ended. Log in.")
+            login.brokers[database] = made
+        broker = login.brokers[database] = login.brokers.pop(database)
+        if len(login.brokers) > _MOST_DATABASES:
+            await login.brokers.pop(next(iter(login.brokers))).close()
+        return broker
 
     async def close(self, token: str) -> None:
-        if (login := self._by_token.pop(token, None)) is not None:
-            await login.broker.close()
+        login = self._by_token.pop(token, None)
+        while login is not None and login.brokers:
+            await login.brokers.popitem()[1].close()
 
     async def close_all(self) -> None:
         for token in list(self._by_token):
@@ -92,6 +104,6 @@ class Logins:
         self._attempts += 1
         try:
             async with self._turn:
-                return await self._connect(user, password, database)
+                return await self.entrance.connect(user, password, database)
         finally:
             self._attempts -= 1

@@ -1,6 +1,7 @@
 """The HTTP server: its routes, and the checks that every request passes."""
 
 import asyncio
+import hmac
 import ipaddress
 import logging
 from collections.abc import AsyncIterator
@@ -12,17 +13,21 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from brokerd.admin.status import find_problems
-from brokerd.http import api, metrics
-from brokerd.http.logins import Connect, Logins
+from brokerd.http import console, metrics
+from brokerd.http.api import server as api
+from brokerd.http.connections import Connections
+from brokerd.http.logins import Entrance, Logins
 from brokerd.runtime.replication import ClusterStatus
 from brokerd.runtime.runtime import Runtime
+from brokerd.runtime.sessions import ClientSessions
 from brokerd.settings import Address, Settings
 from brokerd_client import BrokerError
 
 log = logging.getLogger("brokerd")
 
-_PROBES = ("/healthz", "/primary")  # which reveal nothing, so any host name may ask
-_MAX_REQUEST = 16 * 1024
+#: These reveal nothing, so any host name may ask. So may whoever has a token for the API.
+_PUBLIC = ("/healthz", "/primary", api.DOCUMENT)
+_MAX_REQUEST = 256 * 1024  # from the console
 _KEEP_ALIVE = 75
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FILES = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
@@ -43,7 +48,11 @@ _HEADERS = {
 
 @asynccontextmanager
 async def for_daemon(
-    runtime: Runtime, settings: Settings, connect: Connect
+    runtime: Runtime,
+    sessions: ClientSessions,
+    settings: Settings,
+    entrance: Entrance,
+    connections: Connections,
 ) -> AsyncIterator[web.Server]:
     """Yields the protocol factory for accepted connections."""
 
@@ -60,18 +69,26 @@ async def for_daemon(
 
     scraping = asyncio.Lock()
 
-    async def scrape(_: web.Request) -> web.Response:
+    async def render() -> bytes:
         async with scraping:  # so that scrapers take one thread between them
-            body = await asyncio.to_thread(metrics.render, await metrics.read(runtime))
+            return await asyncio.to_thread(metrics.render, await metrics.read(runtime))
+
+    async def scrape(_: web.Request) -> web.Response:
+        body = await asyncio.shield(render())
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
-    logins = Logins(connect, lambda: runtime.now() / 1000)
+    logins = Logins(entrance, lambda: runtime.now() / 1000)
+    calls = api.Api(runtime, sessions, settings, connections)
     routes = [web.get("/healthz", health), web.get("/primary", role), web.get("/metrics", scrape)]
-    routes += [web.get("/", _file), web.get("/static/{name}", _file), *api.Api(logins).routes()]
+    routes += [web.get("/", _file), web.get("/static/{name}", _file)]
+    routes += [*console.Console(logins).routes(), *calls.routes()]
     reaping = asyncio.create_task(logins.reap())
     try:
         async with _serving(settings, routes) as server:
-            yield server
+            try:
+                yield server
+            finally:
+                await calls.stop()
     finally:
         reaping.cancel()
         await logins.close_all()
@@ -102,7 +119,12 @@ async def _serving(settings: Settings, routes: list[web.RouteDef]) -> AsyncItera
     # aiohttp would log the bytes of a malformed request, which may hold a password.
     silent = logging.Logger("brokerd.http", logging.CRITICAL + 1)
     runner = web.AppRunner(
-        app, access_log=None, logger=silent, shutdown_timeout=1, keepalive_timeout=_KEEP_ALIVE
+        app,
+        access_log=None,
+        logger=silent,
+        shutdown_timeout=1,
+        keepalive_timeout=_KEEP_ALIVE,
+        handler_cancellation=True,  # so that a long poll whose caller has gone takes nothing
     )
     await runner.setup()
     try:
@@ -132,7 +154,12 @@ def _guard(settings: Settings) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get("Host", "localhost").lower()
-        if request.path not in _PROBES and not _is_ours(host, names):
+        is_guarded = request.path == "/metrics" and settings.metrics_token is not None
+        if is_guarded and not _has_token(request, settings.metrics_token or ""):
+            text = "Send the setting metrics_token as a bearer token.\n"
+            return web.Response(status=401, text=text, headers={"WWW-Authenticate": "Bearer"})
+        is_open = is_guarded or request.path in _PUBLIC or request.path.startswith(api.PREFIX)
+        if not (is_open or _is_ours(host, names)):
             text = "brokerd does not answer to this host name. Add it to the setting http_names.\n"
             return web.Response(status=421, text=text)
         origin = request.headers.get("Origin")
@@ -142,7 +169,7 @@ def _guard(settings: Settings) -> Middleware:
         try:
             return await handler(request)
         except BrokerError as error:
-            return api.error_response(error)
+            return console.error_response(error)
         except (web.HTTPException, ConnectionError):
             raise
         except web.RequestPayloadError:
@@ -152,6 +179,10 @@ def _guard(settings: Settings) -> Middleware:
             return web.Response(status=500, text="The daemon met a fault. See its log.\n")
 
     return guard
+
+
+def _has_token(request: web.Request, token: str) -> bool:
+    return hmac.compare_digest(api.secret_of(request).encode(errors="replace"), token.encode())
 
 
 def _is_ours(host: str, names: set[str]) -> bool:

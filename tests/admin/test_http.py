@@ -122,7 +122,7 @@ def test_bad_requests_are_refused_and_leave_no_secret_in_the_log(daemon, broker,
     assert fetch(http, "/api/login", credentials(daemon, "admin", "hunter2")).status == 401
     for body in ("[]", "{hunter2", b"\xff", '{"user": "\\ud800", "password": "", "database": ""}'):
         assert fetch(http, "/api/login", body, Content_Type="application/json").status == 400
-    assert fetch(http, "/api/login", {"password": "x" * 20_000}).status == 413
+    assert fetch(http, "/api/login", {"password": "x" * 300_000}).status == 413
     paths = "view/nothing view/services?limit=x view/services?self=1 peek peek?queue=shop&dialog=x"
     assert {call(path).status for path in paths.split()} == {400}
     assert {call("retry", {"id": id}).status for id in ("1", True, -1, 2**70)} == {400}

@@ -11,8 +11,10 @@ from uuid import uuid4
 import pytest
 
 import bank
+from brokerd.throwaway import spare_port
 from brokerd_client import BrokerError, ConnectionLost, Worker, connect, connect_async, outbox
 from brokerd_client.internal import ask
+from support.api import Api
 from support.clusters import common_digest, survey
 from support.helpers import column, do, drain, eventually, texts
 from support.sql_scripts import script, tsql
@@ -62,6 +64,30 @@ def test_all_that_was_acknowledged_outlives_the_primary_s_machine(cluster, broke
     eventually(lambda: (cluster.nodes[0].data / "tables").exists())
     common_digest(cluster)
     assert [path.name for path in (cluster.nodes[0].data / "tables").glob("*.db")] == ["2.db"]
+
+
+def test_tokens_keys_and_outcomes_outlive_the_primary_and_a_lease_does_not(make_cluster):
+    cluster, addresses = make_cluster(), [("127.0.0.1", spare_port()) for _ in range(2)]
+    for node, (host, port) in zip(cluster.nodes, addresses, strict=True):
+        node.flags.append(f"--http={host}:{port}")
+    cluster.initialise()
+    cluster.start()
+    with connect(cluster.url) as broker:
+        broker.create_service("billing")
+        api = Api(addresses[0], broker.create_token("t", user="admin"))
+        for body in "ab":
+            api("post", body, headers={"Idempotency-Key": body}, source="billing", to="billing")
+        done, open_one = (api("receive", queue="billing") for _ in range(2))
+        api.end(done)
+        cluster.nodes[0].destroy()
+        eventually(lambda: "is the primary" in cluster.nodes[1].log.read_text())
+        api = Api(addresses[1], api.token)
+        assert api("post", "a", headers={"Idempotency-Key": "a"}, source="billing", to="billing")[
+            "repeated"
+        ]
+        assert api.end(done)["repeated"]
+        assert api.end(open_one, status=409)["outcome"] == "rolled_back"
+        assert texts(drain(broker)) == ["b"]
 
 
 def test_a_paused_primary_neither_commits_nor_answers_once_it_wakes(cluster, broker):

@@ -1,0 +1,1 @@
+"""The HTTP API, for programs that have no client library."""
