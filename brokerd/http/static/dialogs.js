@@ -1,9 +1,30 @@
 // The list of dialogs, and one dialog.
 
-import { get, ifAllowed, view } from "./api.js";
-import { PAGE, address, card, dialogLink, h, link, paged, pager, pill, quiet, table, time } from "./dom.js";
-import { outgoing, waiting } from "./parts.js";
+import { address } from "./address.js";
+import { ifAllowed } from "./api.js";
+import { h } from "./dom.js";
+import { messageTable, waiting } from "./messages.js";
+import {
+  PAGE,
+  card,
+  dialogLink,
+  facts,
+  field,
+  form,
+  heading,
+  line,
+  link,
+  name,
+  paged,
+  pill,
+  queueLink,
+  quiet,
+  select,
+  table,
+  time,
+} from "./parts.js";
 
+const FILTERS = ["service", "state", "conversation_id", "conversation_group_id"];
 const STATES = {
   SO: ["started", "", "Nothing has been sent on it yet."],
   SI: ["starting", "", "Its first message is arriving."],
@@ -18,74 +39,120 @@ const POSTED = ["posted", "", "It is a one-way post, which goes once it has been
 const meaning = (row) => (row.is_one_way && row.state === "DI" ? POSTED : STATES[row.state]);
 const state = (row) => pill(`${row.state} · ${meaning(row)[0]}`, meaning(row)[1]);
 const role = (row) => (row.is_initiator ? "initiator" : row.is_one_way ? "post" : "target");
-const far = (row) => [row.far_service, row.link && quiet(` at ${row.link}`)];
+const far = (row) => [name(row.far_service), row.link && quiet(` at ${row.link}`)];
 
 function search(query) {
-  function onsubmit(event) {
-    event.preventDefault();
-    const given = Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value));
-    location.hash = address(given.handle ? "dialog" : "dialogs", given);
+  function onValues({ handle, ...filters }) {
+    location.hash = handle
+      ? address("dialog", { handle: handle.trim() })
+      : address("dialogs", filters);
   }
-  const option = (code) =>
-    h("option", { value: code, selected: code === query.state }, `${code} · ${STATES[code][0]}`);
-  return h("form", { onsubmit },
-    h("input", { name: "service", placeholder: "Service", "aria-label": "Service", value: query.service }),
-    h("select", { name: "state", "aria-label": "State" },
-      h("option", { value: "" }, "Any state"), Object.keys(STATES).map(option)),
-    h("input", { name: "handle", placeholder: "Or a dialog's handle", "aria-label": "Handle" }),
-    h("button", {}, "Find"));
+  const states = Object.entries(STATES).map(([code, [label]]) => [code, `${code} · ${label}`]);
+  return form(
+    "search",
+    onValues,
+    field("Service", h("input", { name: "service", value: query.service })),
+    field("State", select({ name: "state" }, [["", "Any state"], ...states], query.state)),
+    field("Or a dialog's handle", h("input", { name: "handle", value: query.handle })),
+    h(
+      "div",
+      { class: "buttons" },
+      h("button", { class: "primary" }, "Find"),
+      FILTERS.some((key) => query[key]) && link("dialogs", {}, "Clear"),
+    ),
+  );
 }
 
-export async function dialogsPage(query) {
-  const rows = await view("conversation_endpoints", paged(query));
-  return card([h("span", {}, "Dialogs"), search(query)],
-    table(rows.slice(0, PAGE), [
-      ["Handle", (row) => dialogLink(row.conversation_handle)],
-      ["Service", (row) => row.service],
-      ["Far service", far],
-      ["Role", role],
-      ["State", state],
-      ["Group", (row) => row.group_name],
-      ["Unread", (row) => row.unread, "number"],
-      ["Last active", (row) => time(row.last_active)],
-    ], "There are no such dialogs."),
-    pager("dialogs", query, rows));
+export async function dialogsPage(context) {
+  context.aboveError = () => card("Dialogs", null, search(context.query));
+  const where = Object.fromEntries(
+    Object.entries(context.query).filter(([key]) => FILTERS.includes(key)),
+  );
+  const { rows, pager } = await paged(context, (limit, offset) =>
+    context.daemon.view("conversation_endpoints", { ...where, limit, offset }),
+  );
+  return () =>
+    card(
+      "Dialogs",
+      null,
+      search(context.query),
+      table(
+        rows,
+        (row) => row.conversation_handle,
+        [
+          ["Handle", (row) => dialogLink(row.conversation_handle)],
+          [
+            "Service",
+            (row) => [
+              name(row.service),
+              line(quiet(role(row), row.group_name && [" in ", name(row.group_name)])),
+            ],
+          ],
+          ["Far service", far],
+          ["State", state],
+          ["Unread", (row) => row.unread, "number"],
+          ["Last active", (row) => time(row.last_active)],
+        ],
+        "There are no such dialogs.",
+      ),
+      pager(),
+    );
 }
 
-export async function dialogPage({ handle = "" }) {
-  const own = { conversation_handle: handle.trim() };
-  const [row] = await view("conversation_endpoints", own);
-  const unsent = await ifAllowed(view("transmission_queue", { ...own, limit: PAGE }), []);
-  const heading = h("h1", {}, quiet("Dialog "), handle);
-  const toDeliver = card("Waiting to be delivered", outgoing(unsent));
+export async function dialogPage(context) {
+  const {
+    daemon,
+    query: { handle = "" },
+  } = context;
+  context.aboveError = () => card("Dialogs", null, search(context.query));
+  const [row] = await daemon.view("conversation_endpoints", { conversation_handle: handle });
+  const unsent = await ifAllowed(
+    daemon.find({ dialog: handle, places: ["held", "delayed"] }, PAGE),
+    [],
+  );
+  const toDeliver = () =>
+    card("Waiting to be delivered", null, messageTable(context, unsent, "Nothing is waiting."));
   if (!row) {
     const why = "It has ended, was a one-way post, is in another database, or is not yours to see.";
-    return [heading, h("p", { class: "note warn" }, why), unsent.length > 0 && toDeliver];
+    return () => [
+      heading("Dialog", handle),
+      h("p", { class: "note warn" }, why),
+      unsent.length > 0 && toDeliver(),
+    ];
   }
-  const [service] = await view("services", { name: row.service });
-  const messages = service
-    && await ifAllowed(get("peek", { queue: service.queue, dialog: row.conversation_handle }), null);
-  const facts = {
-    "State": [state(row), h("div", { class: "quiet" }, meaning(row)[2])],
-    "Service": [row.service, quiet(` as ${role(row)}`)],
-    "Far service": far(row),
-    "Queue": service && link("queue", { name: service.queue }, service.queue),
-    "Contract": row.contract,
-    "Priority": row.priority,
-    "Messages": `${row.send_sequence} sent, ${row.receive_sequence} arrived, ${row.unread} unread`,
-    "Last active": time(row.last_active),
-    "Timer": time(row.dialog_timer),
-    "Expires": time(row.lifetime),
-    "Group": link("dialogs", { conversation_group_id: row.conversation_group_id },
-      row.group_name ?? h("code", {}, row.conversation_group_id)),
-    "Both sides": link("dialogs", { conversation_id: row.conversation_id },
-      h("code", {}, row.conversation_id)),
-  };
-  return [
-    heading,
-    card(null, h("dl", {}, Object.entries(facts).map(([name, value]) =>
-      h("div", {}, h("dt", {}, name), h("dd", {}, value ?? "–"))))),
-    card("Waiting to be received", waiting(messages)),
-    toDeliver,
+  const [service] = await daemon.view("services", { name: row.service });
+  const messages =
+    service &&
+    (await ifAllowed(daemon.get("peek", { queue: service.queue, dialog: handle }), null));
+  return () => [
+    heading("Dialog", handle),
+    card(
+      "This side",
+      link("dead", { dialog: handle }, "Its dead letters"),
+      facts({
+        State: [state(row), line(quiet(meaning(row)[2]))],
+        Service: [name(row.service), quiet(` as ${role(row)}`)],
+        "Far service": far(row),
+        Queue: service && queueLink(service.queue),
+        Contract: name(row.contract),
+        Priority: row.priority,
+        Messages: `${row.send_sequence} sent, ${row.receive_sequence} arrived, ${row.unread} unread`,
+        "Last active": time(row.last_active),
+        Timer: time(row.dialog_timer),
+        Expires: time(row.lifetime),
+        Group: link(
+          "dialogs",
+          { conversation_group_id: row.conversation_group_id },
+          name(row.group_name) ?? h("code", {}, row.conversation_group_id),
+        ),
+        "Both sides": link(
+          "dialogs",
+          { conversation_id: row.conversation_id },
+          h("code", {}, row.conversation_id),
+        ),
+      }),
+    ),
+    card("Waiting to be received", null, waiting(messages)),
+    toDeliver(),
   ];
 }

@@ -1,33 +1,56 @@
-// The daemon's status, and the queues' recent history. It starts when the page is opened.
+// The user's rights, the daemon's status, and the queues' history since the page was opened.
 
-import { get, ifAllowed, view } from "./api.js";
+import { connection, ifAllowed } from "./api.js";
 
 export const WINDOW = 5 * 60 * 1000;
+const PATIENCE = 10000;
 
-export const figures = { status: null, queues: [], history: new Map() };
+/** `at` is when they were asked for, and `failure` why no newer ones have come. */
+export const figures = {};
 
 export function forget() {
-  Object.assign(figures, { status: null, queues: [], history: new Map() });
+  Object.assign(figures, {
+    rights: null,
+    status: null,
+    queues: [],
+    history: new Map(),
+    at: 0,
+    failure: null,
+  });
 }
 
-export async function sample() {
-  const earlier = figures.history;
-  const status = await ifAllowed(get("status"), null);
-  const queues = status?.queues ?? (await view("service_queues", { limit: 2000 })).map(
-    (row) => ({ name: row.name, depth: row.depth, enabled: row.is_receive_enabled }));
-  if (earlier !== figures.history) return; // the database or the user changed meanwhile
-  const now = Date.now();
+async function ask(database) {
+  const daemon = connection(database, AbortSignal.timeout(PATIENCE));
+  const rights = await daemon.get("rights");
+  if (!rights.database) return { rights, status: null, queues: [] };
+  const status = rights.may_monitor ? await ifAllowed(daemon.get("status"), null) : null;
+  const queues =
+    status?.queues ??
+    (await daemon.view("service_queues", { limit: 2000 })).map((row) => ({
+      name: row.name,
+      depth: row.depth,
+      enabled: row.is_receive_enabled,
+    }));
+  return { rights, status, queues };
+}
+
+export async function sample(database) {
+  const [earlier, at] = [figures.history, Date.now()];
+  const found = await ask(database).catch((failure) => ({ failure }));
+  if (earlier !== figures.history) return; // the database has changed, or another sample has come
+  figures.failure = found.failure;
+  if (found.failure) return;
   const history = new Map();
-  for (const queue of queues) {
-    const points = (earlier.get(queue.name) ?? []).filter((point) => point.at > now - WINDOW);
-    const last = points.at(-1);
-    const elapsed = status?.uptime - last?.uptime;
+  for (const queue of found.queues) {
+    const points = (earlier.get(queue.name) ?? []).filter((point) => point.at > at - WINDOW);
+    const [last, uptime] = [points.at(-1), found.status?.uptime];
+    const elapsed = uptime - last?.uptime;
     const rate = (counter) =>
       elapsed > 0 ? Math.max(0, queue[counter] - last[counter]) / elapsed : null;
     Object.assign(queue, { in: rate("enqueued"), out: rate("received") });
-    history.set(queue.name, [...points, { ...queue, at: now, uptime: status?.uptime }]);
+    history.set(queue.name, [...points, { ...queue, at, uptime }]);
   }
-  Object.assign(figures, { status, queues, history });
+  Object.assign(figures, found, { history, at });
 }
 
 /** The history of all queues together. */

@@ -1,108 +1,237 @@
 // All queues, and one queue.
 
-import { get, ifAllowed, view } from "./api.js";
+import { address } from "./address.js";
+import { ifAllowed } from "./api.js";
 import { chart, sparkline } from "./chart.js";
-import { body, card, dialogLink, h, link, number, pill, quiet, span, table, tile, time } from "./dom.js";
+import { h } from "./dom.js";
 import { figures, totals } from "./figures.js";
-import { repairs, waiting } from "./parts.js";
+import { messageTable, waiting } from "./messages.js";
+import {
+  card,
+  empty,
+  heading,
+  line,
+  link,
+  number,
+  pill,
+  queueLink,
+  quiet,
+  span,
+  table,
+  tile,
+} from "./parts.js";
+import { resumeButton } from "./repairs.js";
 
 const MOST_QUEUES = 200;
 const MOST_WARNINGS = 5;
+const MOST_FAILING = 10;
+/** Where a warning leads, by its subject. */
+const LEADS = {
+  held: (name) => address("transmission", name ? { database: name[0], to_service: name[1] } : {}),
+  link: () => address("map"),
+  queue: (name) => name && address("queue", { name }),
+  service: (name) => address("dialogs", { service: name }),
+  dialogs: () => address("dialogs"),
+  failing: (name) => address("failing", { queue: name }),
+  dead: () => address("dead"),
+  cluster: () => address("cluster"),
+  outbox: () => address("outboxes"),
+  transactions: () => address("transactions"),
+};
 
-const charts = (points) => h("div", { class: "charts" },
-  chart("Depth", points, { depth: "messages" }),
-  figures.status && chart("Messages a second", points, { in: "in", out: "out" }));
+const charts = (points) =>
+  h(
+    "div",
+    { class: "charts", key: "charts" },
+    chart("Depth", points, { depth: "messages" }),
+    figures.status && chart("Messages a second", points, { in: "in", out: "out" }),
+  );
 
-function notes(status) {
-  const more = status.warnings.length - MOST_WARNINGS;
-  const warnings = status.warnings.slice(0, MOST_WARNINGS);
-  if (more > 0) warnings.push(`${more} more: see \`brokerd status\`.`);
+function notes({ problems, warnings, subjects }) {
+  const lines = [...problems, ...warnings].map((text, index) => {
+    const [subject, name] = subjects[index];
+    const href = LEADS[subject]?.(name);
+    const isElsewhere = subject === "held" && name?.[0] && name[0] !== figures.rights.database;
+    const words = [
+      isElsewhere && `In database ${name[0]}: `,
+      text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part)),
+    ];
+    return h("p", {}, href ? h("a", { href }, words) : words);
+  });
+  const [bad, first, rest] = [
+    lines.splice(0, problems.length),
+    lines.splice(0, MOST_WARNINGS),
+    lines,
+  ];
   return [
-    status.problems.map((text) => h("p", { class: "note bad" }, text)),
-    warnings.length > 0 && h("ul", { class: "note warn" }, warnings.map((text) => h("li", {}, text))),
+    bad.length > 0 && h("div", { class: "note bad", key: "problems" }, bad),
+    first.length > 0 &&
+      h(
+        "div",
+        { class: "note warn", key: "warnings" },
+        first,
+        rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length} more`), rest),
+      ),
   ];
 }
 
 function tiles(status, queues) {
   const sum = (key) => queues.reduce((total, queue) => total + queue[key], 0);
   const up = status.links.filter((one) => one.state === "up").length;
-  return h("div", { class: "tiles" },
-    tile("In queues", number(sum("depth"))),
-    tile("In transmission", number(status.transmission_queue)),
-    tile("Failing groups", number(sum("failing_groups")), sum("failing_groups") ? "warn" : ""),
-    tile("Dead letters", number(status.dead_letters), status.dead_letters ? "warn" : ""),
-    tile("Links up", `${up} of ${status.links.length}`, up < status.links.length ? "bad" : ""),
-    tile("Uptime", span(status.uptime)));
+  return h(
+    "div",
+    { class: "tiles", key: "tiles" },
+    tile("In queues", number(sum("depth")), address("find", { place: "queued" })),
+    tile(
+      figures.rights.databases.length > 1 ? "Held in all databases" : "In transmission",
+      number(status.transmission_queue),
+      address("transmission"),
+    ),
+    tile(
+      "Failing groups",
+      number(sum("failing_groups")),
+      address("failing"),
+      sum("failing_groups") ? "warn" : "",
+    ),
+    tile(
+      "Dead letters",
+      number(status.dead_letters),
+      address("dead"),
+      status.dead_letters ? "warn" : "",
+    ),
+    tile(
+      "Links up",
+      `${up} of ${status.links.length}`,
+      address("map"),
+      up < status.links.length ? "bad" : "",
+    ),
+    tile("Uptime", span(status.uptime), address("cluster")),
+  );
 }
 
-function overview(wanted) {
+function firstSteps({ database }) {
+  const flag = database === "master" ? "" : " --database NAME";
+  if (!figures.rights.may_define) {
+    return [
+      line("There is no queue that you may see. An admin can show you one:"),
+      h("pre", {}, `brokerd grant receive --queue QUEUE --to USER${flag}`),
+    ];
+  }
+  return [
+    line("There is no queue yet. Create a service, which gets a queue of its name:"),
+    h("pre", {}, `brokerd service create orders${flag}`),
+    line("Then ", link("send", {}, "send it a test message"), "."),
+  ];
+}
+
+function overview(context) {
   const { status, queues, history } = figures;
-  const found = queues.filter((queue) => queue.name.toLowerCase().includes(wanted.toLowerCase()))
-    .sort((a, b) => a.name.localeCompare(b.name));
-  // With too many to show, the deep ones matter most.
-  if (found.length > MOST_QUEUES) found.sort((a, b) => b.depth - a.depth);
+  const wanted = (context.memory.filter ?? "").toLowerCase();
+  const found = queues.filter((queue) => queue.name.toLowerCase().includes(wanted));
+  // Those in trouble come first. With too many to show, the deep ones come next.
+  const isTroubled = (queue) => queue.failing_groups > 0 || !queue.enabled;
+  const depth = (queue) => (found.length > MOST_QUEUES ? queue.depth : 0);
+  found.sort(
+    (a, b) => isTroubled(b) - isTroubled(a) || depth(b) - depth(a) || a.name.localeCompare(b.name),
+  );
   const monitored = [
     ["Oldest", (q) => span(q.oldest_age), "number"],
     ["In/s", (q) => number(q.in), "number"],
     ["Out/s", (q) => number(q.out), "number"],
-    ["", (q) => sparkline(history.get(q.name), ["in", "out"])],
-    ["Readers", (q) => [`${q.readers} waiting`, quiet(` · ${q.busy_readers} busy`)]],
-    ["Failing", (q) => (q.failing_groups ? pill(q.failing_groups, "warn") : quiet(0)), "number"],
+    ["", (q) => sparkline(history.get(q.name), ["in", "out"]), "optional"],
+    ["Readers", (q) => [`${q.readers} waiting`, quiet(` · ${q.busy_readers} busy`)], "tight"],
+    [
+      "Failing",
+      (q) =>
+        q.failing_groups
+          ? link("failing", { queue: q.name }, pill(number(q.failing_groups), "warn"))
+          : quiet(0),
+      "number",
+    ],
   ];
   return [
-    table(found.slice(0, MOST_QUEUES), [
-      ["Queue", (q) => [link("queue", { name: q.name }, q.name), !q.enabled && pill("disabled", "bad")]],
-      ["Depth", (q) => number(q.depth), "number"],
-      ["", (q) => sparkline(history.get(q.name), ["depth"])],
-      ...(status ? monitored : []),
-    ], queues.length ? "No queue has such a name." : "There is no queue that you may see."),
-    found.length > MOST_QUEUES && h("p", { class: "empty" }, `The deepest ${MOST_QUEUES} of ${found.length}.`),
+    table(
+      found.slice(0, MOST_QUEUES),
+      (q) => q.name,
+      [
+        ["Queue", (q) => [queueLink(q.name), !q.enabled && [" ", pill("disabled", "bad")]]],
+        ["Depth", (q) => number(q.depth), "number"],
+        ["", (q) => sparkline(history.get(q.name), ["depth"]), "optional"],
+        ...(status ? monitored : []),
+      ],
+      queues.length ? "No queue has such a name." : firstSteps(context),
+    ),
+    found.length > MOST_QUEUES &&
+      empty(
+        `These are ${MOST_QUEUES} of ${number(found.length)}: those in trouble, and the deepest.`,
+      ),
   ];
 }
 
-export async function queuesPage(query, live) {
-  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter queues" });
-  const list = live(() => overview(filter.value));
-  filter.addEventListener("input", list.redraw);
-  return [
-    live(() => [
-      figures.status && [notes(figures.status), tiles(figures.status, figures.queues)],
-      charts(totals()),
-    ]),
-    card([h("span", {}, "Queues"), filter], list),
+export async function queuesPage(context) {
+  function oninput({ target }) {
+    context.memory.filter = target.value;
+    context.redraw();
+  }
+  const filter = () =>
+    h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter queues", oninput });
+  return () => [
+    figures.status && [notes(figures.status), tiles(figures.status, figures.queues)],
+    figures.queues.length > 0 && charts(totals()),
+    card("Queues", figures.queues.length > 0 && filter(), overview(context)),
   ];
 }
 
-export async function queuePage({ name = "" }, live) {
-  const messages = await ifAllowed(get("peek", { queue: name }), null);
-  const failing = await ifAllowed(view("failing_messages", { queue: name, limit: 50 }), []);
-  const figuresNow = () => {
-    const queue = figures.queues.find((one) => one.name === name);
-    return queue && [
-      h("div", { class: "tiles" },
-        tile("State", queue.enabled ? "enabled" : "disabled", queue.enabled ? "" : "bad"),
-        tile("Depth", number(queue.depth)),
-        figures.status && [
-          tile("Oldest", span(queue.oldest_age) ?? "–"),
-          tile("Waiting readers", queue.readers),
-          tile("Busy readers", queue.busy_readers),
-          tile("Failing groups", queue.failing_groups, queue.failing_groups ? "warn" : ""),
-        ]),
-      charts(figures.history.get(name)),
-    ];
-  };
+function queueFigures(queue) {
+  const name = queue.name;
   return [
-    h("h1", {}, quiet("Queue "), name),
-    live(figuresNow),
-    failing.length > 0 && card("Failing messages", table(failing, [
-      ["Id", (m) => m.id, "number"],
-      ["Dialog", (m) => dialogLink(m.conversation_handle)],
-      ["Failures", (m) => m.attempts, "number"],
-      ["Next try", (m) => (m.is_parked ? pill("parked", "warn") : time(m.retry_time))],
-      ["Body", (m) => body(m.message_body), "wide"],
-      ["Last failure", (m) => body(m.last_failure), "wide"],
-      ["", repairs, "actions"],
-    ])),
-    card("The next messages", waiting(messages)),
+    h(
+      "div",
+      { class: "tiles", key: "tiles" },
+      tile("State", queue.enabled ? "enabled" : "disabled", null, queue.enabled ? "" : "bad"),
+      tile("Depth", number(queue.depth), address("find", { queue: name })),
+      figures.status && [
+        tile("Oldest", span(queue.oldest_age) ?? "–"),
+        tile("Waiting readers", queue.readers),
+        tile("Busy readers", queue.busy_readers, address("transactions")),
+        tile(
+          "Failing groups",
+          number(queue.failing_groups),
+          address("failing", { queue: name }),
+          queue.failing_groups ? "warn" : "",
+        ),
+      ],
+    ),
+    charts(figures.history.get(name)),
+  ];
+}
+
+export async function queuePage(context) {
+  const {
+    daemon,
+    query: { name = "" },
+  } = context;
+  const messages = await ifAllowed(daemon.get("peek", { queue: name }), null);
+  const failing = await ifAllowed(
+    daemon.find({ queue: name, places: ["failing"] }, MOST_FAILING),
+    [],
+  );
+  return () => [
+    heading("Queue", name),
+    figures.queues.filter((one) => one.name === name).map(queueFigures),
+    failing.length > 0 &&
+      card(
+        "Failing messages",
+        [
+          link("failing", { queue: name }, "All, by cause"),
+          messages && resumeButton(context, name),
+        ],
+        messageTable(context, failing),
+      ),
+    card(
+      "The next messages",
+      [link("find", { queue: name }, "Search"), link("dead", { queue: name }, "Its dead letters")],
+      waiting(messages),
+    ),
   ];
 }
