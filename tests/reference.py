@@ -10,6 +10,7 @@ import click
 from brokerd import settings
 from brokerd.admin.views import VIEWS
 from brokerd.cli import cli
+from brokerd.cli.root import TargetOption
 from brokerd.engine.state import dialog_states
 from brokerd.http import metrics
 from brokerd_protocol import errors, frames, links, operations
@@ -87,7 +88,8 @@ def _commands():
         context = click.Context(command)
         arguments = [p for p in command.params if isinstance(p, click.Argument)]
         usage = [*path, *(argument.make_metavar(context) for argument in arguments)]
-        flags = ["/".join(p.opts + p.secondary_opts) for p in command.params if p not in arguments]
+        own = [p for p in command.params if not isinstance(p, click.Argument | TargetOption)]
+        flags = ["/".join(p.opts + p.secondary_opts) for p in own]
         options = "`--config`, and the [settings](settings.md)" if path == ("serve",) else None
         about = _one_line(command.help.partition("\n\n")[0])
         rows.append([f"`{' '.join(usage)}`", about, options or _code(flags)])

@@ -19,6 +19,7 @@ from brokerd.cli import (
     monitoring,
     outbox,
     repairs,
+    search,
     serve,
     sql,
     storage,
@@ -26,44 +27,17 @@ from brokerd.cli import (
     views,
     work,
 )
-from brokerd.cli.common import Target
 from brokerd.cli.output import printable
+from brokerd.cli.root import Root
 from brokerd.throwaway import ChildFailed
 from brokerd_client import BrokerError
 
+_MODULES = (
+    *(serve, definitions, manifest, links, messaging, sql, views, search, monitoring, work),
+    *(outbox, repairs, users, diagnose, storage, backup, cluster, demo, bench),
+)
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.option("--url", help="The daemon to use. Default: BROKERD_URL, else the local admin.url.")
-@click.option("--database", help="Use this database instead of the URL's.")
-@click.version_option(package_name="brokerd", prog_name="brokerd")
-@click.pass_context
-def cli(context: click.Context, url: str | None, database: str | None) -> None:
-    """Ordered, exactly-once, transactional messaging. Start with `brokerd serve`."""
-    context.obj = Target(url, database)
-
-
-for module in (
-    serve,
-    definitions,
-    manifest,
-    links,
-    messaging,
-    sql,
-    views,
-    monitoring,
-    work,
-    outbox,
-    repairs,
-    users,
-    diagnose,
-    storage,
-    backup,
-    cluster,
-    demo,
-    bench,
-):
-    for command in module.COMMANDS:
-        cli.add_command(command)
+cli = Root(command for module in _MODULES for command in module.COMMANDS)
 
 
 def main() -> NoReturn:

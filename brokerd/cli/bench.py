@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from brokerd.bench import GROUPS, SPEED_WORKLOADS, WORKLOADS, CheckFailed
-from brokerd.cli.common import POSITIVE, TIME, Target, clean_up_on_sigterm, json_option
+from brokerd.cli.common import POSITIVE, TIME, clean_up_on_sigterm, json_option, target
 from brokerd.cli.output import say, show_json
 
 
@@ -28,9 +28,7 @@ from brokerd.cli.output import say, show_json
     help="Where to keep the data. Default: the temporary directory.",
 )
 @json_option
-@click.pass_obj
 def bench(
-    target: Target,
     workloads: tuple[str, ...],
     url: str | None,
     seconds: float,
@@ -46,7 +44,7 @@ def bench(
     """
     from brokerd.bench import report, suite, trial
 
-    url = url or target.url
+    url = url or target().url
     names = [n for w in workloads for n in GROUPS.get(w, [w])]
     names = list(dict.fromkeys(names or SPEED_WORKLOADS))
     if url is not None and set(names) - set(SPEED_WORKLOADS):

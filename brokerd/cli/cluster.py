@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from brokerd import settings
-from brokerd.cli.common import Parsed, broker, json_option, options, require_cluster_extra
+from brokerd.cli.common import Parsed, broker, json_option, options, require_cluster_extra, target
 from brokerd.cli.output import Row, say, show_json, table_lines
 from brokerd.cli.storage import data_option, locked
 from brokerd_client import ConnectionLost
@@ -112,7 +112,7 @@ def init(
 @json_option
 def status(url: str | None, name: str | None, as_json: bool) -> None:
     """Show the nodes. Exits with 1 when there is no primary."""
-    report = _reporter(url, name)()
+    report = _reporter(_unless_daemon_is_named(url), name)()
     if as_json:
         show_json(report)
     else:
@@ -134,6 +134,7 @@ def status(url: str | None, name: str | None, as_json: bool) -> None:
 @_name_option
 def switch(node: str, url: str | None, name: str | None) -> None:
     """Have the primary finish its commits and hand over to NODE. Waits until NODE serves."""
+    url = _unless_daemon_is_named(url)
     report = _reporter(url, name)
     if url is None:
         broker().switch_primary(node)
@@ -198,8 +199,7 @@ def rotate(
     """Replace a secret that all nodes share. The primary then hands over, as in a switch."""
     if not (admin_secret or certificate):
         raise click.UsageError("Pass --admin-secret, --certificate or both.")
-    source = click.get_current_context().get_parameter_source("tls_names")
-    if source is click.core.ParameterSource.COMMANDLINE and not certificate:
+    if _is_flag("tls_names") and not certificate:
         raise click.UsageError("--tls-names needs --certificate.")
     with _cluster_errors():
         from brokerd.cluster import setup
@@ -229,10 +229,24 @@ def _with_log(url: str, name: str | None, work: Callable[[PostgresLog], Awaitabl
         return asyncio.run(run())
 
 
+def _unless_daemon_is_named(url: str | None) -> str | None:
+    """--url and --data beat the variable BROKERD_CLUSTER."""
+    if url is None or target().url is None:
+        return url
+    if _is_flag("url"):
+        raise click.UsageError("--cluster asks PostgreSQL, so it cannot go with --url or --data.")
+    return None
+
+
+def _is_flag(name: str) -> bool:
+    source = click.get_current_context().get_parameter_source(name)
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
 def _reporter(url: str | None, name: str | None) -> Callable[[], Row]:
     if url is not None:
         return lambda: _with_log(url, name, _survey) | {"name": _place(url, name, True).name}
-    if name is not None:
+    if _is_flag("name"):
         raise click.UsageError("--cluster-name needs --cluster.")
     try:
         connected = broker()

@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 from collections.abc import Callable
+from datetime import datetime
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -14,6 +15,7 @@ from click.shell_completion import CompletionItem
 
 from brokerd import settings
 from brokerd_client import Broker, connect
+from brokerd_client.address import read_url_file
 
 _RECONNECT_TIMEOUT = 10
 
@@ -23,12 +25,20 @@ class Target(NamedTuple):
     database: str | None
 
 
-def broker(database: str | None = None) -> Broker:
+def target() -> Target:
+    """What --url, --data and --database say, before the command or after it."""
+    given = click.get_current_context().meta
+    url, data = given.get("url"), given.get("data")
+    if url is not None and data is not None:
+        raise click.UsageError("Pass only one of --url and --data.")
+    return Target(url if data is None else read_url_file(data), given.get("database"))
+
+
+def broker(database: str | None = None, patience: float = _RECONNECT_TIMEOUT) -> Broker:
     """A connection that closes when the command ends."""
-    context = click.get_current_context()
-    url, chosen = context.obj
-    return context.with_resource(
-        connect(url, database=database or chosen, reconnect_timeout=_RECONNECT_TIMEOUT)
+    url, chosen = target()
+    return click.get_current_context().with_resource(
+        connect(url, database=database or chosen, reconnect_timeout=patience)
     )
 
 
@@ -89,6 +99,18 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _moment(text: str) -> datetime:
+    if (moment := datetime.fromisoformat(text)).tzinfo is None:
+        raise ValueError(f"{text!r} needs a zone, such as Z or +01:00")
+    return moment
+
+
+def _since(text: str) -> datetime | float:
+    return _moment(text) if text[4:5] == "-" else settings.seconds(text)
+
+
+MOMENT = Parsed("time", _moment)
+SINCE = Parsed("time", _since)
 TIME = Parsed("time", settings.seconds)
 WAIT = Parsed("time", lambda text: None if text == "forever" else settings.seconds(text))
 GROUP = Parsed("group", _group)

@@ -7,6 +7,7 @@ import click
 
 from brokerd.cli.common import TIME, Parsed, broker, given, json_option, options
 from brokerd.cli.output import say, show_rows
+from brokerd.cli.repairs import resume
 from brokerd_protocol.operations import POISON_POLICIES, SENDERS, VALIDATIONS
 from brokerd_protocol.system import DEFAULT, QUEUE_ACTIVATION, QUEUE_DISABLED
 from brokerd_protocol.text import unicode_encoding
@@ -173,6 +174,7 @@ _queue_options = (
 _verb(queue, "create", "Create a queue.", *_queue_options)
 _verb(queue, "alter", "Change a queue.", *_queue_options)
 _verb(queue, "drop", "Drop a queue that no service uses.")
+queue.add_command(resume)
 
 service = _noun(
     "service",

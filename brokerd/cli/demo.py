@@ -27,6 +27,8 @@ _TIMEOUT = 30
 def demo(orders: int, linked: bool, cluster: bool) -> None:
     """Bill some orders on a throwaway daemon, killing it half-way."""
     clean_up_on_sigterm()
+    if "data" in click.get_current_context().meta:
+        raise click.UsageError("The demo makes its own data directory. Leave out --data.")
     if linked and cluster:
         raise click.UsageError("Pass only one of --linked and --cluster.")
     if linked:

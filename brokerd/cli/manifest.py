@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from brokerd.cli.common import broker, json_option
+from brokerd.cli.common import broker, json_option, target
 from brokerd.cli.output import say, show_json
 from brokerd.manifest import checking, kinds, planning, writing
 from brokerd.manifest.planning import ALTER, CREATE, DROP, KEEP, Change
@@ -21,7 +21,7 @@ class _Daemon:
     """The daemon's databases, and a connection to each one that is used."""
 
     def __init__(self) -> None:
-        url, database = click.get_current_context().obj
+        url, database = target()
         self.home = broker()
         self.databases = {row["name"]: row for row in self.home.view("databases")}
         self.own = self.find(database or address.locate(url).database)
@@ -56,7 +56,11 @@ def export(everything: bool) -> None:
 @click.command()
 @click.argument("path", metavar="FILE", type=click.Path(path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Show the difference, and change nothing.")
-@click.option("--drop", is_flag=True, help="Also drop what the file lacks, except databases.")
+@click.option(
+    "--drop",
+    is_flag=True,
+    help="Also drop what the file lacks, but for databases and links' routes.",
+)
 @json_option
 def apply(path: Path, dry_run: bool, drop: bool, as_json: bool) -> None:
     """Create and alter definitions until they agree with a TOML file."""

@@ -2,13 +2,13 @@
 
 import json
 import sys
-from datetime import datetime
 from typing import Any, BinaryIO
 from uuid import UUID
 
 import click
 
-from brokerd.cli.common import GROUP, PAIR, TIME, WAIT, Parsed, broker, given, json_option, options
+from brokerd.cli import running
+from brokerd.cli.common import GROUP, MOMENT, PAIR, TIME, WAIT, broker, given, json_option, options
 from brokerd.cli.output import say, show_json, show_messages
 from brokerd_client import Message, Transaction
 
@@ -29,12 +29,6 @@ _opening = options(
     click.option("--delay", type=TIME, help="Deliver no sooner than this."),
 )
 _OPENING_OPTIONS = ("contract", "target_group", "broker_instance", "group", "lifetime")
-
-
-def _moment(text: str) -> datetime:
-    if (moment := datetime.fromisoformat(text)).tzinfo is None:
-        raise ValueError(f"{text!r} needs a zone, such as Z or +01:00")
-    return moment
 
 
 def _message(body: str | None, values: dict[str, Any]) -> dict[str, Any]:
@@ -84,7 +78,7 @@ def send(
 @click.argument("body", required=False)
 @_content
 @_opening
-@click.option("--at", type=Parsed("time", _moment), help="Deliver then: 2031-01-31T18:00Z.")
+@click.option("--at", type=MOMENT, help="Deliver then: 2031-01-31T18:00Z.")
 @click.option("--label", help="Name it for `cancel`, replacing a waiting post of that name.")
 def post(from_service: str, to_service: str, body: str | None, **values: Any) -> None:
     """Send one message, one way, with no dialog to end."""
@@ -142,17 +136,35 @@ def request(
 @click.option("--groups", type=int, help="From up to this many groups.  [default: 1]")
 @click.option("--reply", metavar="BODY", help="Answer each application message with this.")
 @click.option("--end", is_flag=True, help="End each dialog that a message came on.")
+@click.option(
+    "--exec",
+    "command",
+    metavar="COMMAND",
+    help="Run this for each message, with its body on stdin. Commit only if all succeed.",
+)
 @json_option
 def receive(
-    queue: str, timeout: float | None, reply: str | None, end: bool, as_json: bool, **values: Any
+    queue: str,
+    timeout: float | None,
+    reply: str | None,
+    end: bool,
+    command: str | None,
+    as_json: bool,
+    **values: Any,
 ) -> None:
     """Take the messages of the next group. They are gone only once they have been printed."""
+    if command is not None and (as_json or not command.strip()):
+        raise click.UsageError("--exec needs a command, and prints only what that does.")
     with broker().transaction() as tx:
         messages = tx.receive(queue, timeout=timeout, **given(values))
         _answer(tx, messages, reply, end)
         tx.flush()
-        show_messages(messages, as_json, whole=True)
-        sys.stdout.flush()
+        if command is None:
+            show_messages(messages, as_json, whole=True)
+            sys.stdout.flush()
+        elif failure := running.run_for_each(command, messages):
+            tx.rollback(failure)
+            raise click.ClickException(f"{failure} The messages stay in the queue.")
 
 
 def _answer(tx: Transaction, messages: list[Message], reply: str | None, end: bool) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from brokerd.cli.common import TIME, Target, broker, json_option, log_to_stderr, options
+from brokerd.cli.common import TIME, broker, json_option, log_to_stderr, options, target
 from brokerd.cli.output import printable, say, show_json
 from brokerd.outbox.adoption import adopt_moved
 from brokerd.outbox.relay import Relay, Stopped
@@ -79,10 +79,7 @@ def init(postgres: str | None, sqlite: Path | None, only_print: bool) -> None:
     "--poll", type=TIME, default="20ms", show_default=True, help="The time between looks."
 )
 @click.option("--until-idle", is_flag=True, help="Stop when no row is pending, or at a failure.")
-@click.pass_obj
-def run(
-    target: Target, postgres: str | None, sqlite: Path | None, poll: float, until_idle: bool
-) -> None:
+def run(postgres: str | None, sqlite: Path | None, poll: float, until_idle: bool) -> None:
     """Relay the outbox until SIGTERM. Several relays may run, and they take turns."""
     if not 0 < poll <= 5:
         raise click.UsageError("--poll must be above 0, and at most 5 s.")
@@ -91,7 +88,7 @@ def run(
         signal.signal(number, _end)
     with _open(postgres, sqlite) as table:
         table.state()  # so that a mistake in the address is an error, and not a wait
-        with _connect(target, waits=not until_idle) as connected:
+        with _connect(waits=not until_idle) as connected:
             log.info("Relaying %s.", printable(table.title))
             Relay(connected, table, poll).run(until_idle)
 
@@ -100,11 +97,11 @@ def _end(number: int, frame: object) -> None:
     raise SystemExit(0)
 
 
-def _connect(target: Target, waits: bool) -> Broker:
+def _connect(waits: bool) -> Broker:
     is_logged = False
     while True:
         try:
-            url, database = target
+            url, database = target()
             return connect(url, database=database, reconnect_timeout=_RECONNECT_TIMEOUT)
         except ConnectionLost as error:
             if not waits:

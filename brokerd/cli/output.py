@@ -1,14 +1,15 @@
 """Tables and JSON. Whatever users wrote is shown as text, never as terminal codes."""
 
-import base64
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 import click
 
+from brokerd.jsonable import message_row, plain
 from brokerd.logs import printable as printable
 from brokerd_client import Message
 from brokerd_protocol.text import decode
@@ -16,10 +17,7 @@ from brokerd_protocol.text import decode
 Row = dict[str, Any]
 
 _BODY_WIDTH = 60
-_MESSAGE_FIELDS = (
-    "id dialog group group_name sequence type from_service to_service link contract priority "
-    "enqueued_at attempts last_failure status headers is_end is_timer is_error"
-).split()
+_BAR_STEPS = 1000
 
 
 def displayable(text: str) -> str:
@@ -33,10 +31,22 @@ def say(*lines: str) -> None:
         click.echo(displayable(line))
 
 
+def warn(text: str) -> None:
+    click.echo(f"brokerd: warning: {printable(text)}", err=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """On a terminal only. It yields what takes the part that is done."""
+    bar: Any = click.progressbar(
+        length=_BAR_STEPS, label=label, file=sys.stderr, hidden=not sys.stderr.isatty()
+    )
+    with bar:
+        yield lambda done: bar.update(round(done * _BAR_STEPS) - bar.pos)
+
+
 def show_json(value: object) -> None:
-    # JSON has no NaN or Infinity, so they go as text.
-    plain = json.loads(json.dumps(value, default=_jsonable), parse_constant=str)
-    click.echo(json.dumps(plain, indent=2))
+    click.echo(json.dumps(plain(value), indent=2))
 
 
 def show_rows(rows: list[Row], as_json: bool, columns: Sequence[str] = (), empty: str = "") -> None:
@@ -76,18 +86,18 @@ def align(table: list[list[str]], underline: bool = False, widest: int = sys.max
 def show_messages(messages: list[Message], as_json: bool, whole: bool) -> None:
     """`whole` shows bodies uncut. A receive needs that, since it deletes the messages."""
     if as_json:
-        show_json([_message_row(message) for message in messages])
+        show_json([message_row(message) for message in messages])
         return
     columns = ["id", "dialog", "sequence:seq", "from_service:from", "type"]
     rows = []
     for message in messages:
-        row = _message_row(message)
+        row = message_row(message)
         if message.is_end or message.is_error or message.is_timer:
             row["type"] = message.type.rpartition("/")[2]
         text = row["body"] if row["body"] is not None else "0x" + message.body.hex()
         if message.error is not None:
             text = f"{message.error.code}: {message.error.description}"
-        rows.append(row | {"body": text if whole else _cut(text)})
+        rows.append(row | {"body": text if whole else cut(text)})
     usual: Row = {
         "link": None,
         "group_name": None,
@@ -98,16 +108,6 @@ def show_messages(messages: list[Message], as_json: bool, whole: bool) -> None:
     }
     columns += [name for name, value in usual.items() if any(row[name] != value for row in rows)]
     show_rows(rows, False, [*columns, "body"], "No messages.")
-
-
-def _message_row(message: Message) -> Row:
-    row = {field: getattr(message, field) for field in _MESSAGE_FIELDS}
-    error = message.error
-    row["error"] = error and {"code": error.code, "description": error.description}
-    try:
-        return row | {"body": message.text}
-    except UnicodeError:
-        return row | {"body": None, "body_base64": message.body}
 
 
 def _as_text(body: bytes) -> str | None:
@@ -125,7 +125,7 @@ def _with_text_body(row: Row) -> Row:
     return row | {"message_body": text} | ({"message_body_base64": body} if text is None else {})
 
 
-def _cut(text: str) -> str:
+def cut(text: str) -> str:
     from rich.cells import cell_len, set_cell_size
 
     start = text[: _BODY_WIDTH + 1]
@@ -142,7 +142,7 @@ def _cell(value: object) -> str:
             return "yes" if value else "no"
         case bytes():
             text = _as_text(value)
-            return _cut("0x" + value[:_BODY_WIDTH].hex() if text is None else text)
+            return cut("0x" + value[:_BODY_WIDTH].hex() if text is None else text)
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S}Z"
         case list():
@@ -150,9 +150,3 @@ def _cell(value: object) -> str:
         case dict():
             return ", ".join(f"{key}={item}" for key, item in value.items())
     return str(value)
-
-
-def _jsonable(value: object) -> str:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return value.isoformat() if isinstance(value, datetime) else str(value)

@@ -1,6 +1,7 @@
 """T-SQL's results as tables, CSV or JSON. In the last two, stdout carries only rows."""
 
 import csv
+import re
 import sys
 from typing import Any
 
@@ -11,10 +12,18 @@ from brokerd_client.internal import column_keys
 from brokerd_protocol.text import counted
 
 _WIDEST_PADDING = 80
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # also at full width
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 
 
 def _text(value: object) -> str:
     return "0x" + value.hex().upper() if isinstance(value, bytes) else str(value)
+
+
+def _for_spreadsheet(value: object) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    text = "" if value is None else _text(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 class Tables:
@@ -73,8 +82,8 @@ class Csv(_RowsOnly):
         if self._has_shown:
             writer.writerow([])
         self._has_shown = True
-        writer.writerow(name for name, _ in columns)
-        writer.writerows(["" if value is None else _text(value) for value in row] for row in rows)
+        writer.writerow(_for_spreadsheet(name) for name, _ in columns)
+        writer.writerows(map(_for_spreadsheet, row) for row in rows)
 
 
 class Json(_RowsOnly):

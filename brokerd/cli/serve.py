@@ -30,6 +30,7 @@ _METAVARS: dict[object, str] = {
     settings.count: "N",
     settings.http_address: "HOST:PORT",
     settings.host_names: "A,B,...",
+    settings.bearer_token: "TOKEN",
     settings.log_format: "FORMAT",
     settings.postgres_url: "URL",
     settings.schema_name: "NAME",

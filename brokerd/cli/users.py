@@ -1,15 +1,17 @@
-"""`brokerd user`, `grant` and `revoke`."""
+"""`brokerd user`, `token`, `grant` and `revoke`."""
 
 import os
 import secrets
 import sys
+from difflib import get_close_matches
 from typing import Any
 from urllib.parse import urlencode
 
 import click
 
-from brokerd.cli.common import Target, broker, json_option, options
-from brokerd.cli.output import say, show_json, show_rows
+from brokerd.cli.common import TIME, broker, json_option, options, target
+from brokerd.cli.output import say, show_json, show_rows, warn
+from brokerd_client import Broker
 from brokerd_client.address import format_url, locate
 from brokerd_protocol.operations import PERMISSIONS
 
@@ -18,7 +20,6 @@ _credentials = options(
     click.option("--password-stdin", is_flag=True, help="Read it there. Default: a random one."),
     click.option("--host", help="How the user's machine reaches the daemon, for the URL."),
     json_option,
-    click.pass_obj,
 )
 
 
@@ -29,20 +30,18 @@ def user() -> None:
 
 @user.command()
 @_credentials
-def create(
-    target: Target, name: str, password_stdin: bool, host: str | None, as_json: bool
-) -> None:
+def create(name: str, password_stdin: bool, host: str | None, as_json: bool) -> None:
     """Create a user, and print its URL."""
     broker().create_user(name, password := _password(password_stdin))
-    _show_url(target, name, password, host, as_json)
+    _show_url(name, password, host, as_json)
 
 
 @user.command()
 @_credentials
-def alter(target: Target, name: str, password_stdin: bool, host: str | None, as_json: bool) -> None:
+def alter(name: str, password_stdin: bool, host: str | None, as_json: bool) -> None:
     """Give a user a new password, and print its URL."""
     broker().alter_user(name, password := _password(password_stdin))
-    _show_url(target, name, password, host, as_json)
+    _show_url(name, password, host, as_json)
 
 
 @user.command()
@@ -66,6 +65,42 @@ def list_them(as_json: bool) -> None:
     show_rows(rows, as_json, ["name", "grants"], "None yet. Add one with `brokerd user create`.")
 
 
+@click.group()
+def token() -> None:
+    """Tokens: what callers of the HTTP API log in with."""
+
+
+@token.command("create")
+@click.argument("name")
+@click.option("--user", required=True, help="The user that it acts as, in this database.")
+@click.option("--lifetime", type=TIME, help="Have it expire after this long.")
+@json_option
+def create_token(name: str, user: str, lifetime: float | None, as_json: bool) -> None:
+    """Create a token, and print it. It cannot be shown again."""
+    secret = broker().create_token(name, user=user, lifetime=lifetime)
+    if as_json:
+        show_json({"token": secret})
+    else:
+        say(secret)
+
+
+@token.command("revoke")
+@click.argument("name")
+def revoke_token(name: str) -> None:
+    """Revoke a token. Its open leases roll back."""
+    broker().revoke_token(name)
+    say(f"The token {name!r} is revoked.")
+
+
+@token.command("list")
+@json_option
+def list_tokens(as_json: bool) -> None:
+    """List every token."""
+    show_rows(
+        broker().view("tokens"), as_json, (), "None yet. Add one with `brokerd token create`."
+    )
+
+
 _granting = options(
     click.argument("permission", type=click.Choice(PERMISSIONS, case_sensitive=False)),
     click.option("--to", required=True, metavar="USER", help="The user."),
@@ -78,8 +113,22 @@ _granting = options(
 @_granting
 def grant(permission: str, **scope: Any) -> None:
     """Give a user a permission."""
-    broker().grant(permission, **scope)
+    (connected := broker()).grant(permission, **scope)
     say(f"Granted {permission} to {scope['to']!r}.")
+    if scope["service"] is not None:
+        _warn_if_unknown(connected, scope["service"])
+
+
+def _warn_if_unknown(connected: Broker, name: str) -> None:
+    """The grant stands, since the service may be created later."""
+    routed = [
+        row["remote_service_name"] for row in connected.view("routes") if row["address"] != "LOCAL"
+    ]
+    known = [row["name"] for view in ("services", "topics") for row in connected.view(view)]
+    if name not in known + routed and None not in routed:
+        near = get_close_matches(name, known + routed, n=1)
+        cure = f"Did you mean {near[0]!r}?" if near else "The grant applies once there is."
+        warn(f"This database has no service or topic {name!r}, and no route to it. {cure}")
 
 
 @click.command()
@@ -101,10 +150,10 @@ def _password(from_stdin: bool) -> str:
     return os.fsdecode(sys.stdin.buffer.readline()).removeprefix("\ufeff").rstrip("\r\n")
 
 
-def _show_url(target: Target, name: str, password: str, host: str | None, as_json: bool) -> None:
-    own = locate(target.url)
+def _show_url(name: str, password: str, host: str | None, as_json: bool) -> None:
+    own = locate(target().url)
     hosts = (one if ":" in one else f"{one}:{own.port}" for one in (host or str(own)).split(","))
-    url = format_url(",".join(hosts), name, password, target.database or own.database)
+    url = format_url(",".join(hosts), name, password, target().database or own.database)
     if own.is_tls:
         checks = {"fingerprint": own.fingerprint, "ca": own.ca}
         query = urlencode({key: value for key, value in checks.items() if value}, safe="/")
@@ -115,4 +164,4 @@ def _show_url(target: Target, name: str, password: str, host: str | None, as_jso
         click.echo(url)
 
 
-COMMANDS = [user, grant, revoke]
+COMMANDS = [user, token, grant, revoke]

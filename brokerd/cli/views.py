@@ -1,12 +1,11 @@
-"""Looking without changing: `peek` and `view`."""
+"""`brokerd view`."""
 
 from typing import Any
-from uuid import UUID
 
 import click
 
 from brokerd.cli.common import PAIR, broker, json_option
-from brokerd.cli.output import show_messages, show_rows
+from brokerd.cli.output import show_rows
 
 # The wide views show these in a table, unless --columns says otherwise.
 _USUAL_COLUMNS = {
@@ -15,16 +14,6 @@ _USUAL_COLUMNS = {
     "dead_letters": "id,from_service_name,to_service_name,message_body,reason",
     "failing_messages": "id,queue,attempts,retry_time,is_parked,message_body,last_failure",
 }
-
-
-@click.command()
-@click.argument("queue")
-@click.option("--top", type=int, default=100, show_default=True, help="The most messages to show.")
-@click.option("--dialog", type=click.UUID, help="Only the unread messages of this dialog.")
-@json_option
-def peek(queue: str, top: int, dialog: UUID | None, as_json: bool) -> None:
-    """Show a queue's messages without taking them."""
-    show_messages(broker().peek(queue, top=top, dialog=dialog), as_json, whole=False)
 
 
 @click.command()
@@ -57,4 +46,4 @@ def view(
     show_rows(rows, as_json)
 
 
-COMMANDS = [peek, view]
+COMMANDS = [view]

@@ -10,7 +10,7 @@ from uuid import UUID
 import click
 
 from brokerd.cli import workers
-from brokerd.cli.common import Target, broker, json_option
+from brokerd.cli.common import broker, json_option, target
 from brokerd.cli.output import say, show_rows
 
 _WHY_SOME_REMAIN = (
@@ -28,9 +28,7 @@ _WHY_SOME_REMAIN = (
     "--processes", type=click.IntRange(1), help="Run this many, and replace one that dies."
 )
 @click.option("--reload", is_flag=True, help="Restart when a .py file here changes.")
-@click.pass_obj
 def work(
-    target: Target,
     names: tuple[str, ...],
     until_idle: bool,
     concurrency: int | None,
@@ -43,7 +41,7 @@ def work(
             raise click.UsageError(f"{name!r} is not MODULE:WORKER, such as shop.billing:worker.")
     if reload and until_idle:
         raise click.UsageError("Pass only one of --reload and --until-idle.")
-    job = workers.Job(names, target.url, target.database, until_idle, concurrency)
+    job = workers.Job(names, *target(), until_idle, concurrency)
     if processes is None and not reload:
         workers.run(job, workers.load(job))
     elif status := workers.supervise(job, processes or 1, reload):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from operator import methodcaller
 from typing import Any, NamedTuple
 
-from brokerd.engine.state.entries import allows_all
+from brokerd.engine.state.entries import allows_all, is_made_by_join
 from brokerd.manifest.checking import criteria
 from brokerd.manifest.kinds import ACTIVATION_KEYS, KINDS, LOCAL_ROUTE, Definitions, Values, title
 from brokerd.manifest.writing import literal
@@ -45,8 +45,10 @@ def plan(database: str, wanted: Definitions, current: Definitions, drop: bool) -
             elif keys := [key for key in values if not _agree(old[key], values[key])]:
                 changes.append(_alter(kind, name, old, values, keys))
     for kind in reversed(KINDS):
-        for name in have[kind]:
-            if name not in wanted.objects[kind]:
+        for name, old in have[kind].items():
+            # Links are not in the file, and neither are the routes that come with them.
+            is_a_link_s = kind == "routes" and is_made_by_join(name, old["address"], old["service"])
+            if name not in wanted.objects[kind] and not is_a_link_s:
                 changes.append(_drop(kind, name) if drop else _keep(title(kind, name)))
     old, options = current.options, wanted.options
     altered = {k: v for k, v in options.items() if k != "local_route" and v != old[k]}

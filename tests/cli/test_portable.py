@@ -61,6 +61,8 @@ schedule create s @daily shop billing; schedule alter s --body x; schedule list;
 post shop billing --delay 1h --label l x; cancel shop l
 outbox init --sqlite o.db; outbox run --until-idle --sqlite o.db; outbox status --sqlite o.db
 outbox retry --sqlite o.db; outbox adopt --moved --sqlite o.db
+find x; causes; retry --all; discard --all; queue resume shop; redirect x shop
+receive billing --exec echo; token create t --user admin; token list; token revoke t
 link invite far; link list; link remove far; link export; link rotate; backup copy
 """
 #: Each gets as far as the daemon, which refuses it.
