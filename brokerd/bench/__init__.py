@@ -9,6 +9,7 @@ SCALE_WORKLOADS = (
     "deep-dialogs",
     "idle-readers",
     "drop-service",
+    "repair",
     "link-backlog",
     "link-dialogs",
 )

@@ -25,6 +25,7 @@ _PHRASES = {
     "summary_ms": "counted by reason in {:.0f} ms",
     "drop_s": "dropped in {:.1f} s",
     "cleared_s": "cleared in {:.1f} s",
+    **{f"{step}_s": f"{step} {{:.1f}} s" for step in "find causes retry discard redirect".split()},
     "slowest_commit_ms": "slowest other commit {:.0f} ms",
     "commits_per_sync": "{:.1f} commits a sync",
     "heartbeat_ms": "heartbeats due every {:.0f} ms",

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import uvloop
 
-from brokerd.bench import LINK_WORKLOADS, floor, linked, ratios, scale, speed
+from brokerd.bench import LINK_WORKLOADS, floor, linked, ratios, repairs, scale, speed
 from brokerd.bench.databases import fresh_database
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial, summarise
@@ -40,7 +40,7 @@ async def _run_speed(name: str, url: str, trial: Trial) -> Figures:
 
 
 async def _run_once(name: str, trial: Trial) -> Result:
-    if name in scale.WORKLOADS:
+    if workload := (scale.WORKLOADS | {"repair": repairs.repair}).get(name):
         async with trial.rig() as rig:
-            return await scale.WORKLOADS[name](rig)
+            return await workload(rig)
     return await (ratios.WORKLOADS.get(name) or linked.WORKLOADS[name])(trial)

@@ -6,6 +6,7 @@ In a Python example, the comments `# -> text` are the lines that it must print.
 import inspect
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +78,19 @@ def test_the_command_pages_example_shows_a_held_message_arrive(run):
     assert re.search(
         r"There is no such service as 'mail'.*\"body\": \"welcome\"", output, re.DOTALL
     )
+
+
+@pytest.mark.skipif(not (shutil.which("node") and shutil.which("curl")), reason="needs both")
+@pytest.mark.settings(http="127.0.0.1:0")
+def test_the_http_page_works_from_curl_and_node(run, daemon, tmp_path):
+    script, worker = (
+        blocks("docs/http.md", kind)[0].replace("127.0.0.1:4023", str(daemon.settings.http))
+        for kind in ("sh", "js")
+    )
+    (tmp_path / "worker.mjs").write_text(worker)
+    more = "brokerd send shop billing 'order 43'; node worker.mjs; brokerd receive shop"
+    output = run("sh", "-ec", script + more)
+    assert re.search(r'"order 42".*"committed".*order 43 committed.*"billed"', output, re.DOTALL)
 
 
 def test_the_make_targets_that_the_manual_names_exist():

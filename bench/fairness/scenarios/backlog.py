@@ -15,7 +15,7 @@ def _switch(rig: Rig) -> None:
 
 def _build(rig: Rig) -> None:
     """The size in open dialogs, and half of it each in held, dead and failing messages."""
-    rig.wire.commit([op("create_service", name="failing")])
+    rig.wire.commit([op("create_service", name=name) for name in ("failing", "dying")])
     repeated(lambda n: post(), one_in=2)(rig)
     rig.wire.commit([op("bury", id=run["id"], reason="unwanted") for run in take_all(rig)])
     repeated(lambda n: post("failing"), one_in=2)(rig)
@@ -47,6 +47,20 @@ def _on_letters(kind: str, first: int) -> Step:
     return lambda rig: rig.wire.commit(op(kind, id=one) for one in rig.kept["letters"][first::2])
 
 
+def _searching(kind: str, **fields: object) -> Step:
+    def act(rig: Rig) -> None:
+        after = rig.wire.ask(op(kind, **fields))["after"]
+        while after is not None:
+            after = rig.wire.ask(op(kind, after=after, **fields))["after"]
+
+    return act
+
+
+def _bury_more(rig: Rig) -> None:
+    repeated(lambda n: post("dying"))(rig)
+    rig.wire.commit([op("bury", id=run["id"], reason="unwanted") for run in take_all(rig, "dying")])
+
+
 def _release(rig: Rig) -> None:
     rig.wire.commit([op("create_service", name="missing")])
     while views.rows(rig, "transmission_summary"):
@@ -61,10 +75,21 @@ _CASES = [
     Case("op:status with a backlog", asking("status"), only_reads=True),
     Case("op:diagnose with a backlog", asking("diagnose"), only_reads=True),
     Case("op:switch_primary", _switch, only_reads=True),
+    Case("op:find", _searching("find"), only_reads=True),
+    Case("op:find by text", _searching("find", text="nowhere"), only_reads=True),
+    Case("op:causes", _searching("causes", tracebacks=True), only_reads=True),
+    Case("op:peek by text", asking("peek", queue="server", text="nowhere"), only_reads=True),
     Case("op:backup", _back_up),
     Case("op:read_backup", _read_backup),
     Case("op:retry", _on_letters("retry", 0), prepare=_list_letters),
     Case("op:discard", _on_letters("discard", 1)),
+    Case("op:repair to retry", _searching("repair", action="retry"), prepare=_bury_more),
+    Case("op:repair to discard", _searching("repair", action="discard"), prepare=_bury_more),
+    Case(
+        "op:redirect",
+        sweeping(op("redirect", old="astray", new="dying")),
+        prepare=repeated(lambda n: post("astray", target_group="g")),
+    ),
     Case("op:create_service that messages wait for", _release),
     Case("op:alter_service to move", asking("alter_service", name="server", queue="failing")),
     Case("op:purge", sweeping(op("purge", service="missing"))),

@@ -109,6 +109,12 @@ _MAKING = [
         event="QUEUE_ACTIVATION",
     ),
     _each("create_user", "user", _FEW, password="a long password"),
+    Case(
+        "op:create_token",
+        repeated(
+            lambda n: op("create_token", name=f"token{n}", user="user0", digest=n.to_bytes(32))
+        ),
+    ),
     _each("grant", "", permission="receive", to="user0", queue="queue{n}"),
     Case("op:create_link", _create_links, prepare=_make_certificates),
     _each("invite_link", "invited", _SOME),
@@ -168,6 +174,7 @@ _CHANGING = [
 
 _DROPPING = [
     _swept(_each("drop_link", "link", _SOME)),
+    _each("revoke_token", "token"),
     _each("revoke", "", permission="receive", to="user0", queue="queue{n}"),
     _each("drop_user", "user", _FEW),
     _each("drop_event_notification", "event"),
