@@ -204,7 +204,9 @@ class Settings:
         host_names, None, "Host names that HTTP answers to, besides localhost and IP addresses."
     )
     metrics_token: str | None = _setting(
-        bearer_token, None, "If it is set, /metrics needs it as a bearer token."
+        bearer_token,
+        None,
+        "If it is set, /metrics needs it as a bearer token. 16 characters or more.",
     )
     cluster: str | None = _setting(
         postgres_url, None, "Be a node of the cluster whose log is at this PostgreSQL URL."

@@ -1,5 +1,7 @@
 """The shell's completion of names, which asks the daemon. Without one, it offers nothing."""
 
+import os
+import shlex
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -41,7 +43,9 @@ def equip(command: click.Command, path: str) -> None:
         if (path, parameter.name) == ("view", "name"):
             names = _view_names
         elif parameter.name == "old":
-            names = partial(_ask, "transmission_summary", "to_service_name")
+            names = _destinations
+        elif parameter.name == "to" and noun in ("grant", "revoke"):
+            names = partial(_ask, "users", "name")
         elif parameter.name in _BY_PARAMETER:
             names = partial(_ask, _BY_PARAMETER[parameter.name], "name")
         elif (
@@ -58,9 +62,14 @@ def equip(command: click.Command, path: str) -> None:
 def _complete(
     names: Callable[[click.Context], list[str]], context: click.Context, _: object, start: str
 ) -> list[str]:
-    return sorted(
-        {name for name in names(context) if name.startswith(start) and name.isprintable()}
-    )
+    found = {name for name in names(context) if name.startswith(start) and name.isprintable()}
+    is_bash = os.environ.get("_BROKERD_COMPLETE") == "bash_complete"  # the other shells quote
+    return [shlex.quote(name) if is_bash else name for name in sorted(found)]
+
+
+def _destinations(context: click.Context) -> list[str]:
+    held = _ask("transmission_summary", "to_service_name", context)
+    return held or _ask("services", "name", context)
 
 
 def _view_names(context: click.Context) -> list[str]:

@@ -124,6 +124,7 @@ async def _serving(settings: Settings, routes: list[web.RouteDef]) -> AsyncItera
         logger=silent,
         shutdown_timeout=1,
         keepalive_timeout=_KEEP_ALIVE,
+        auto_decompress=False,  # aiohttp takes gzip that was cut short for a whole body
         handler_cancellation=True,  # so that a long poll whose caller has gone takes nothing
     )
     await runner.setup()

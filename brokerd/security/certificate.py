@@ -34,7 +34,7 @@ class ServerCertificate:
         _require_names(
             self._path, self.der, settings.tls_names or (), _OTHER if settings.tls_cert else cure
         )
-        if settings.tds and not settings.tls_cert:
+        if not settings.tls_cert:
             public, pem = directory / _PUBLIC_FILE, identity.as_pem(self.der)
             if not public.exists() or public.read_bytes() != pem.encode():
                 public.write_text(pem)

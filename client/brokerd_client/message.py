@@ -66,9 +66,14 @@ class Message(Generic[V]):
         return str(self._run["type"])
 
     @property
+    def encoding(self) -> str | None:
+        """The encoding of a body that was sent as text. None for one that was sent as bytes."""
+        return self._run.get("encoding")
+
+    @property
     def text(self) -> str:
         """The body, decoded as it was sent. A body sent as bytes is decoded as validation does."""
-        return decode(self.body, self._run.get("encoding"))
+        return decode(self.body, self.encoding)
 
     @property
     def json(self) -> Any:

@@ -1,6 +1,7 @@
 """The HTTP API."""
 
 import base64
+import gzip
 import re
 import socket
 from contextlib import suppress
@@ -99,6 +100,33 @@ def test_what_is_posted_arrives_as_it_was_sent(daemon, api, broker):
     daemon.advance(200)
     assert texts(drain(broker)) == ["later"]
     assert "Did you mean" in api("post", "x", source="shop", to="biling")["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("charset", "content", "text"),
+    [
+        ("UTF8", "é".encode(), "é"),
+        ("us-ascii", b"plain", "plain"),
+        ("ISO-8859-1", b"\xe9", "é"),
+        ("shift_jis", "注文".encode("shift_jis"), None),
+        ("no-such", b"\xff\xfe" + "A".encode("utf-16-le"), None),
+        (None, b"\x01\x00\x02\x00", None),
+        (None, "é".encode(), "é"),
+    ],
+)
+def test_a_body_comes_as_text_only_if_nothing_is_lost(api, charset, content, text):
+    kind = f"text/plain; charset={charset}" if charset else "application/octet-stream"
+    api("post", content, headers={"Content-Type": kind}, **ORDER)
+    (message,) = api("receive", queue="billing")["messages"]
+    assert message["body"] == text
+    assert text or base64.b64decode(message["body_base64"]) == content
+
+
+def test_what_could_not_be_read_exactly_is_refused(api, broker):
+    cut = gzip.compress(b"order" * 100)[:-9]
+    api("post", cut, 415, {"Content-Encoding": "gzip"}, **ORDER)
+    assert "UTF-8" in api("post", "x", 400, target_group=b"\xe9", **ORDER)["error"]
+    assert broker.peek("billing") == []
 
 
 def test_a_key_sends_once_for_each_user_and_one_call(daemon, api, broker):

@@ -117,7 +117,7 @@ def test_one_cause_is_retried_with_the_rest_of_its_dialogs_and_another_discarded
     keys, cards = broker.causes(tracebacks=True)
     assert (keys["messages"], keys["exception"], keys["queue"]) == (
         7,
-        "KeyError: 'order-0'",
+        "KeyError: '#'",
         "billing",
     )
     assert keys["traceback"].startswith("Traceback") and cards["traceback"] is None

@@ -133,7 +133,8 @@ def test_the_file_has_a_key_for_every_option():
 def test_the_commands_have_a_flag_for_every_queue_option():
     options = {field.name for field in fields(operations.READERS["create_queue"].cls)}
     for verb in ("create", "alter"):
-        assert {flag.name for flag in cli.commands["queue"].commands[verb].params} == options
+        flags = cli.commands["queue"].commands[verb].params
+        assert {flag.name for flag in flags if flag.expose_value} == options
 
 
 def test_a_dry_run_shows_the_difference(broker, apply):

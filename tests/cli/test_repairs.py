@@ -132,11 +132,14 @@ def test_the_daemon_is_named_before_or_after_the_command(daemon, broker, command
         ("post shop s", ["shop"]),
         ("queue resume s", ["shop"]),
         ("queue create s", []),
+        ("grant send --to a", ["ada"]),
+        ("redirect b", ["billing"]),
         ("view dead", ["dead_letters"]),
         ("--url brokerd:no peek ", []),
     ],
 )
 def test_the_shell_completes_names(daemon, broker, command, monkeypatch, line, wanted):
+    broker.create_user("ada", "lovelace")
     words = f"brokerd {line}"
     asking = {
         "_BROKERD_COMPLETE": "bash_complete",

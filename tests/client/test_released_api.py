@@ -1,6 +1,7 @@
 """Every released name of the client keeps working. released_api.txt may only grow."""
 
 import inspect
+import re
 from operator import attrgetter
 from pathlib import Path
 
@@ -10,15 +11,17 @@ RELEASED = Path(__file__).with_name("released_api.txt").read_text().splitlines()
 
 
 def describe(name, released):
-    """The name and signature, less the optional keywords that were added after the release."""
+    """The name and signature, less what was added or made optional after the release."""
     member = attrgetter(name)(brokerd_client)
     if not inspect.isfunction(member):
         return name
-    parameters = [
-        one.replace(annotation=one.empty)
-        for one in inspect.signature(member).parameters.values()
-        if one.kind != one.KEYWORD_ONLY or one.default is one.empty or f" {one.name}=" in released
-    ]
+    parameters = []
+    for one in inspect.signature(member).parameters.values():
+        was = re.search(rf"[(* ]{one.name}([=,)])", released)
+        is_optional = one.default is not one.empty or one.kind == one.VAR_KEYWORD
+        if was or not (is_optional and one.kind in (one.KEYWORD_ONLY, one.VAR_KEYWORD)):
+            default = one.empty if was and was[1] != "=" else one.default
+            parameters.append(one.replace(annotation=one.empty, default=default))
     kind = " async" if inspect.iscoroutinefunction(member) else ""
     return f"{name}{inspect.Signature(parameters)}{kind}"
 

@@ -15,6 +15,7 @@ from brokerd_protocol import links, system
 from brokerd_protocol.fields import ENCODINGS
 from brokerd_protocol.operations import (
     PERMISSIONS,
+    PLACES,
     POISON_POLICIES,
     READERS,
     SENDERS,
@@ -33,11 +34,12 @@ TEXTS += ["x" * 129, "é" * 1024, "x" * 70_000, "local", "link://rogue", "link:/
 TEXTS += [*sorted(system.SYSTEM_TYPES), system.NOTIFICATION_CONTRACT, system.NOTIFICATION_SERVICE]
 TEXTS += [system.QUEUE_DISABLED, system.QUEUE_ACTIVATION]
 TEXTS += [*ENCODINGS, *PERMISSIONS, *POISON_POLICIES, *STATES, *VALIDATIONS, *links.KINDS]
+TEXTS += [*PLACES, "retry", "discard"]
 NUMBERS = [0, 1, 2, 3, 10, -1, 2**31 - 1, 2**31, 2**62, 2**63 - 1, 2**64 - 1, -(2**63), 65_535]
 NUMBERS += [0.0004, 5e-324, -0.0, 1e308, -1e308, math.nan, math.inf, -math.inf]
 IDS = [bytes([number]) * 16 for number in (0, 1, 2, 255)]
 ERROR = "<Code>{}</Code><Description>{}</Description>"
-BODIES = [b"", b"<a/>", b"\xff\xfe\x00\xd8", b'"\\ud800"', b"[" * 5000, b"\xc1", *IDS]
+BODIES = [b"", b"<a/>", b"\xff\xfe\x00\xd8", b'"\\ud800"', b"[" * 5000, b"\xc1", b"d" * 32, *IDS]
 BODIES += [system.xml_body(ERROR.format(9_999_999_999, "&#xD800;&#0;"))]
 BODIES += [system.xml_body(ERROR.format(-1, "&#" + "9" * 5000 + ";"))]
 MAPS = [{}, {"": None}, {"a": math.nan}, {"a": [2**64 - 1, b"\xff"]}, {"name": {"a": []}}]

@@ -55,6 +55,8 @@ async def count_causes(runtime: Runtime, tx: Transaction, op: ops.Causes) -> dic
             }
             if op.tracebacks:
                 row["traceback"] = cause and cause.traceback
+        elif cause and cause.exception != row["exception"]:
+            row["exception"] = cause.pattern
         row["messages"] += 1
         row["stopped"] += one.place == DEAD or _due_at(one) > 0
         row["first"], row["last"] = min(row["first"], one.time), max(row["last"], one.time)

@@ -15,6 +15,7 @@ _FAILURES = {
     "409": "The lease has ended otherwise than was asked, or the queue is disabled.",
     "410": "The lease is over a day old, or the reply was too large to keep.",
     "413": "A body is past its limit.",
+    "415": "The request has a Content-Encoding.",
     "422": f"The {KEY_HEADER} was used for a different call.",
     "429": "The token has too many calls and leases open.",
     "500": "The daemon met a fault.",

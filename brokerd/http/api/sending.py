@@ -72,9 +72,14 @@ def pack(name: str, value: object) -> bytes:
 
 
 def describe(message: Message) -> dict[str, Any]:
+    """A body that was sent as bytes is text only if that text gives the same bytes back."""
     row = jsonable.message_row(message) | {"headers": jsonable.plain(message.headers)}
-    is_binary = row["body"] is not None and "\0" in row["body"]  # JSON takes six bytes for each
-    return row | {"body": None, "body_base64": message.body} if is_binary else row
+    if (text := row["body"]) is None:
+        return row
+    is_exact = message.encoding or text.encode(errors="replace") == message.body
+    if is_exact and "\0" not in text:  # JSON takes six bytes for each
+        return row
+    return row | {"body": None, "body_base64": message.body}
 
 
 async def send(caller: Caller, op: Frame, key: Key | None) -> Values:

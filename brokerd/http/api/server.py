@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import codecs
 import json
 from collections.abc import Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from hashlib import sha256
+from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -31,6 +33,8 @@ PREFIX, DOCUMENT = "/v1/", "/openapi.json"
 _HASHED_ON_THE_LOOP = 1024 * 1024
 #: Types that are text by their nature, and UTF-8 unless they say otherwise.
 _TEXT_TYPES = ("application/json", "application/x-www-form-urlencoded", "text/plain")
+#: Charsets that are read as a wider one, as browsers read them.
+_SUBSETS = {"ascii": "utf-8", "iso8859-1": "cp1252"}
 
 
 def secret_of(request: web.Request) -> str:
@@ -101,6 +105,7 @@ class Api:
         self, name: str, caller: Caller, request: web.Request, stack: ExitStack
     ) -> Values:
         route, leases, lease = ROUTES[name], self._leases, request.match_info.get("id", "")
+        _require_utf8(request.rel_url.raw_query_string)
         query = fields.read_query(route.query, request.query.items())
         content = await self._read(request, route.body is None, stack)
         if route.body is None:
@@ -140,6 +145,9 @@ class Api:
 
     async def _read(self, request: web.Request, is_message: bool, stack: ExitStack) -> bytes:
         """JSON has room for the largest body as base64."""
+        if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+            said = "The API takes no Content-Encoding. Leave it out, and send the body as it is."
+            raise Failure(errors.InvalidArgument(said), 415)
         largest = self._settings.max_body
         limit = largest if is_message else largest * 4 // 3 + FRAME_ALLOWANCE
         pieces: list[bytes] = []
@@ -177,15 +185,24 @@ class Api:
             self._budget.used -= size
 
 
+def _require_utf8(query: str) -> None:
+    """aiohttp would put U+FFFD for each other byte, so that different names became one."""
+    try:
+        unquote(query, errors="strict")
+    except UnicodeError:
+        raise errors.InvalidArgument("The query is not UTF-8. Encode its values so.") from None
+
+
 def _encoding(request: web.Request) -> str | None:
+    """A body in a charset that messages cannot declare goes as plain bytes."""
     if request.charset is None:
         return "utf-8" if request.content_type in _TEXT_TYPES else None
-    if (name := request.charset.lower()) not in ENCODINGS:
-        known = ", ".join(ENCODINGS)
-        raise errors.InvalidArgument(
-            f"The charset must be one of {known}. Leave it out to send bytes."
-        )
-    return name
+    try:
+        name = codecs.lookup(request.charset).name
+    except (LookupError, ValueError):
+        return None
+    name = _SUBSETS.get(name, name)
+    return name if name in ENCODINGS else None
 
 
 async def _key(request: web.Request, content: bytes) -> sending.Key | None:

@@ -91,6 +91,8 @@ def count_causes(client: Client, op: Frame, progress: Progress | None) -> Steps[
         for row in (yield from pages.next())["found"]:
             known = causes.setdefault((row["cause"], row["place"], row["to_service"]), row)
             if known is not row:
+                if known["exception"] != row["exception"]:
+                    known["exception"] = row["pattern"]
                 known["messages"] += row["messages"]
                 known["stopped"] += row["stopped"]
                 known["first"] = min(known["first"], row["first"])
