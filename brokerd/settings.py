@@ -206,7 +206,7 @@ class Settings:
     metrics_token: str | None = _setting(
         bearer_token,
         None,
-        "If it is set, /metrics needs it as a bearer token. 16 characters or more.",
+        "If set, /metrics needs it as a bearer token. It has 16 characters or more.",
     )
     cluster: str | None = _setting(
         postgres_url, None, "Be a node of the cluster whose log is at this PostgreSQL URL."
