@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from functools import partial
+from time import monotonic
 from typing import Any, TypeVar, TypeVarTuple
 
 from brokerd.engine import events
@@ -14,7 +15,7 @@ from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
 from brokerd.runtime.poison import PoisonFile
 from brokerd.runtime.replication import Replication
-from brokerd.runtime.stalls import Stalls
+from brokerd.runtime.stalls import SAMPLE_EVERY, Running, Stalls
 from brokerd.runtime.validator import CRASHED
 from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
 from brokerd_protocol.errors import BrokerError, InternalError
@@ -61,7 +62,8 @@ class Runtime:
         #: Requests that have been read, whose tasks begin in the loop's next turn.
         self.starting_requests = 0
         self.now = clock
-        self.stalls = Stalls()
+        self.running: Running | None = None  # the last operation that this step has begun
+        self.stalls = Stalls(lambda: self.running)
         self._wakes_left = _WAKES_PER_TURN
         self._max_unwritten = max_unwritten
         self._checks = Checks(self, self._finish_check)
@@ -97,6 +99,7 @@ class Runtime:
         waits = engine.waits
         engine.now = self.now()
         engine.validation_budget, engine.boxes.step_size = _VALIDATION_BUDGET, 0
+        started = monotonic()
         try:
             action(*arguments)
             if waits.woken or waits.ready_queues:
@@ -104,6 +107,9 @@ class Runtime:
         except Exception as error:
             self.fail(error)
             return
+        if monotonic() - started > SAMPLE_EVERY:
+            self.stalls.note_long_step()
+        self.running = None
         if engine.boxes.step_size > _LARGE_STEP and not self._is_resting:
             self._is_resting = True  # so that the commits which waited get a sync to themselves
             self.gate.after(partial(self.loop.call_later, _MAINTENANCE_REST, self._end_rest))

@@ -1,7 +1,8 @@
 """Measures how long the event loop stalls, and logs what it was doing in a long stall.
 
 A timer on the loop notes how late it fires. While it is overdue, a thread samples the loop's
-stack. So operations pay nothing, and a stall is seen wherever it happens.
+stack, so a stall is seen wherever it happens. Compiled code has no frames, and lets no thread run.
+So the runtime also tells which operation it is running, and takes a sample after a long step.
 """
 
 import asyncio
@@ -20,16 +21,23 @@ from brokerd_protocol import operations as ops
 log = logging.getLogger("brokerd")
 
 _TICK = 0.05
-_SAMPLE_EVERY = 0.1
+SAMPLE_EVERY = 0.1
 _RECENT = 60.0
 _LONG = 0.25
 _LOG_EVERY = 10.0
+_MOST_SAMPLES = 100  # they pile up if nothing watches the loop
 _NAMES: dict[type, str] = {reader.cls: name for name, reader in ops.READERS.items()}
 
 
+#: An operation and its transaction.
+Running = tuple[ops.Operation, Transaction]
+
+
 class Stalls:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(
+        self, running: Callable[[], Running | None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._running, self._clock = running, clock
         self._recent: deque[tuple[float, float]] = deque()  # ends and lengths, the longest first
         self._samples: list[str] = []
         self._due = self._next_log_at = clock()
@@ -75,6 +83,9 @@ class Stalls:
         log.warning("Clients waited %.2f s (%.2f s of CPU) for %s.%s", length, cpu, cause, others)
         self._next_log_at, self._unlogged = now + _LOG_EVERY, 0
 
+    def note_long_step(self) -> None:
+        self._samples = [*self._samples[-_MOST_SAMPLES:], describe(None, self._running())]
+
     def _tick(self) -> None:
         now, cpu = self._clock(), time.process_time()
         length, self._due = max(0.0, now - self._due), now + _TICK
@@ -84,17 +95,19 @@ class Stalls:
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
 
     def _sample(self, thread: int, stop: threading.Event) -> None:
-        while not stop.wait(_SAMPLE_EVERY):
+        while not stop.wait(SAMPLE_EVERY):
             if self._clock() > self._due + _TICK:
-                self._samples.append(describe(sys._current_frames().get(thread)))
+                self._samples.append(describe(sys._current_frames().get(thread), self._running()))
 
 
-def describe(frame: FrameType | None) -> str:
+def describe(frame: FrameType | None, running: Running | None) -> str:
     """What a stack is doing, and for whom, by its variables `op`, `statement`, `tx` and `self`.
 
     It gives kinds and names, but never a body or a statement's text, which may hold a password.
     """
     place = operation = statement = client = ""
+    if running is not None:
+        operation, client = _name_operation(running[0]), _name_client(running[1])
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
         if module.startswith("brokerd") and not module.startswith("brokerd.cli"):
@@ -108,7 +121,7 @@ def describe(frame: FrameType | None) -> str:
         frame = frame.f_back
     what = statement or operation or "work"
     if not place:
-        return "the machine, or another thread of the daemon"
+        return f"{what} of {client}" if client else "the machine, or work of the daemon's own"
     return f"{what} of {client}, in {place}" if client else f"{what} in {place}"
 
 

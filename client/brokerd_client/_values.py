@@ -8,14 +8,34 @@ from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, ClassVar, Protocol, Self
 from uuid import UUID
 
 from brokerd_protocol.errors import BodyMismatch, InvalidArgument
+from brokerd_protocol.system import DEFAULT
 
 _FIRST_PYDANTIC = (2, 11)  # which can read a field by its name as well as by its alias
 _FAULTS_SHOWN = 5
 _MASK = '"**********"'
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+class _PydanticModel(Protocol):
+    def model_post_init(self, context: Any, /) -> None: ...
+
+
+class _Unnamed(str):
+    """Reads as "DEFAULT" in a signature, but can be told from a "DEFAULT" that was passed."""
+
+
+Model = _Dataclass | _PydanticModel
+Body = bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any] | Model
+
+#: The default of every `type=`. `type_of` replaces it.
+UNNAMED: str = _Unnamed(DEFAULT)
 
 
 def is_model(cls: object) -> bool:

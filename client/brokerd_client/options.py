@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Literal, TypedDict
 from uuid import UUID
 
-from brokerd_client._core.arguments import Body, Time
+from brokerd_client._core.arguments import Time
+from brokerd_client._values import Body
 
 Poison = Literal["backoff", "dead_letter", "park", "disable", "off"]
 Validation = Literal["none", "empty", "well_formed_xml", "valid_xml", "json", "valid_json"]

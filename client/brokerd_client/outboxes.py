@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any, Literal, Protocol, overload
 
 from brokerd_client._api.calls import Awaiting, Blocking, call
-from brokerd_client._core.arguments import UNNAMED, Body, Time
+from brokerd_client._core.arguments import Time
 from brokerd_client._outbox.libraries import Library, library_of
 from brokerd_client._outbox.rows import Values, values_of
 from brokerd_client._outbox.tables import NO_TABLES, dialect_named
 from brokerd_client._shared_commit.adapters.base import sqlstate
 from brokerd_client._transport.steps import Steps
+from brokerd_client._values import UNNAMED, Body
 from brokerd_protocol.system import DEFAULT
 
 _NO_TABLE = "42P01"

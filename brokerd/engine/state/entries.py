@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from brokerd.engine.state.entities import DEFAULT_PRIORITY, Endpoint, Group
 from brokerd.engine.state.ranking import Ranking
@@ -18,6 +18,9 @@ MASTER = "master"
 
 #: A priority's contract, local service and remote service. None matches any.
 Criteria = tuple[str | None, ...]
+
+#: As the client gave them. Compiled code would turn an int into a plain `float`.
+Seconds = int | float
 
 # The forms of a route's address.
 LOCAL, TCP, LINK = "local", "tcp://", "link://"
@@ -51,21 +54,30 @@ class History(Entry):
     epochs: tuple[tuple[bytes, int], ...] = ()
 
 
+class Naming(NamedTuple):
+    """How entries of one kind are spoken of, and found."""
+
+    noun: str
+    unknown: type[errors.BrokerError] = errors.UnknownObject
+    #: Whether a name in another letter case finds one, as in SQL Server.
+    folds_case: bool = True
+
+
 @dataclass(eq=False, kw_only=True)
 class Named(Entry):
-    noun: ClassVar[str]
-    unknown: ClassVar[type[errors.BrokerError]] = errors.UnknownObject
-    #: Whether a name in another letter case finds it, as in SQL Server.
-    folds_case: ClassVar[bool] = True
-
     name: str
     database_id: int = 0  # 0 for what belongs to the whole daemon
     built_in: bool = False
     owner_id: int = 0  # a user's; 0 is the admin
     database: Database = field(init=False, repr=False)
 
+    @staticmethod
+    def naming() -> Naming:
+        """A method, because mypyc makes a field of every constant in a dataclass."""
+        raise NotImplementedError
+
     def __str__(self) -> str:
-        return f"{self.noun} {self.name!r}"
+        return f"{self.naming().noun} {self.name!r}"
 
 
 N = TypeVar("N", bound=Named)
@@ -73,7 +85,7 @@ N = TypeVar("N", bound=Named)
 
 class Names(dict[str, N]):
     def __init__(self, kind: type[N]) -> None:
-        self.kind = kind
+        self.kind, self._naming = kind, kind.naming()
         self.spellings = Spellings()
 
     def add(self, entry: N) -> None:
@@ -88,14 +100,14 @@ class Names(dict[str, N]):
     def find(self, name: str, any_case: bool = False) -> N | None:
         """The entry of that name; or, if its kind allows, the only one in another letter case."""
         found = self.get(name)
-        if found is not None or not (any_case or self.kind.folds_case):
+        if found is not None or not (any_case or self._naming.folds_case):
             return found
         # A query's thread may look while the engine removes a name.
         alike = [entry for key in self.spellings.in_any_case(name) if (entry := self.get(key))]
         if len(alike) > 1:
             spellings = " and ".join(repr(one.name) for one in sorted(alike, key=lambda e: e.id))
-            raise self.kind.unknown(
-                f"There is no {self.kind.noun} {quote(name)}, and it could mean {spellings}. "
+            raise self._naming.unknown(
+                f"There is no {self._naming.noun} {quote(name)}, and it could mean {spellings}. "
                 "Give the name in its exact letter case."
             )
         return alike[0] if alike else None
@@ -108,23 +120,27 @@ class Names(dict[str, N]):
         if found is not None:
             return found
         cure = self.did_you_mean(name) or " Create it first."
-        raise self.kind.unknown(f"There is no {self.kind.noun} {quote(name)}.{cure}")
+        raise self._naming.unknown(f"There is no {self._naming.noun} {quote(name)}.{cure}")
 
 
 @dataclass(eq=False, kw_only=True)
 class MessageType(Named):
-    noun, unknown, folds_case = "message type", errors.UnknownMessageType, False
-
     validation: str = "none"
     schema: str | None = None
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("message type", errors.UnknownMessageType, folds_case=False)
 
 
 @dataclass(eq=False, kw_only=True)
 class Contract(Named):
-    noun, unknown, folds_case = "contract", errors.UnknownContract, False
-
     types: dict[str, str]  # who may send each type
     has_gained: bool = False  # whether it was altered
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("contract", errors.UnknownContract, folds_case=False)
 
     def agrees(self, types: dict[str, str]) -> bool:
         """A program from before it gained types must still be able to start."""
@@ -138,28 +154,28 @@ def allows_all(types: dict[str, str], others: dict[str, str]) -> bool:
 
 @dataclass(eq=False, kw_only=True)
 class Queue(Named):
-    noun = "queue"
-
     enabled: bool = True
     retention: bool = False
     poison: str = "backoff"
     max_attempts: int = 5
-    retry_delay: float = 0  # in seconds, as is the next; 0 is not set
-    retry_max_delay: float = 0
+    retry_delay: Seconds = 0  # here and in the next, 0 is not set
+    retry_max_delay: Seconds = 0
     max_messages: int = 0  # 0 is no limit
     rollbacks: int = 0  # consecutive ones; counted only for poison="disable"
     activation: str | None = None  # the program or procedure that reads the queue
     activation_user: int | None = None  # for a procedure: the user that it runs as
     max_readers: int = 1
     activation_enabled: bool = True
-    is_received_from: bool = field(init=False, default=False)  # since it was last activated
-    last_receive_at: int = field(init=False, default=0)
-    last_empty_at: int = field(init=False, default=0)
-    enqueued: int = field(init=False, default=0)  # both since the daemon started
-    received: int = field(init=False, default=0)
-    depth: int = field(init=False, default=0)  # the sum of its services' messages
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("queue")
 
     def __post_init__(self) -> None:
+        self.is_received_from = False  # since it was last activated
+        self.last_receive_at = self.last_empty_at = 0
+        self.enqueued = self.received = 0  # since the daemon started
+        self.depth = 0  # the sum of its services' messages
         self.services: dict[Service, None] = {}
         self.notifications: dict[EventNotification, None] = {}
         self.new_work_turns = 0  # how many receives prefer new work before the next retry
@@ -190,11 +206,9 @@ class Queue(Named):
 class Service(Named):
     """Ready groups are indexed by service, so a change of queue rewrites no message."""
 
-    noun, unknown, folds_case = "service", errors.UnknownService, False
-
     queue_id: int
     contracts: tuple[str, ...]
-    idle_limit: float = 0
+    idle_limit: Seconds = 0
     dropped: bool = False  # it has given up its name, and stays until its dialogs are gone
     messages: int = 0
     dialogs: int = 0
@@ -202,15 +216,21 @@ class Service(Named):
     queue: Queue = field(init=False, repr=False)
     ready: Window[int, Group] = field(init=False, repr=False)
 
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("service", errors.UnknownService, folds_case=False)
+
 
 @dataclass(eq=False, kw_only=True)
 class Priority(Named):
-    noun = "priority"
-
     level: int = DEFAULT_PRIORITY
     contract: str | None = None
     local_service: str | None = None
     remote_service: str | None = None
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("priority")
 
     @property
     def criteria(self) -> Criteria:
@@ -219,20 +239,24 @@ class Priority(Named):
 
 @dataclass(eq=False, kw_only=True)
 class Topic(Named):
-    noun, folds_case = "topic", False
-
     subscribers: tuple[str, ...] = ()
     linked: tuple[tuple[str, str], ...] = ()  # subscribers elsewhere, by link and service
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("topic", folds_case=False)
 
 
 @dataclass(eq=False, kw_only=True)
 class Route(Named):
-    noun = "route"
-
     address: str
     service: str | None = None
     broker_instance: bytes | None = None
     expires_at: int = 0
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("route")
 
 
 def is_made_by_join(name: str, address: str, service: str | None) -> bool:
@@ -244,8 +268,6 @@ def is_made_by_join(name: str, address: str, service: str | None) -> bool:
 
 @dataclass(eq=False, kw_only=True)
 class EventNotification(Named):
-    noun = "event notification"
-
     queue_id: int
     service: str
     event: str
@@ -254,11 +276,13 @@ class EventNotification(Named):
     dialog: bytes | None = None
     queue: Queue = field(init=False, repr=False)
 
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("event notification")
+
 
 @dataclass(eq=False, kw_only=True)
 class Schedule(Named):
-    noun = "schedule"
-
     cron: str
     from_service: str
     to_service: str
@@ -270,6 +294,10 @@ class Schedule(Named):
     next_at: int = 0  # the first tick that has not been posted; 0 if there is none
     last_at: int = 0
 
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("schedule")
+
     @property
     def due_key(self) -> int:
         return self.next_at << 64 | self.id
@@ -279,7 +307,7 @@ class OutboxReport(NamedTuple):
     at: int
     pending: int
     refused: int
-    oldest_age: float
+    oldest_age: Seconds
     error: str | None
 
 
@@ -287,16 +315,18 @@ class OutboxReport(NamedTuple):
 class OutboxTable(Named):
     """An outbox in an application's SQL database. Its receipt is the state of a hidden group."""
 
-    noun, folds_case = "outbox", False
-
     place: str = ""  # where its relay last said that it is
-    report: OutboxReport | None = field(init=False, default=None)
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("outbox", folds_case=False)
+
+    def __post_init__(self) -> None:
+        self.report: OutboxReport | None = None
 
 
 @dataclass(eq=False, kw_only=True)
 class Database(Named):
-    noun, unknown = "database", errors.UnknownDatabase
-
     broker_id: bytes
     enabled: bool = True
     dropped: bool = False
@@ -304,6 +334,10 @@ class Database(Named):
     honor_priority: bool = False
     #: How many commits it has shared with its file of tables; None if it has no such file.
     table_commits: int | None = None
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("database", errors.UnknownDatabase)
 
     def __post_init__(self) -> None:
         self.message_types = Names(MessageType)
@@ -376,11 +410,11 @@ class DestinationQueue(Entry):
 
     key: DestinationKey
     messages: int = 0
-    reason: Reason | None = field(init=False, default=None)  # why it is blocked
     waiting: Window[int, Endpoint] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.key = DestinationKey(*self.key)
+        self.reason: Reason | None = None  # why it is blocked
 
 
 @dataclass(eq=False, kw_only=True)

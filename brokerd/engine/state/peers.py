@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from brokerd.engine.state.catalog import Catalog
 from brokerd.engine.state.changes import Changes
-from brokerd.engine.state.entries import Entry, Named
+from brokerd.engine.state.entries import Entry, Named, Naming
 from brokerd.engine.state.reasons import Reason
 from brokerd.engine.state.window import COMPLETE, Window
 
@@ -43,13 +43,15 @@ class Identity(Entry):
 class Invitation(Named):
     """Whoever has the private half of `key` may become the link of this name, once."""
 
-    noun, folds_case = "invitation", False
-
     key: Key
     expires_at: int
     home_id: int  # the database of its services and routes
     allow: tuple[str, ...]
     joined_by: bytes | None = None
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("invitation", folds_case=False)
 
     def __post_init__(self) -> None:
         self.key = Key._make(self.key)
@@ -57,8 +59,6 @@ class Invitation(Named):
 
 @dataclass(eq=False, kw_only=True)
 class Peer(Named):
-    noun, folds_case = "link", False
-
     keys: tuple[Key, ...]
     #: Each side's random id for its record of the link. A new id means that the link was reset.
     token: bytes
@@ -71,6 +71,10 @@ class Peer(Named):
     trusts: bytes | None = None  # the fingerprint of our newest key that the peer has pinned
     #: After a restore on either side, and until the link is up: the first endpoint's number since.
     doubted_from: int = 0
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("link", folds_case=False)
 
     def __post_init__(self) -> None:
         self.keys = _keys(self.keys)

@@ -20,7 +20,9 @@ class Piece(Entry):
     count: int  # of its intents
     offset: int  # how many of the transaction's reserved message ids earlier pieces use
     content: bytes = field(repr=False)  # emptied in memory once it is in the store's tables
-    stored_in: int = field(init=False, default=0)  # the batch that writes it
+
+    def __post_init__(self) -> None:
+        self.stored_in = 0  # the batch that writes it
 
 
 class Summary:

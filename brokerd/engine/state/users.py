@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from brokerd.engine.state.entries import Named
+from brokerd.engine.state.entries import Named, Naming
 
 ADMIN = "admin"
 
@@ -17,10 +17,12 @@ def sid_of(user_id: int) -> bytes:
 
 @dataclass(eq=False, kw_only=True)
 class User(Named):
-    noun, folds_case = "user", False
-
     password_hash: str = field(default="", repr=False)
     grants: tuple[Grant, ...] = ()
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("user", folds_case=False)
 
     def __post_init__(self) -> None:
         self.has_received = False  # since the daemon started; activation asks this of its readers
@@ -49,10 +51,12 @@ class User(Named):
 class Token(Named):
     """It lets a caller of the HTTP API act as one user in one database."""
 
-    noun, folds_case = "token", False
-
     digest: bytes = field(repr=False)
     user_id: int
     home_id: int
     created_at: int
     expires_at: int = 0
+
+    @staticmethod
+    def naming() -> Naming:
+        return Naming("token", folds_case=False)

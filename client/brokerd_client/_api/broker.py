@@ -15,11 +15,12 @@ from brokerd_client._api.calls import call
 from brokerd_client._api.links import LinkCalls
 from brokerd_client._api.repairs import RepairCalls
 from brokerd_client._core import arguments
-from brokerd_client._core.arguments import UNNAMED, Body, Time, listed, optional_uuid, seconds
+from brokerd_client._core.arguments import Time, listed, optional_uuid, seconds
 from brokerd_client._core.client import DROP_TIMEOUT
 from brokerd_client._core.messaging import InternalTransaction, opening
 from brokerd_client._outbox.draining import drain
 from brokerd_client._transport.steps import Steps
+from brokerd_client._values import UNNAMED, Body
 from brokerd_client.message import Message, read_messages
 from brokerd_client.options import (
     Poison,

@@ -8,11 +8,12 @@ from uuid import UUID
 from brokerd_client._api.base import BrokerBase, client_of
 from brokerd_client._api.calls import call, deferred
 from brokerd_client._core import arguments, tsql
-from brokerd_client._core.arguments import UNNAMED, Body, Time, group_reference, seconds, uuid_bytes
+from brokerd_client._core.arguments import Time, group_reference, seconds, uuid_bytes
 from brokerd_client._core.messaging import opening
 from brokerd_client._core.state import CALL_SIZE
 from brokerd_client._shared_commit.transaction import SharedTransaction
 from brokerd_client._transport.steps import Steps
+from brokerd_client._values import UNNAMED, Body
 from brokerd_client.message import Message, handle_of
 from brokerd_protocol import errors, values
 from brokerd_protocol.framing import Frame

@@ -4,34 +4,19 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any, ClassVar, Protocol
+from typing import Any
 from uuid import UUID
 
-from brokerd_client._values import is_model, to_json
+from brokerd_client._values import UNNAMED, is_model, to_json
 from brokerd_protocol import values
 from brokerd_protocol.errors import BodyMissing, InvalidArgument
 from brokerd_protocol.fields import HEADERS, are_headers
 from brokerd_protocol.system import DEFAULT
 
-
-class _Dataclass(Protocol):
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-
-class _PydanticModel(Protocol):
-    def model_post_init(self, context: Any, /) -> None: ...
-
-
-class _Unnamed(str):
-    """Reads as "DEFAULT" in a signature, but can be told from a "DEFAULT" that was passed."""
-
-
 Time = float | timedelta
-Model = _Dataclass | _PydanticModel
-Body = bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any] | Model
+#: An argument that the daemon checks. With a narrower type, compiled code would raise TypeError.
+Unchecked = Any
 
-#: The default of every `type=`. `type_of` replaces it.
-UNNAMED: str = _Unnamed(DEFAULT)
 _PLAIN_BODIES = (bytes, str, dict, list, bytearray)
 
 _VERSION_7 = 0x7 << 76 | 0b10 << 62
@@ -44,7 +29,7 @@ def new_handle() -> UUID:
     return UUID(int=time.time_ns() // 1_000_000 << 80 | _VERSION_7 | noise)
 
 
-def seconds(field: str, value: Time | None) -> float | None:
+def seconds(field: str, value: object) -> int | float | None:
     if value is None or type(value) is int or type(value) is float:
         return value
     if isinstance(value, timedelta):
@@ -75,11 +60,11 @@ def optional_uuid(field: str, value: object) -> bytes | None:
     return None if value is None else uuid_bytes(field, value)
 
 
-def group_reference(group: UUID | str | None) -> bytes | str | None:
+def group_reference(group: Unchecked) -> Unchecked:
     return group.bytes if isinstance(group, UUID) else group
 
 
-def type_of(body: object, type_name: str) -> str:
+def type_of(body: object, type_name: Unchecked) -> Unchecked:
     """The message's type: the one that was passed, else the name of a model's class."""
     if type_name is not UNNAMED:
         return type_name

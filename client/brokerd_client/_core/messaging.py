@@ -6,10 +6,11 @@ from uuid import UUID
 
 from brokerd_client import tracing
 from brokerd_client._core import arguments
-from brokerd_client._core.arguments import Body, Time, group_reference, seconds, uuid_bytes
+from brokerd_client._core.arguments import Time, Unchecked, group_reference, seconds, uuid_bytes
 from brokerd_client._core.state import CALL_SIZE, TransactionState
 from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.steps import Steps
+from brokerd_client._values import Body
 from brokerd_client.message import Message, read_messages
 from brokerd_protocol import errors
 from brokerd_protocol.fields import TRACE
@@ -24,9 +25,11 @@ _SEVERAL = (list, tuple, set)
 
 
 class MessagingTransaction(TransactionState):
-    _last_begun: tuple[UUID, str] | None = None  # a dialog and its target, to name a send's span
+    _last_begun: tuple[UUID, Unchecked] | None = (
+        None  # a dialog and its target, to name a send's span
+    )
 
-    def begin_dialog(self, op: Frame, to_service: str) -> UUID:
+    def begin_dialog(self, op: Frame, to_service: Unchecked) -> UUID:
         handle = arguments.new_handle()
         op["op"], op["handle"], op["to_service"] = "begin_dialog", handle.bytes, to_service
         self.defer(op)
@@ -37,7 +40,7 @@ class MessagingTransaction(TransactionState):
         self,
         dialog: Any,
         body: Body,
-        type_name: str,
+        type_name: Unchecked,
         headers: Headers,
         delay: Time | None,
         reply_to: Message | None = None,
@@ -61,7 +64,7 @@ class MessagingTransaction(TransactionState):
         dialog: Any,
         body: bytes,
         encoding: str | None,
-        type_name: str,
+        type_name: Unchecked,
         headers: Headers,
         delay: Time | None,
         reply: bool,
@@ -92,7 +95,7 @@ class MessagingTransaction(TransactionState):
             self._last_send = envelope, pending
 
     def post(
-        self, op: Frame, body: Body, type_name: str, headers: Headers, delay: Time | None
+        self, op: Frame, body: Body, type_name: Unchecked, headers: Headers, delay: Time | None
     ) -> None:
         type_name = arguments.type_of(body, type_name)
         op["body"], encoding = arguments.encode_body(body)
@@ -106,7 +109,12 @@ class MessagingTransaction(TransactionState):
             self._post(op, encoding, type_name, headers, delay)
 
     def _post(
-        self, op: Frame, encoding: str | None, type_name: str, headers: Headers, delay: Time | None
+        self,
+        op: Frame,
+        encoding: str | None,
+        type_name: Unchecked,
+        headers: Headers,
+        delay: Time | None,
     ) -> None:
         size = self._add_body_size(op["body"]) + _add_envelope(
             op, type_name, encoding, headers, delay
@@ -149,10 +157,10 @@ class MessagingTransaction(TransactionState):
 
     def view(
         self,
-        name: str,
-        limit: int | None,
-        offset: int,
-        body_limit: int | None,
+        name: Unchecked,
+        limit: Unchecked,
+        offset: Unchecked,
+        body_limit: Unchecked,
         where: dict[str, Any],
     ) -> Steps[list[dict[str, Any]]]:
         for field, value in (("limit", limit or 0), ("offset", offset)):
@@ -184,10 +192,10 @@ class InternalTransaction(MessagingTransaction):
 
 
 def opening(
-    from_service: str,
-    contract: str,
-    group: UUID | str | None,
-    target_group: str | None,
+    from_service: Unchecked,
+    contract: Unchecked,
+    group: Unchecked,
+    target_group: Unchecked,
     lifetime: Time | None,
     broker_instance: UUID | str | None,
 ) -> Frame:
@@ -206,7 +214,7 @@ def opening(
 
 
 def _add_envelope(
-    op: Frame, type_name: str, encoding: str | None, headers: Headers, delay: Time | None
+    op: Frame, type_name: Unchecked, encoding: str | None, headers: Headers, delay: Time | None
 ) -> int:
     size = 0
     if type_name != DEFAULT:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from brokerd_client._core.arguments import Unchecked
 from brokerd_client._transport import process
 from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.requester import Pending, Requester
@@ -24,7 +25,7 @@ class Savepoint:
 
 
 class TransactionState:
-    def __init__(self, pool: ConnectionPool, key: str | None, names_calls: bool) -> None:
+    def __init__(self, pool: ConnectionPool, key: Unchecked, names_calls: bool) -> None:
         self.pool = pool
         self.is_over = self.has_received = False
         self.ended: set[bytes] = set()  # the dialogs that this transaction has ended

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from brokerd_client import tracing
 from brokerd_client._core import arguments
-from brokerd_client._core.arguments import Body, Time
+from brokerd_client._core.arguments import Time
 from brokerd_client._core.state import CALL_SIZE, TransactionState
 from brokerd_client._outbox.tables import COLUMNS, NAMES
 from brokerd_client._shared_commit.adapters.base import as_text
+from brokerd_client._values import Body
 from brokerd_protocol import errors
 from brokerd_protocol.errors import InvalidArgument
 from brokerd_protocol.fields import MAX_SECONDS

@@ -7,6 +7,7 @@ decides; the marker read back; the daemon's side settled; the SQL library's comm
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from brokerd_client._core.arguments import Unchecked
 from brokerd_client._core.messaging import MessagingTransaction
 from brokerd_client._core.state import Savepoint, describe
 from brokerd_client._shared_commit.adapters import adapt_idle
@@ -22,7 +23,7 @@ R = TypeVar("R")
 class SharedTransaction(MessagingTransaction):
     """A user's transaction. Until `share` is called, it behaves as its base class does."""
 
-    def __init__(self, client: SharingClient, key: str | None) -> None:
+    def __init__(self, client: SharingClient, key: Unchecked) -> None:
         super().__init__(client.pool, key, names_calls=True)
         self._client = client
         self.connection: object = None  # the user's SQL connection

@@ -20,7 +20,7 @@ _LOGIN_TIMEOUT = 20.0
 _last_primaries: dict[str | None, address.Address] = {}
 
 
-class Connection:
+class Connection(process.WeaklyHeld):
     def __init__(self, url: str | None, database: str | None) -> None:
         self.url, self.database = url, database
         self.transport: Transport | None = None

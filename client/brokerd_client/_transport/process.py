@@ -10,6 +10,10 @@ identity = os.urandom(16)
 _SOCKET_PACKAGES = ("brokerd_client", "eventlet", "gevent")  # besides the standard library
 
 
+class WeaklyHeld:
+    """A compiled class takes weak references only by way of an interpreted base."""
+
+
 def after_fork(action: Callable[[], None]) -> None:
     """Have the child of every fork call `action`."""
     if hasattr(os, "register_at_fork"):

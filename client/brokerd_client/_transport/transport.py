@@ -40,7 +40,7 @@ def _make_poll(connected: socket.socket) -> Callable[[float], Sequence[object]]:
     return poll.poll
 
 
-class Transport:
+class Transport(process.WeaklyHeld):
     def __init__(self, connected: socket.socket, heartbeat: float, cipher: "Cipher | None") -> None:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connected.setblocking(False)
