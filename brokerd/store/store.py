@@ -20,6 +20,7 @@ from brokerd.sqlite.positions import Position
 from brokerd.store import check, codec, files, journal
 from brokerd.store.errors import Damaged
 from brokerd.store.files import StoreError, membership_refusal
+from brokerd.store.headroom import Headroom
 from brokerd.store.reader import RowReader
 from brokerd.store.scanner import Scanner
 from brokerd.store.space import Space
@@ -72,6 +73,7 @@ class Store:
     ) -> None:
         self.path, self.space = path, space
         self._sync_time = SyncTime()  # of the journal's commits
+        self._headroom = Headroom(path, space)
         self.is_closing = False  # a closing store does not wait for disk space
         self.was_full = False  # since the runtime last looked at the disk
         self.lock_wait = LockWait(path)
@@ -155,6 +157,7 @@ class Store:
                 else:
                     await self._db.commit()
                 self._sync_time.note(raw.commit_time)
+                self._headroom.note_commit()
                 break
             except sqlite3.OperationalError as error:
                 if faults.is_locked(error) and not self._has_waited_enough:
