@@ -1,8 +1,12 @@
 # Each target makes the virtual environment that it needs.
 PYTHON ?= python3
 BIN := .venv/bin
+# The checkout is installed as it is. A compiled copy goes before it on the path, where it is wanted.
+EDIT := BROKERD_PURE=1 $(BIN)/pip install --quiet --editable
+COMPILED := $(CURDIR)/.venv/compiled
+SOURCES := $(shell find brokerd client protocol -type f -not -path '*/__pycache__/*')
 
-.PHONY: serve demo bench compare fairness test simulate bank lint wheel docs
+.PHONY: serve demo bench compare fairness test test-compiled simulate simulate-compiled bank lint wheel docs
 
 serve: .venv/runtime
 	$(BIN)/brokerd serve
@@ -10,12 +14,12 @@ serve: .venv/runtime
 demo: .venv/runtime
 	$(BIN)/brokerd demo
 
-bench: .venv/runtime
-	$(BIN)/brokerd bench
+bench: .venv/compiled.made
+	PYTHONPATH=$(COMPILED) $(BIN)/brokerd bench $(ARGS)
 
 # Options go in ARGS, as in: make compare ARGS="--seconds 1 --systems brokerd,redis"
-compare: .venv/compare
-	$(BIN)/python -m bench $(ARGS)
+compare: .venv/compare .venv/compiled.made
+	PYTHONPATH=$(COMPILED) $(BIN)/python -P -m bench $(ARGS)
 
 # ARGS="dialogs op:post" runs some of it, and ARGS="--list" names the cases.
 fairness: .venv/runtime
@@ -24,9 +28,17 @@ fairness: .venv/runtime
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
+test-compiled: .venv/dev .venv/compiled.made
+	PYTHONPATH=$(COMPILED) $(BIN)/pytest --numprocesses 3 --dist worksteal \
+		--ignore tests/simulation $(ARGS)
+
 # ARGS="--minutes 60", or ARGS="--seed 17" to replay one. With --cluster, nodes fail over.
 simulate: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
+
+# The simulator replaces parts of the client, so only the daemon is compiled.
+simulate-compiled: .venv/dev .venv/compiled.made
+	PYTHONPATH=tests:client:$(COMPILED) $(BIN)/python -P -m simulation $(ARGS)
 
 # ARGS="--seconds 3600". It needs PostgreSQL's server programs, unless ARGS has --no-cluster.
 bank: .venv/dev
@@ -40,6 +52,7 @@ lint: .venv/dev
 
 wheel: .venv/dev
 	$(BIN)/python -m build --outdir dist
+	$(BIN)/python -m build --outdir dist client
 
 # Rewrites the reference tables that come from the code.
 docs: .venv/dev
@@ -47,13 +60,18 @@ docs: .venv/dev
 
 .venv/runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(EDIT) .
 	touch $@
 
 .venv/dev: .venv/runtime
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(EDIT) '.[dev]'
 	touch $@
 
 .venv/compare: .venv/runtime
-	$(BIN)/pip install --quiet --editable '.[compare]'
+	$(EDIT) '.[compare]'
+	touch $@
+
+.venv/compiled.made: .venv/runtime hatch_build.py $(SOURCES)
+	rm -rf $(COMPILED)
+	$(BIN)/pip install --quiet --no-deps --target $(COMPILED) .
 	touch $@

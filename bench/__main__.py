@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from bench import chart, runner, table, targets
+from bench import chart, jobs, runner, table, targets
 from bench.systems import TITLES
 from brokerd.bench import SPEED_WORKLOADS
 from brokerd.cli.common import POSITIVE
@@ -30,7 +30,7 @@ def _some_of(flag: str, known: Collection[str]) -> Callable[[Any], Any]:
 
 @click.command(context_settings={"show_default": True, "max_content_width": 100})
 @_some_of("--systems", TITLES)
-@_some_of("--workloads", SPEED_WORKLOADS)
+@_some_of("--workloads", (*SPEED_WORKLOADS, *jobs.WORKLOADS))
 @click.option("--seconds", type=POSITIVE, default=3, help="The length of a run.")
 @click.option("--runs", type=click.IntRange(3), default=3, help="Runs of each case.")
 @click.option("--output", type=_DIRECTORY, default=_HERE / "results", help="Where results go.")

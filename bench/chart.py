@@ -4,9 +4,9 @@ from html import escape
 
 from bench import targets
 from bench.runner import Results
-from bench.systems import TITLES
+from bench.systems import OURS, TITLES
 
-_WIDTH, _MARGIN, _LEFT, _SPAN, _ROW = 720, 16, 140, 490, 22
+_WIDTH, _MARGIN, _LEFT, _SPAN, _ROW = 740, 16, 160, 490, 22
 _OURS, _THEIRS, _INK = "#2f7ed8", "#b4bcc6", "#1f2328"
 
 
@@ -23,7 +23,7 @@ def svg(results: Results) -> str:
             parts += [
                 _text(_LEFT - 8, y, TITLES[name], 'text-anchor="end"'),
                 f'<rect x="{_LEFT}" y="{y}" width="{figure["median"] * scale:.1f}" height="16" '
-                f'fill="{_OURS if name == "brokerd" else _THEIRS}"/>',
+                f'fill="{_OURS if name in OURS else _THEIRS}"/>',
                 f'<path d="M{low:.1f} {y + 4}v8m0 -4H{high:.1f}m0 -4v8" stroke="{_INK}"/>',
                 _text(high + 6, y, target.show(figure["median"])),
             ]

@@ -19,6 +19,7 @@ from bench import Unavailable, processes, systems
 from bench.systems import System
 from brokerd.bench import floor
 from brokerd.bench.speed import Figures
+from brokerd.build import BUILD
 
 Results = dict[str, Any]
 
@@ -41,13 +42,12 @@ def compare(plan: Plan, say: Callable[[str], None]) -> Results:
     unavailable: dict[str, str] = {}
     samples: dict[str, dict[str, list[Figures]]] = {w: defaultdict(list) for w in plan.workloads}
     failed: dict[str, dict[str, str]] = defaultdict(dict)
-    floors = []
+    floors, place = [], systems.Place(plan.cache, plan.may_install, plan.parent)
     with ExitStack() as stack:
         for name in plan.systems:
             say(f"Setting up {name}")
             try:
-                starting = systems.started(name, plan.cache, plan.may_install, plan.parent)
-                up[name] = stack.enter_context(starting)
+                up[name] = stack.enter_context(systems.started(name, place))
             except (Unavailable, OSError) as error:
                 unavailable[name] = str(error)
                 say(f"{name} is left out: {error}")
@@ -71,6 +71,7 @@ def compare(plan: Plan, say: Callable[[str], None]) -> Results:
     return {
         "date": datetime.now(UTC).date().isoformat(),
         "machine": _machine() | {"sqlite_commits_per_second": _summarise(floors[1:])["rate"]},
+        "build": BUILD,
         "seconds": plan.seconds,
         "runs": plan.runs,
         "versions": {name: system.versions for name, system in up.items()},
@@ -96,9 +97,11 @@ def _rotated(names: list[str], by: int) -> list[str]:
 async def _measure(system: System, workload: str, seconds: float) -> Figures:
     async with asyncio.timeout(seconds + _PATIENCE), system.prepare(workload, seconds) as run:
         gc.collect()  # the last system's garbage is not this one's cost
-        server, client = processes.cpu_seconds(system.pid), time.process_time()
+        pids = *system.pids, *run.pids
+        server, client = sum(map(processes.cpu_seconds, pids)), time.process_time()
         figures = await run.go()
-        client, server = time.process_time() - client, processes.cpu_seconds(system.pid) - server
+        client = time.process_time() - client
+        server = sum(map(processes.cpu_seconds, pids)) - server
         run.check()
     each = 1e6 / figures["messages"]
     return figures | {"server_cpu_us": server * each, "client_cpu_us": client * each}

@@ -14,6 +14,8 @@ from bench import Unavailable
 from bench.processes import HOST, free_ports, is_listening, running
 from bench.programs import last_words
 
+_PLAIN = ("--no-locale", "--encoding=UTF8", "--no-sync")
+
 
 class Server(NamedTuple):
     url: str
@@ -31,7 +33,7 @@ def postgresql(program: Path, directory: Path) -> Iterator[Server]:
     data, initdb = directory / "data", program.resolve().with_name("initdb")
     try:
         made = subprocess.run(
-            [initdb, "-D", data, "-U", "bench", "-A", "trust", "--no-locale", "--no-sync"],
+            [initdb, "-D", data, "-U", "bench", "-A", "trust", *_PLAIN],
             capture_output=True,
             text=True,
             cwd=directory,

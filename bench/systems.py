@@ -1,9 +1,7 @@
 """The systems that are compared, and how each is made ready for a run."""
 
-import asyncio
 import importlib
 import tempfile
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -16,15 +14,16 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import Unavailable, programs, servers
+from bench import Unavailable, jobs, programs, servers
+from bench.clients import brokerd
 from bench.programs import Spec
 from bench.servers import Server
-from bench.workloads import Client, Run
-from brokerd.bench import SPEED_WORKLOADS, CheckFailed, speed
-from brokerd.bench.databases import fresh_database
+from bench.workloads import Client, Run, settled
+from brokerd import build
+from brokerd.bench import SPEED_WORKLOADS
 from brokerd.throwaway import throwaway_daemon
 
-_SETTLING = 5.0
+Prepare = Callable[[str, float], AbstractAsyncContextManager[Run]]
 
 
 class Peer(NamedTuple):
@@ -35,20 +34,17 @@ class Peer(NamedTuple):
     workloads: tuple[str, ...] = ("stream", "single", "request")
 
 
+_POSTGRESQL = Spec(
+    "postgres", "postgresql", "15", ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")
+)
+_REDIS = Spec("redis-server", "redis-server", "8.2")  # for XACKDEL
+
+#: Each has a module of its name in clients/.
 PEERS = {
     "postgresql": Peer(
-        "PostgreSQL",
-        Spec("postgres", "postgresql", "15", ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")),
-        servers.postgresql,
-        ("asyncpg",),
-        SPEED_WORKLOADS,
+        "PostgreSQL", _POSTGRESQL, servers.postgresql, ("asyncpg",), SPEED_WORKLOADS
     ),
-    "redis": Peer(
-        "Redis Streams",
-        Spec("redis-server", "redis-server", "8.2"),  # for XACKDEL
-        servers.redis,
-        ("redis", "hiredis"),
-    ),
+    "redis": Peer("Redis Streams", _REDIS, servers.redis, ("redis", "hiredis")),
     "rabbitmq": Peer(
         "RabbitMQ quorum",
         Spec(
@@ -68,48 +64,79 @@ PEERS = {
         servers.nats,
         ("nats-py",),
     ),
+    "redis_minimal": Peer("Redis, minimal client", _REDIS, servers.redis, ()),
+    "dramatiq": Peer(
+        "Dramatiq on Redis", _REDIS, servers.redis, ("dramatiq", "redis"), ("worker",)
+    ),
+    "procrastinate": Peer(
+        "procrastinate", _POSTGRESQL, servers.postgresql, ("procrastinate", "psycopg"), ("outbox",)
+    ),
 }
-TITLES = {"brokerd": "brokerd"} | {name: peer.title for name, peer in PEERS.items()}
+OURS = {
+    "brokerd": "brokerd",
+    "brokerd_fresh": "brokerd, just started",
+    "brokerd_outbox": "brokerd's outbox",
+}
+#: No one would use these, so brokerd is not judged against them.
+CONTROLS = ("redis_minimal",)
+TITLES = OURS | {name: peer.title for name, peer in PEERS.items()}
 
 
 class System(NamedTuple):
     """One that is up. `prepare` takes a workload and its seconds."""
 
-    pid: int
+    pids: tuple[int, ...]
     versions: dict[str, str]
     workloads: tuple[str, ...]
-    prepare: Callable[[str, float], AbstractAsyncContextManager[Run]]
+    prepare: Prepare
+
+
+class Place(NamedTuple):
+    """Where servers are installed, whether they may be, and where they keep their data."""
+
+    cache: Path
+    may_install: bool
+    parent: Path | None
 
 
 @contextmanager
-def started(name: str, cache: Path, may_install: bool, parent: Path | None) -> Iterator[System]:
+def started(name: str, place: Place) -> Iterator[System]:
+    ours = {"brokerd": f"{build.version()} ({build.BUILD})"}
     if name == "brokerd":
-        with throwaway_daemon(parent=parent) as daemon:
+        with throwaway_daemon(parent=place.parent) as daemon:
             assert daemon.process is not None
-            versions = {"brokerd": metadata.version("brokerd")}
-            prepare = partial(_prepare_brokerd, daemon.url)
-            yield System(daemon.process.pid, versions, SPEED_WORKLOADS, prepare)
-        return
-    peer = PEERS[name]
+            prepare = partial(brokerd.prepare, daemon.url)
+            yield System((daemon.process.pid,), ours, (*SPEED_WORKLOADS, "worker"), prepare)
+    elif name == "brokerd_fresh":
+        yield System((), ours, ("request",), partial(brokerd.prepare_fresh, place.parent))
+    elif name == "brokerd_outbox":
+        beside = PEERS["postgresql"]._replace(packages=("psycopg",))
+        with _serving(beside, place) as (server, versions):
+            prepare = partial(brokerd.prepare_outbox, place.parent, server.url)
+            yield System((server.pid,), ours | versions, ("outbox",), prepare)
+    else:
+        with _serving(peer := PEERS[name], place) as (server, versions):
+            module = importlib.import_module(f"bench.clients.{name}")
+            if peer.workloads[0] in jobs.WORKLOADS:
+                prepare = partial(module.prepare, server.url)
+            else:
+                prepare = partial(_prepare_peer, partial(module.connect, server.url))
+            yield System((server.pid,), versions, peer.workloads, prepare)
+
+
+@contextmanager
+def _serving(peer: Peer, place: Place) -> Iterator[tuple[Server, dict[str, str]]]:
     try:
         clients = {package: metadata.version(package) for package in peer.packages}
-        connect = importlib.import_module(f"bench.clients.{name}").connect
     except ImportError as error:
         raise Unavailable(f"its client is missing ({error}): install the extra `compare`") from None
-    program = programs.obtain(peer.spec, cache / name, may_install)
+    folder = peer.serve.__name__
+    program = programs.obtain(peer.spec, place.cache / folder, place.may_install)
     with (
-        tempfile.TemporaryDirectory(prefix=f"compare-{name}-", dir=parent) as directory,
+        tempfile.TemporaryDirectory(prefix=f"compare-{folder}-", dir=place.parent) as directory,
         peer.serve(program.path, Path(directory)) as server,
     ):
-        versions = {peer.spec.program: program.version} | clients
-        prepare = partial(_prepare_peer, partial(connect, server.url))
-        yield System(server.pid, versions, peer.workloads, prepare)
-
-
-@asynccontextmanager
-async def _prepare_brokerd(url: str, workload: str, seconds: float) -> AsyncIterator[Run]:
-    async with fresh_database(url) as broker:
-        yield Run(partial(speed.WORKLOADS[workload], broker, seconds))
+        yield server, {peer.spec.program: program.version} | clients
 
 
 @asynccontextmanager
@@ -118,8 +145,4 @@ async def _prepare_peer(
 ) -> AsyncIterator[Run]:
     async with connect() as client:
         yield await client.prepare(workload, seconds)
-        deadline = time.monotonic() + _SETTLING  # some count their messages a moment late
-        while left := await client.left():
-            if time.monotonic() > deadline:
-                raise CheckFailed(f"{left} messages or endpoints are still stored")
-            await asyncio.sleep(0.05)
+        await settled(client.left)

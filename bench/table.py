@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from bench import targets
+from bench import jobs, targets
 from bench.runner import Results
 from bench.systems import TITLES
+from brokerd.bench import SPEED_WORKLOADS
 
 
 def markdown(results: Results) -> str:
@@ -12,11 +13,13 @@ def markdown(results: Results) -> str:
     parts = [
         "# brokerd and its peers",
         f"{results['date']}; {machine['system']}, with {machine['cores']} cores for server and "
-        f"client together; Python {machine['python']}; "
+        f"client together; Python {machine['python']}; brokerd's {results['build']} build; "
         f"{machine['sqlite_commits_per_second']['median']:,.0f} durable SQLite commits a second. "
         f"Medians of {results['runs']} interleaved runs of {results['seconds']:g} s, with the "
         "lowest and highest in brackets.",
-        _figures(results),
+        _figures(results, SPEED_WORKLOADS),
+        "## End to end",
+        _figures(results, jobs.WORKLOADS),
         "## Against the best peer",
         _verdicts(results),
         "## CPU per message",
@@ -36,9 +39,11 @@ def _gap(results: Results, workload: str, name: str) -> str:
     return "failed" if name in results["failed"].get(workload, ()) else "-"
 
 
-def _figures(results: Results) -> str:
+def _figures(results: Results, workloads: tuple[str, ...]) -> str:
     head, rows = ["System"], {name: [TITLES[name]] for name in results["versions"]}
     for target, figures in targets.measured(results):
+        if target.workload not in workloads:
+            continue
         head.append(f"{target.workload}, {target.unit}")
         for name, row in rows.items():
             if name in figures:
@@ -48,13 +53,15 @@ def _figures(results: Results) -> str:
                 row.append(f"{median} ({low} to {high})")
             else:
                 row.append(_gap(results, target.workload, name))
-    return _table(head, rows.values())
+    shown = [row for row in rows.values() if set(row[1:]) - {"-"}]
+    return _table(head, shown) if shown else "Nothing was measured."
 
 
 def _verdicts(results: Results) -> str:
     rows = [
         [
             f"{verdict['workload']}, {verdict['unit']}",
+            TITLES[verdict["system"]],
             TITLES[verdict["best_peer"]],
             f"{verdict['ratio']:.2f}",
             verdict["target"],
@@ -62,7 +69,7 @@ def _verdicts(results: Results) -> str:
         ]
         for verdict in results["targets"]
     ]
-    head = ["Workload", "Best peer", "brokerd / peer", "Target", "Met"]
+    head = ["Workload", "System", "Best peer", "Ratio", "Target", "Met"]
     return _table(head, rows) if rows else "No workload ran on both brokerd and a peer."
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bench.runner import Results
+from bench.systems import CONTROLS, OURS
 
 
 class Target(NamedTuple):
@@ -21,11 +22,13 @@ class Target(NamedTuple):
 
 
 TARGETS = (
-    Target("stream", "rate", "messages/s", 2),
-    Target("single", "rate", "messages/s", 1.5),
-    Target("request", "p50_ms", "p50 ms", 1),
+    Target("stream", "rate", "messages/s", 3),
+    Target("single", "rate", "messages/s", 2),
+    Target("request", "p50_ms", "p50 ms", 0.9),
     Target("request", "p99_ms", "p99 ms", 1),
-    Target("dialogs", "rate", "dialogs/s", 4),
+    Target("dialogs", "rate", "dialogs/s", 5),
+    Target("worker", "rate", "jobs/s", 1),
+    Target("outbox", "rate", "jobs/s", 1),
 )
 
 
@@ -38,12 +41,13 @@ def measured(results: Results) -> Iterator[tuple[Target, dict[str, dict[str, Any
 
 def verdicts(results: Results) -> Iterator[dict[str, Any]]:
     for target, figures in measured(results):
-        peers = {name: figure["median"] for name, figure in figures.items()}
-        ours = peers.pop("brokerd", None)
-        if ours is not None and peers:
+        medians = {name: figure["median"] for name, figure in figures.items()}
+        peers = {name: one for name, one in medians.items() if name not in (*OURS, *CONTROLS)}
+        for name in filter(medians.__contains__, OURS) if peers else ():
             best = (min if target.is_latency else max)(peers, key=peers.__getitem__)
-            ratio = ours / peers[best]
+            ratio = medians[name] / peers[best]
             yield {
+                "system": name,
                 "workload": target.workload,
                 "unit": target.unit,
                 "best_peer": best,

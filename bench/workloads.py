@@ -1,5 +1,6 @@
 """The workloads of brokerd.bench.speed, step for step, over any peer's client."""
 
+import asyncio
 import math
 import time
 from abc import ABC, abstractmethod
@@ -15,6 +16,7 @@ QUEUES = ("client", "server")
 WAIT = 0.5
 STALL = 30.0
 
+_SETTLING = 5.0
 _TOP = 100  # the default of brokerd's `receive`
 
 
@@ -23,6 +25,16 @@ class Run(NamedTuple):
 
     go: Callable[[], Awaitable[Figures]]
     check: Callable[[], None] = lambda: None
+    pids: tuple[int, ...] = ()  # of its own processes, whose CPU counts as the server's
+
+
+async def settled(count_left: Callable[[], Awaitable[int]]) -> None:
+    """Some systems count their messages a moment late."""
+    deadline = time.monotonic() + _SETTLING
+    while left := await count_left():
+        if time.monotonic() > deadline:
+            raise CheckFailed(f"{left} messages or endpoints are still stored")
+        await asyncio.sleep(0.05)
 
 
 class Worker(ABC):

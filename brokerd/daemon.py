@@ -6,7 +6,6 @@ import fcntl
 import logging
 import os
 import secrets
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -31,7 +30,7 @@ from brokerd.links.pairing import Pairing
 from brokerd.ports import PortError, Ports
 from brokerd.runtime.executor import Executor
 from brokerd.runtime.replication import ClusterStatus, Replication
-from brokerd.runtime.runtime import Runtime
+from brokerd.runtime.runtime import Runtime, utc_milliseconds
 from brokerd.runtime.sessions import ClientSessions
 from brokerd.security import identity
 from brokerd.security.admin import ADMIN, Admin, write_private
@@ -73,10 +72,6 @@ class Daemon(NamedTuple):
     link: Address | None
     http: Address | None
     tds: Address | None
-
-
-def utc_milliseconds() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @asynccontextmanager

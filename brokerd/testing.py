@@ -13,6 +13,7 @@ from typing import Any
 import uvloop
 
 from brokerd import daemon, settings
+from brokerd.runtime.runtime import utc_milliseconds
 from brokerd_client import Broker
 from brokerd_client.address import parse
 from brokerd_client.internal import Time, seconds
@@ -80,7 +81,7 @@ class ThreadDaemon:
             started.set_exception(error)
 
     def _now(self) -> int:
-        return daemon.utc_milliseconds() + self._ahead_ms
+        return utc_milliseconds() + self._ahead_ms
 
 
 class TemporaryBroker(Broker):

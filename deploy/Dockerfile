@@ -4,12 +4,14 @@
 #   docker exec brokerd brokerd status
 
 FROM python:3.12-slim AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml hatch_build.py README.md LICENSE ./
 COPY protocol protocol
 COPY client client
 COPY brokerd brokerd
-RUN python -m venv /opt/brokerd && /opt/brokerd/bin/pip install --no-cache-dir '.[cluster]'
+RUN python -m venv /opt/brokerd && /opt/brokerd/bin/pip install --no-cache-dir '.[cluster]' \
+    && /opt/brokerd/bin/brokerd --version | grep compiled
 
 FROM python:3.12-slim
 COPY --from=build /opt/brokerd /opt/brokerd

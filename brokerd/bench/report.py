@@ -50,4 +50,5 @@ def lines(results: dict[str, dict[str, Any]]) -> Iterator[str]:
         if len(rates := figures.get("rates", ())) > 1:
             notes.append(f"runs from {min(rates):,.0f} to {max(rates):,.0f}")
         yield f"{name:<{width}}{rate}  {'; '.join(notes)}".rstrip()
+    yield f"The daemon's build was {figures['build']}, and the client's {figures['client_build']}."
     yield "Every message was checked for count and order."

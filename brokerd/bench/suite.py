@@ -9,11 +9,14 @@ from brokerd.bench import LINK_WORKLOADS, floor, linked, ratios, repairs, scale,
 from brokerd.bench.databases import fresh_database
 from brokerd.bench.speed import Figures
 from brokerd.bench.trial import Result, Trial, summarise
+from brokerd.build import BUILD
 from brokerd.throwaway import throwaway_daemon
+from brokerd_client import connect
 
 
 def run(names: list[str], url: str | None, trial: Trial) -> dict[str, Result]:
     results: dict[str, Result] = {}
+    builds = _builds(url)
     timed = [name for name in names if name in speed.WORKLOADS or name in LINK_WORKLOADS]
     if timed:
         with ExitStack() as stack:
@@ -29,7 +32,14 @@ def run(names: list[str], url: str | None, trial: Trial) -> dict[str, Result]:
     for name in names:
         if name not in timed:
             results[name] = uvloop.run(_run_once(name, trial))
-    return results
+    return {name: result | builds for name, result in results.items()}
+
+
+def _builds(url: str | None) -> dict[str, str]:
+    if url is None:
+        return {"build": BUILD, "client_build": BUILD}
+    with connect(url) as broker:
+        return {"build": broker.status().get("build", "pure"), "client_build": BUILD}
 
 
 async def _run_speed(name: str, url: str, trial: Trial) -> Figures:

@@ -112,9 +112,11 @@ def _summary(report: Row, most: int | None = None) -> list[str]:
     if most is not None and len(notes) > most:
         notes[most - 1 :] = [f"... and {len(notes) - most + 1} more: see `brokerd status`."]
     health = "healthy" if report["healthy"] else "UNHEALTHY"
+    build = report.get("build", "pure")  # the first release has no other
     return [
         f"brokerd {report['version']} is {health}. Up {_duration(report['uptime'])}; database "
-        f"{report['database']!r}; {report['transmission_queue']} in the transmission queue.",
+        f"{report['database']!r}; {report['transmission_queue']} in the transmission queue; "
+        f"{build} build.",
         *notes,
     ]
 

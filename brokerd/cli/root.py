@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from brokerd import build
 from brokerd.cli import completion
 
 #: Every command, under the task that it is for.
@@ -57,7 +58,8 @@ class Root(click.Group):
             help="Ordered, exactly-once, transactional messaging. Start with `brokerd serve`.",
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
         )
-        click.version_option(package_name="brokerd", prog_name="brokerd")(self)
+        said = f"%(prog)s, version %(version)s, {build.BUILD} build"
+        click.version_option(package_name="brokerd", prog_name="brokerd", message=said)(self)
         for command in commands:
             self.add_command(command)
             _equip(command, str(command.name))

@@ -14,6 +14,7 @@ from brokerd.cluster.keys import ClusterKey
 from brokerd.cluster.node import Node
 from brokerd.cluster.postgres import PostgresLog
 from brokerd.runtime.replication import Deposed
+from brokerd.runtime.runtime import utc_milliseconds
 from brokerd.settings import Settings
 
 log = logging.getLogger("brokerd")
@@ -62,7 +63,7 @@ def _make_node(settings: Settings, stop: asyncio.Event) -> Node:
         )
     except ClusterError as error:
         raise daemon.DaemonError(str(error)) from None
-    return Node(settings, source, key, stop, daemon.utc_milliseconds)
+    return Node(settings, source, key, stop, utc_milliseconds)
 
 
 def _restart(environment: dict[str, str]) -> NoReturn:

@@ -1,7 +1,7 @@
 """Every operation as one row: its rule, who may ask for it, and what a fault in it costs."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 from brokerd.engine import internal
 from brokerd.engine.core import Engine
@@ -31,7 +31,7 @@ from brokerd_protocol import operations as ops
 Op = TypeVar("Op", bound=ops.Operation)
 
 #: What `execute` returns for an operation that does I/O. The runtime has a handler for each.
-HANDLER = object()
+HANDLER: Final = object()
 
 
 class Row(NamedTuple):
@@ -59,7 +59,7 @@ def _unreadable(engine: Engine, tx: Transaction, op: ops.Unreadable) -> None:
     raise op.error
 
 
-_FATAL = True
+_FATAL: Final = True
 _admin, _anyone, _create, _change = access.admin, access.anyone, access.create, access.change
 
 # fmt: off

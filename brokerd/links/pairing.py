@@ -1,8 +1,8 @@
 """The operations on links that need keys or the network: invite, join, trust and rotate."""
 
 import asyncio
-import secrets
 import socket
+from secrets import token_bytes
 
 from brokerd.admin import cluster
 from brokerd.engine import link_events, queries
@@ -54,7 +54,7 @@ class Pairing:
             listening = listening._replace(host=socket.gethostname())
         nodes = ",".join(filter(None, (node.link_address for node in cluster.nodes(self._runtime))))
         address = queries.host_and_port(op.address or nodes or str(listening))
-        seed, allow = secrets.token_bytes(32), tuple(dict.fromkeys(op.allow or ()))
+        seed, allow = token_bytes(32), tuple(dict.fromkeys(op.allow or ()))
         key = Key._make(identity.from_seed(seed)[0])
         expires_at = self._runtime.now() + milliseconds(op.lifetime)
         self._runtime.call(link_events.invite, engine, tx.database, op.name, key, expires_at, allow)

@@ -1,5 +1,7 @@
 """Counts the memory that clients make the daemon hold. docs/settings.md has the sum."""
 
+from typing import Final
+
 from brokerd.engine.state.entities import VALUE_WEIGHT
 from brokerd.engine.state.transaction import Transaction
 from brokerd_protocol.framing import SlicedDecoder
@@ -7,12 +9,12 @@ from brokerd_protocol.framing import SlicedDecoder
 #: A budget is never smaller, so that a small max_pending leaves room for ordinary work.
 SMALLEST_BUDGET = 32 * 1024 * 1024
 #: What a connection may hold however full a budget is, so that no client locks the others out.
-ALLOWANCE = 256 * 1024
+ALLOWANCE: Final = 256 * 1024
 
-_TRANSACTION_WEIGHT = 2048
+_TRANSACTION_WEIGHT: Final = 2048
 _LOCK_WEIGHT = 512
-_INTENT_WEIGHT = 96
-_RECEIVED_DIALOG_WEIGHT = 1024
+_INTENT_WEIGHT: Final = 96
+_RECEIVED_DIALOG_WEIGHT: Final = 1024
 
 
 class Budget:

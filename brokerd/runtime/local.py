@@ -12,7 +12,7 @@ from brokerd.runtime.session import ClientSession
 from brokerd.runtime.sessions import ClientSessions
 from brokerd_protocol import errors, frames
 from brokerd_protocol.framing import Frame
-from brokerd_protocol.reading import Operation
+from brokerd_protocol.operations import Operation
 
 _KEPT_IDLE = 1.0  # seconds
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Final, Protocol, cast
 
 from brokerd.engine.internal import Abort, AwaitRemainder
 from brokerd.engine.state.entities import weigh_values
@@ -19,20 +19,28 @@ from brokerd_protocol.reading import read_operation
 if TYPE_CHECKING:
     from brokerd.runtime.session import ClientSession, Line
 
-_COMMITS = {ops.Commit, ops.Prepare}
-_ENDING = {*_COMMITS, ops.Rollback}
+_COMMITS: Final = {ops.Commit, ops.Prepare}
+_ENDING: Final = {*_COMMITS, ops.Rollback}
 #: A report's answer is large, and is built before it is counted. So a client runs one at a time.
-_REPORTS = {ops.Peek, ops.Find, ops.Causes, ops.View, ops.Status, ops.Diagnose, ops.ReadBackup}
-_ONE_AT_A_TIME = {*_REPORTS, ops.Repair}  # which also takes the views' thread
-_AWAIT_REMAINDER = AwaitRemainder()
+_REPORTS = {
+    ops.Peek,
+    ops.Find,
+    ops.Causes,
+    ops.View,
+    ops.Status,
+    ops.Diagnose,
+    ops.ReadBackup,
+}
+_ONE_AT_A_TIME: Final = {*_REPORTS, ops.Repair}  # which also takes the views' thread
+_AWAIT_REMAINDER: Final = AwaitRemainder()
 # An operation or an intent costs 1 of a client's turn. Definitions and headers cost more.
-_DEFINITION_COST = 20
-_ENTRIES_PER_COST = 50
-_HEADER_BYTES_PER_COST = 128
-_SHORT_REQUEST = 4096  # bytes; its headers are not worth measuring
+_DEFINITION_COST: Final = 20
+_ENTRIES_PER_COST: Final = 50
+_HEADER_BYTES_PER_COST: Final = 128
+_SHORT_REQUEST: Final = 4096  # bytes; its headers are not worth measuring
 #: A request up to this weight is never refused while it waits for the client's next turn. Such
 #: requests cannot pile up, since the connection reads no frames meanwhile.
-_LIGHT_REQUEST = 2 * 1024 * 1024
+_LIGHT_REQUEST: Final = 2 * 1024 * 1024
 
 
 class Participant(Protocol):

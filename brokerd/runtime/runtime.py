@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from functools import partial
-from time import monotonic
+from time import time_ns
 from typing import Any, TypeVar, TypeVarTuple
 
 from brokerd.engine import events
@@ -15,7 +15,7 @@ from brokerd.runtime.disk import Disk
 from brokerd.runtime.gate import Gate
 from brokerd.runtime.poison import PoisonFile
 from brokerd.runtime.replication import Replication
-from brokerd.runtime.stalls import SAMPLE_EVERY, Running, Stalls
+from brokerd.runtime.stalls import Running, Stalls
 from brokerd.runtime.validator import CRASHED
 from brokerd.store import Scanner, Store, StoreFault, is_damage, is_fatal
 from brokerd_protocol.errors import BrokerError, InternalError
@@ -34,7 +34,12 @@ _LARGE_STEP = 8 * 1024 * 1024  # bytes of messages that it loads or removes
 _MAINTENANCE_REST = 0.02  # seconds without maintenance, once a large step is on disk
 _WAKES_PER_TURN = 500  # then the loop serves its sockets before it wakes more
 _TURNS_FOR_LATECOMERS = 4  # of the loop, for which a batch waits for starting requests
+_LONG_STEP_MS = 100
 _LONGEST_SLEEP_MS = 1000  # the wall clock may jump
+
+
+def utc_milliseconds() -> int:
+    return time_ns() // 1_000_000
 
 
 class Runtime:
@@ -99,7 +104,6 @@ class Runtime:
         waits = engine.waits
         engine.now = self.now()
         engine.validation_budget, engine.boxes.step_size = _VALIDATION_BUDGET, 0
-        started = monotonic()
         try:
             action(*arguments)
             if waits.woken or waits.ready_queues:
@@ -107,7 +111,7 @@ class Runtime:
         except Exception as error:
             self.fail(error)
             return
-        if monotonic() - started > SAMPLE_EVERY:
+        if self.now() - engine.now > _LONG_STEP_MS:
             self.stalls.note_long_step()
         self.running = None
         if engine.boxes.step_size > _LARGE_STEP and not self._is_resting:

@@ -21,7 +21,7 @@ from brokerd_protocol import operations as ops
 log = logging.getLogger("brokerd")
 
 _TICK = 0.05
-SAMPLE_EVERY = 0.1
+_SAMPLE_EVERY = 0.1
 _RECENT = 60.0
 _LONG = 0.25
 _LOG_EVERY = 10.0
@@ -95,7 +95,7 @@ class Stalls:
         self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
 
     def _sample(self, thread: int, stop: threading.Event) -> None:
-        while not stop.wait(SAMPLE_EVERY):
+        while not stop.wait(_SAMPLE_EVERY):
             if self._clock() > self._due + _TICK:
                 self._samples.append(describe(sys._current_frames().get(thread), self._running()))
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
+from typing import Final
 
 from brokerd.runtime.budgets import weigh_frame
 from brokerd.runtime.runtime import BEATS_OF_SILENCE, Runtime
@@ -11,11 +12,11 @@ from brokerd_protocol import errors, framing
 
 log = logging.getLogger("brokerd")
 
-_PING = framing.encode({"t": "ping"})
-_MAX_BACKLOG = 1024 * 1024
-_MAX_JOINED = 16 * 1024 * 1024  # more output is not worth a copy
-_BYTES_PER_OPERATION = 2048
-_LINGER = 2.0
+_PING: Final = framing.encode({"t": "ping"})
+_MAX_BACKLOG: Final = 1024 * 1024
+_MAX_JOINED: Final = 16 * 1024 * 1024  # more output is not worth a copy
+_BYTES_PER_OPERATION: Final = 2048
+_LINGER: Final = 2.0
 
 
 class Stream(asyncio.Protocol):

@@ -17,6 +17,7 @@ from brokerd.server import tcp
 from brokerd.server.accounts import Accounts
 from brokerd.settings import Settings
 from brokerd_protocol import FEATURES, VERSION, errors, frames, framing
+from brokerd_protocol.reading import read_frame
 
 log = logging.getLogger("brokerd")
 
@@ -141,7 +142,7 @@ class Connection(Stream):
         return True
 
     def take(self, frame: framing.Frame, size: int) -> int:
-        typed = frames.read_frame(frame, frames.READERS)
+        typed = read_frame(frame, frames.READERS)
         if type(typed) is frames.Request and self._session is not None:
             self.runtime.step(self._session.request, typed, size)
             return len(typed.ops) or 1

@@ -1,6 +1,6 @@
 """The engine's types as rows, and back."""
 
-from typing import Any
+from typing import Any, Final
 from zlib import crc32
 
 import msgpack
@@ -44,13 +44,13 @@ def columns(names: list[str], template: str = "{}") -> str:
     return ", ".join(map(template.format, names))
 
 
-MEMBER_COLUMNS = f"{columns(FIXED + HOT + COLD, 'e.{}')}, {columns(GROUP, 'g.{}')}"
+MEMBER_COLUMNS: str = f"{columns(FIXED + HOT + COLD, 'e.{}')}, {columns(GROUP, 'g.{}')}"
 RUN_COLUMNS = "r.last, r.size, r.sequence, r.time, r.not_before, r.is_sent_copy, r.content"
 
-_FORMAT_BY_TAG = {form.tag: form for form in ENTRY_FORMATS}
-_FORMAT_BY_CLASS = {form.kind: form for form in ENTRY_FORMATS}
-_CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own CRC-32
-_REUSED_BUFFER_LIMIT = 256 * 1024
+_FORMAT_BY_TAG: Final = {form.tag: form for form in ENTRY_FORMATS}
+_FORMAT_BY_CLASS: Final = {form.kind: form for form in ENTRY_FORMATS}
+_CRC_RESIDUE: Final = 0x2144DF1C  # the CRC-32 of any bytes that end in their own CRC-32
+_REUSED_BUFFER_LIMIT: Final = 256 * 1024
 
 _pack = msgpack.Packer().pack  # only the event loop writes
 PACKED_PARKED: bytes = _pack(PARKED)

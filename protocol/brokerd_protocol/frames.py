@@ -1,13 +1,12 @@
 """The frames that a client sends, as typed values."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from brokerd_protocol.errors import BrokerError, InvalidArgument, ProtocolError
+from brokerd_protocol.errors import BrokerError
 from brokerd_protocol.fields import Count, Flag, Id, Integers, List, Reader, Text, Texts, Whole
 from brokerd_protocol.framing import Frame
-
-F = TypeVar("F")
+from brokerd_protocol.reading import read_frame as read_frame
 
 # What an error did to its transaction.
 ACTIVE = "active"
@@ -62,19 +61,6 @@ READERS: dict[str, Reader[ClientFrame]] = {
     cls.__name__.lower(): Reader(cls, cls.__name__.lower(), "t")
     for cls in (Hello, Request, Cancel, Ping, Bye)
 }
-
-
-def read_frame(frame: Frame, readers: dict[str, Reader[F]]) -> F:
-    reader = readers.get(frame["t"])
-    if reader is None:
-        raise ProtocolError(f"unknown kind of frame {frame['t'][:64]!r}")
-    try:
-        return reader.quick(frame)
-    except (KeyError, TypeError):
-        try:
-            return reader.read(frame)
-        except InvalidArgument as error:
-            raise ProtocolError(f"malformed frame: {error}") from None
 
 
 def error_frame(error: BrokerError, **details: Any) -> Frame:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sized
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import msgpack
 
@@ -11,23 +11,23 @@ from brokerd_protocol.values import decode_extension, encode_extension
 
 Frame = dict[str, Any]
 
-MAX_LOGIN_FRAME = 64 * 1024
-MAX_LENGTH = 2**32 - 1
+MAX_LOGIN_FRAME: Final = 64 * 1024
+MAX_LENGTH: Final = 2**32 - 1
 #: What a frame may hold besides its largest body.
-FRAME_ALLOWANCE = 1024 * 1024
+FRAME_ALLOWANCE: Final = 1024 * 1024
 
 # A few bytes of msgpack can stand for far more memory, so a client's frames are bounded in shape.
-MAX_ARRAY = 16_384
-MAX_MAP = 1024
-MAX_VALUES = 1_000_000
-_COUNTED_FROM = 64 * 1024
+MAX_ARRAY: Final = 16_384
+MAX_MAP: Final = 1024
+MAX_VALUES: Final = 1_000_000
+_COUNTED_FROM: Final = 64 * 1024
 #: A longer frame from a client is decoded in slices of this size.
 SLICE = 128 * 1024
 # msgpack reports an array only at its end, so the values in open arrays go uncounted. It lets
 # 1,024 be open at once, and has no option for fewer. Wrapping a frame in arrays leaves it 128.
-_WRAPPERS = 1024 - 128
+_WRAPPERS: Final = 1024 - 128
 
-_LENGTH = struct.Struct(">I")
+_LENGTH: Final = struct.Struct(">I")
 _Container = TypeVar("_Container", bound=Sized)
 
 

@@ -1,47 +1,26 @@
-"""What operations have in common, and how a request's are read."""
+"""Reads decoded frames, and a request's operations, as typed values."""
 
-import re
-from dataclasses import dataclass
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeVar
 
-from brokerd_protocol.errors import BrokerError, InvalidArgument, UnknownOperation
+from brokerd_protocol.declaring import READERS, Operation, Query, Unreadable
+from brokerd_protocol.errors import InvalidArgument, ProtocolError, UnknownOperation
 from brokerd_protocol.fields import Reader
+from brokerd_protocol.framing import Frame
+
+F = TypeVar("F")
 
 
-class Operation:
-    __slots__ = ()
-
-
-class Query(Operation):
-    """Has a result, so it comes last in its request. Its failure rolls nothing back."""
-
-    __slots__ = ()
-
-
-class Definition(Operation):
-    """Takes effect at once, whatever becomes of its transaction."""
-
-    __slots__ = ()
-
-
-READERS: dict[str, Reader[Any]] = {}
-_Op = TypeVar("_Op", bound=Operation)
-
-
-@dataclass_transform(kw_only_default=True)
-def operation(cls: type[_Op]) -> type[_Op]:
-    made: type[_Op] = dataclass(slots=True, kw_only=True)(cls)
-    name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
-    READERS[name] = Reader(made, name, "op")
-    return made
-
-
-@dataclass(slots=True)
-class Unreadable(Operation):
-    """Stands for an operation that could not be read, and fails when its turn comes."""
-
-    error: BrokerError
-    is_query: bool = False
+def read_frame(frame: Frame, readers: dict[str, Reader[F]]) -> F:
+    reader = readers.get(frame["t"])
+    if reader is None:
+        raise ProtocolError(f"unknown kind of frame {frame['t'][:64]!r}")
+    try:
+        return reader.quick(frame)
+    except (KeyError, TypeError):
+        try:
+            return reader.read(frame)
+        except InvalidArgument as error:
+            raise ProtocolError(f"malformed frame: {error}") from None
 
 
 def read_operations(request: list[Any]) -> list[Operation]:

@@ -15,6 +15,7 @@ from brokerd.cluster.writer import LogWriter
 from brokerd.daemon import DaemonError
 from brokerd.runtime.replication import Deposed
 from brokerd.runtime.stream import Stream
+from brokerd.server.connection import Connection
 from brokerd.sqlite.positions import MEMBER_FILE
 from brokerd.store import replica
 from simulation.history import Broken
@@ -206,12 +207,16 @@ def replacements(loop, noise):
         owner.get().disk.rescan()
         owner.get().machine.world.counts["snapshots loaded"] += 1
 
-    def encode(stream, frame, real=Stream.encode):
+    def marking(real):
         """Marks what a node says after another has taken over, which must never be heard."""
-        life = owner.get()
-        if isinstance(life, NodeLife) and life.machine.cluster.is_deposed(life):
-            frame["is_stale"] = True
-        return real(stream, frame)
+
+        def encode(stream, frame):
+            life = owner.get()
+            if isinstance(life, NodeLife) and life.machine.cluster.is_deposed(life):
+                frame["is_stale"] = True
+            return real(stream, frame)
+
+        return encode
 
     async def append(writer, batch, real=LogWriter.append):
         position = await real(writer, batch)
@@ -227,7 +232,8 @@ def replacements(loop, noise):
         "brokerd.cluster.snapshots._PAUSE_AFTER_FAULT": 1.0,
         "brokerd.cluster.standby.POLL": 0.15,
         "brokerd.runtime.stalls.Stalls.watching": lambda stalls: nullcontext(),
-        "brokerd.runtime.stream.Stream.encode": encode,
+        "brokerd.runtime.stream.Stream.encode": marking(Stream.encode),
+        "brokerd.server.connection.Connection.encode": marking(Connection.encode),
         "brokerd.security.certificate.make_own": lambda *_: None,
         "brokerd.store.replica.install": install,
     }

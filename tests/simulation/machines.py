@@ -324,7 +324,7 @@ def replacements(loop, more=lambda loop, noise: {}):
         # Sets of these give the order of rows, and so the pages that are written and freed.
         "brokerd.engine.state.entities.Endpoint.__hash__": lambda one: int.from_bytes(one.handle),
         "brokerd.engine.state.entities.Group.__hash__": lambda one: int.from_bytes(one.id),
-        "brokerd.links.pairing.secrets": secrets,
+        "brokerd.links.pairing.token_bytes": noise.randbytes,
         "brokerd.links.manager.random": noise,
         "brokerd.runtime.checks.Validator": _InlineValidator,
         "brokerd.security.admin.secrets": secrets,
@@ -341,7 +341,7 @@ def replacements(loop, more=lambda loop, noise: {}):
         "brokerd.store.store._Connection": _WatchedConnection,
         "brokerd_client._core.arguments.os": SimpleNamespace(urandom=noise.randbytes),
         "brokerd_client._core.arguments.time": clock,
-        "brokerd_client._transport.requester.time": clock,
+        "brokerd_client._transport.requester.monotonic": loop.time,
         **_clocks_of_tsql(loop, stopwatch),
         **more(loop, noise),
     }.items():

@@ -7,7 +7,7 @@ tables up to date. By then most short-lived messages and dialogs are gone, and n
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from brokerd.engine.state.entities import Endpoint, Group, Run
 
@@ -18,10 +18,10 @@ RecordKey = bytes | str | int
 #: When a record expires, and its value.
 Record = tuple[int, object]
 
-_ROW_WEIGHT = 512
+_ROW_WEIGHT: Final = 512
 _LARGEST_JOURNALED = 256 * 1024  # writing a larger batch twice costs more than a fold
 _FOLD_SIZE = 2 * 1024 * 1024  # commits wait for a fold, so it must stay small
-_JOURNAL_SIZE = 8 * 1024 * 1024
+_JOURNAL_SIZE: Final = 8 * 1024 * 1024
 
 
 class Batch:

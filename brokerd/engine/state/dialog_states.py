@@ -1,5 +1,7 @@
 """The life of a conversation endpoint. Every change of state is a cell of `TABLE`."""
 
+from typing import Final
+
 from brokerd_protocol.errors import (
     AlreadyEnded,
     BrokerError,
@@ -8,7 +10,13 @@ from brokerd_protocol.errors import (
     CannotSetTimer,
 )
 
-SO, SI, CO, DI, DO, ER, CD = "SO", "SI", "CO", "DI", "DO", "ER", "CD"
+SO: Final = "SO"
+SI: Final = "SI"
+CO: Final = "CO"
+DI: Final = "DI"
+DO: Final = "DO"
+ER: Final = "ER"
+CD: Final = "CD"
 
 DESCRIPTIONS = {
     SO: "STARTED_OUTBOUND",
@@ -20,20 +28,36 @@ DESCRIPTIONS = {
     CD: "CLOSED",
 }
 
-OPEN = frozenset({SO, SI, CO})
+OPEN: Final = frozenset({SO, SI, CO})
 #: The far side is done, and this side's application has still to end the dialog.
-HALF_CLOSED = frozenset({DI, ER})
+HALF_CLOSED: Final = frozenset({DI, ER})
 #: This side has ended, so it receives nothing more.
-ENDED = frozenset({DO, CD})
+ENDED: Final = frozenset({DO, CD})
 
 # What an application asks for...
-SEND, END, SET_TIMER, MOVE = "send", "end", "set timer", "move"
+SEND: Final = "send"
+END: Final = "end"
+SET_TIMER: Final = "set timer"
+MOVE: Final = "move"
 # ...and what happens to it. FAULT is an Error from either side, or an expiry. ACKNOWLEDGED means
 # that all it sent has arrived. ERASE is a cleanup, a purge, a dropped service or an idle limit.
-MESSAGE_ARRIVES, END_ARRIVES = "message arrives", "end arrives"
-FAULT, ACKNOWLEDGED, ERASE = "fault", "acknowledged", "erase"
+MESSAGE_ARRIVES: Final = "message arrives"
+END_ARRIVES: Final = "end arrives"
+FAULT: Final = "fault"
+ACKNOWLEDGED: Final = "acknowledged"
+ERASE: Final = "erase"
 
-INPUTS = (SEND, END, SET_TIMER, MOVE, MESSAGE_ARRIVES, END_ARRIVES, FAULT, ACKNOWLEDGED, ERASE)
+INPUTS = (
+    SEND,
+    END,
+    SET_TIMER,
+    MOVE,
+    MESSAGE_ARRIVES,
+    END_ARRIVES,
+    FAULT,
+    ACKNOWLEDGED,
+    ERASE,
+)
 
 # fmt: off
 _ROWS: dict[str, tuple[str | type[BrokerError], ...]] = {
@@ -49,7 +73,7 @@ _ROWS: dict[str, tuple[str | type[BrokerError], ...]] = {
 # fmt: on
 
 #: `TABLE[state][input]` is the next state, or the error that refuses the input.
-TABLE = {state: dict(zip(INPUTS, row, strict=True)) for state, row in _ROWS.items()}
+TABLE: Final = {state: dict(zip(INPUTS, row, strict=True)) for state, row in _ROWS.items()}
 
 
 def allows(state: str, wish: str) -> bool:

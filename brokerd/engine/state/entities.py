@@ -6,7 +6,7 @@ are UTC milliseconds.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from brokerd.engine.state.window import COMPLETE, Window
 
@@ -17,28 +17,38 @@ Headers = dict[str, object]
 
 # An endpoint's boxes. The outbox holds what cannot be sent yet, and the flight box what a linked
 # daemon has not acknowledged. All outboxes and flight boxes together are the transmission queue.
-INBOX, OUTBOX, RETAINED, FLIGHT = 0, 1, 2, 3
+INBOX: Final = 0
+OUTBOX: Final = 1
+RETAINED: Final = 2
+FLIGHT: Final = 3
 
 # Kinds of dialog. A notice carries an Error or a returned message to a linked daemon.
-DIALOG, POST, REQUEST, NOTIFICATION, NOTICE = 0, 1, 2, 3, 4
+DIALOG: Final = 0
+POST: Final = 1
+REQUEST: Final = 2
+NOTIFICATION: Final = 3
+NOTICE: Final = 4
 
 #: The type of a run that is going back to its sender. No name can have a control character.
-RETURNED = "\0returned"
+RETURNED: Final = "\0returned"
 
 # When a closed endpoint is removed: with its far side, alone, or alone and with no dead letters.
-WITH_FAR_SIDE, ALONE, DESTROYED = 0, 1, 2
+WITH_FAR_SIDE: Final = 0
+ALONE: Final = 1
+DESTROYED: Final = 2
 
 # How the ids of the daemon's own groups begin. No client can name them. A label's group holds one
 # post, and its state is that post's handle. A receipt's state is the receipt of an outbox table.
-LABEL, RECEIPT = b"labl", b"rcpt"
+LABEL: Final = b"labl"
+RECEIPT: Final = b"rcpt"
 
-DEFAULT_PRIORITY = 5
+DEFAULT_PRIORITY: Final = 5
 #: Larger batches are cut into several runs, so that reading one message never loads many.
-RUN_SIZE = 64 * 1024
-_MESSAGE_OVERHEAD = 48
-_RUN_OVERHEAD = 320
-VALUE_WEIGHT = 96  # of one decoded value, besides its content
-_FEW_VALUES = 16  # so many in headers count as part of the run's overhead
+RUN_SIZE: Final = 64 * 1024
+_MESSAGE_OVERHEAD: Final = 48
+_RUN_OVERHEAD: Final = 320
+VALUE_WEIGHT: Final = 96  # of one decoded value, besides its content
+_FEW_VALUES: Final = 16  # so many in headers count as part of the run's overhead
 
 
 def rank(priority: int, message_id: int) -> int:
@@ -139,17 +149,17 @@ class Box(Window[int, Run]):
 
 
 #: Stands in for a box until its first run, since most endpoints never use all four.
-NO_BOX = Box(0, -1)
+NO_BOX: Final = Box(0, -1)
 
 
 #: In the reason of a dead letter, what follows this is the failure that ended its dialog.
-LAST_FAILURE = " Last failure: "
+LAST_FAILURE: Final = " Last failure: "
 
 #: As `Endpoint.stored`: a column that is otherwise fixed has changed, so all must be written.
 REWRITE: tuple[object, ...] = ("rewrite",)
 
 #: As the end of a pause: only an operator ends it.
-PARKED = 2**62
+PARKED: Final = 2**62
 
 
 class Failures(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Final, Protocol, TypeVar
 
 from brokerd.engine.state.entities import Endpoint, Group, Headers, Run, rank, weigh_trace
 from brokerd.engine.state.entries import Database, Queue, Sweep
@@ -27,8 +27,8 @@ LARGE = 2000  # dialogs or groups in one transaction
 
 _MANY_MESSAGES = 50_000
 _LARGE_SIZE = 16 * 1024 * 1024
-_INTENT_WEIGHT = 256
-_DIALOG_WEIGHT = 1536
+_INTENT_WEIGHT: Final = 256
+_DIALOG_WEIGHT: Final = 1536
 
 
 class Overlay:
@@ -52,7 +52,7 @@ class Overlay:
         self.sent_size = self.sent_count = self.received_size = 0
 
 
-_BLANK = Overlay()  # shared by every transaction without intents, and never written to
+_BLANK: Final = Overlay()  # shared by every transaction without intents, and never written to
 
 
 def _restore(shown: dict[K, V], key: K, before: V | None) -> None:

@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable
+from typing import Final
 
 from brokerd.engine.state.entries import Queue
 from brokerd.engine.state.transaction import LockKey, Transaction
 from brokerd_protocol.errors import Deadlock
 
 #: A transaction that watches this is woken by the next slice of maintenance, in its turn.
-NEXT_SLICE = "the next slice"
+NEXT_SLICE: Final = "the next slice"
 
 
 class Wait(Exception):

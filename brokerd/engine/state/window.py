@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 Owner = TypeVar("Owner")
 T = TypeVar("T")
 
 #: A horizon beyond every key: nothing is left to load.
-COMPLETE = 1 << 200
+COMPLETE: Final = 1 << 200
 
 _LONG = 2048  # items in one list; a change in a longer one would move too much memory
 

@@ -25,7 +25,7 @@ from brokerd_client import Message
 from brokerd_client.message import read_messages
 from brokerd_protocol import errors, values
 from brokerd_protocol.framing import Frame
-from brokerd_protocol.reading import Operation
+from brokerd_protocol.operations import Operation
 
 COMMITTED, ROLLED_BACK = "committed", "rolled_back"
 

@@ -1,7 +1,6 @@
 """The API's OpenAPI document."""
 
-from importlib.metadata import version
-
+from brokerd import build
 from brokerd.http.api.fields import Schema, schema_of
 from brokerd.http.api.routes import ROUTES, Route
 
@@ -101,7 +100,7 @@ def document() -> Schema:
         "openapi": "3.1.0",
         "info": {
             "title": "brokerd",
-            "version": version("brokerd"),
+            "version": build.version(),
             "description": "Ordered, exactly-once, transactional messaging.",
         },
         "paths": {route.path: {"post": _operation(name, route)} for name, route in ROUTES.items()},

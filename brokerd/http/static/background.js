@@ -100,7 +100,7 @@ export async function clusterPage() {
       quiet(
         cluster
           ? `${cluster.name}, whose log keeps ${number(cluster.log_size / 1e6)} MB`
-          : `brokerd ${status.version}, up for ${span(status.uptime)}`,
+          : `brokerd ${status.version} (${status.build}), up for ${span(status.uptime)}`,
       );
     return card(
       "Cluster",

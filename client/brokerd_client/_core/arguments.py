@@ -47,7 +47,7 @@ def timestamp(field: str, value: object) -> float:
 
 def uuid_bytes(field: str, value: object) -> bytes:
     if isinstance(value, UUID):
-        return value.bytes
+        return value.int.to_bytes(16)  # `bytes` is a property, and slower
     if isinstance(value, str):
         try:
             return UUID(value).bytes

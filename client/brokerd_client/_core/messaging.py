@@ -1,7 +1,7 @@
 """The operations that send messages and read views, for users' and internal transactions."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Final, Self
 from uuid import UUID
 
 from brokerd_client import tracing
@@ -19,9 +19,9 @@ from brokerd_protocol.system import DEFAULT
 
 Headers = Mapping[str, Any] | None
 
-_BATCH_SIZE = 64 * 1024
-_MESSAGE_SIZE = 48
-_SEVERAL = (list, tuple, set)
+_BATCH_SIZE: Final = 64 * 1024
+_MESSAGE_SIZE: Final = 48
+_SEVERAL: Final = (list, tuple, set)
 
 
 class MessagingTransaction(TransactionState):
@@ -49,7 +49,8 @@ class MessagingTransaction(TransactionState):
         reply = reply_to is not None
         if type(body) is not bytes:
             body, encoding = arguments.encode_body(body)
-        if (spans := tracing.active()) is None:
+        # Only a send without a span is left open for the next to join.
+        if (spans := None if self._last_send else tracing.active()) is None:
             headers = self._traced(headers) if self.trace else headers
             self._send(dialog, body, encoding, type_name, headers, delay, reply)
             return

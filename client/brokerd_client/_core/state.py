@@ -1,7 +1,7 @@
 """A transaction's state: its unsent calls, its savepoints, and how it ends."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Final
 
 from brokerd_client._core.arguments import Unchecked
 from brokerd_client._transport import process
@@ -12,8 +12,8 @@ from brokerd_client.message import Message
 from brokerd_protocol import errors, frames
 from brokerd_protocol.framing import Frame
 
-CALL_SIZE = 512
-_MAX_REASON = 8000
+CALL_SIZE: Final = 512
+_MAX_REASON: Final = 8000
 
 
 class Savepoint:
@@ -220,7 +220,7 @@ class TransactionState:
         self._requester.finish(cancel, reason)
 
 
-_ENDED = "The transaction has ended. Start a new one."
+_ENDED: Final = "The transaction has ended. Start a new one."
 
 
 def describe(error: BaseException) -> str:

@@ -23,6 +23,7 @@ R = TypeVar("R")
 
 # Requests are written in batches of this many, so the daemon can start while more are made.
 _FRAMES_PER_WRITE = 8
+_LARGE_FRAME = 8 * 1024  # such a one took long to make, and so will the next
 
 
 class LoopReader(asyncio.BufferedProtocol):
@@ -144,7 +145,7 @@ class AsyncConnection(Connection):
     def _write(self, data: bytes) -> None:
         outgoing = self._outgoing
         outgoing.append(data)
-        if len(outgoing) >= _FRAMES_PER_WRITE or self._writes_at_once:
+        if len(outgoing) >= _FRAMES_PER_WRITE or len(data) > _LARGE_FRAME or self._writes_at_once:
             self._writes_at_once = False
             self.flush()
         elif len(outgoing) == 1:

@@ -1,6 +1,6 @@
 """The blocking client's I/O. A transaction borrows a connection, and its thread reads it."""
 
-import time
+from time import monotonic, sleep
 from typing import TypeVar, cast
 from weakref import WeakSet
 
@@ -30,7 +30,7 @@ class BlockingConnection(Connection):
 
     def is_up(self) -> bool:
         """Checks for a close that came while idle, so that no commit goes to a dead socket."""
-        if time.monotonic() - self._heard_at < _JUST_NOW:
+        if monotonic() - self._heard_at < _JUST_NOW:
             return self.transport is not None
         try:
             while self.transport is not None and self.transport.read_available():
@@ -53,7 +53,7 @@ class BlockingConnection(Connection):
             while transport is not None:
                 frame = transport.read_frame()
                 if self.read_answer(frame, exchange if frame.get("id") == exchange.id else None):
-                    self._heard_at = time.monotonic()
+                    self._heard_at = monotonic()
                     return frame
         except OSError as error:
             self.disconnect()
@@ -134,10 +134,10 @@ def _perform(effect: Effect) -> Frame | None:
     if isinstance(effect, Exchange):
         return cast(BlockingConnection, effect.connection).exchange(effect)
     if isinstance(effect, Connect):
-        time.sleep(effect.pause)
+        sleep(effect.pause)
         cast(BlockingConnection, effect.connection).connect()
     elif isinstance(effect, Pause):
-        time.sleep(effect.seconds)
+        sleep(effect.seconds)
     elif isinstance(effect, Uninterrupted):
         drive(effect.steps)
     else:

@@ -6,9 +6,10 @@ sent again.
 
 import logging
 import math
-import time
 from collections.abc import Iterator
 from contextlib import suppress
+from time import monotonic
+from typing import Final
 
 from brokerd_client._transport.connection import Connection, ConnectionPool
 from brokerd_client._transport.steps import Connect, Exchange, Interrupted, Steps
@@ -17,7 +18,7 @@ from brokerd_protocol.framing import Frame
 
 log = logging.getLogger("brokerd_client")
 
-_FRAME_SIZE = 512 * 1024
+_FRAME_SIZE: Final = 512 * 1024
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
 _STABLE_AFTER = 1.0  # a connection that lasted this long was a recovery, not a failed attempt
 _WARNING_INTERVAL = 60.0
@@ -98,7 +99,7 @@ class Requester:
     ) -> Steps[tuple[Frame, list[Pending]]]:
         can_repeat, retry_for = self._can_repeat, self._pool.reconnect_timeout
         last_op = calls[-1].op
-        attempted = time.monotonic()
+        attempted = monotonic()
         give_up_at = attempted + retry_for
         timeout = last_op.get("timeout")
         wait_ends = math.inf if timeout is None else attempted + timeout
@@ -112,7 +113,7 @@ class Requester:
                     if not self.has_committed or connection.is_closed:
                         raise
                     return {"t": "reply"}, calls  # the wait ran out with the daemon away
-                attempted = time.monotonic()
+                attempted = monotonic()
                 _shorten(last_op, wait_ends)
             client = connection.welcome["client"]
             try:
@@ -120,7 +121,7 @@ class Requester:
             except Interrupted as interrupted:
                 refusal = interrupted.refusal
             self._generation = 0
-            broke_at = time.monotonic()
+            broke_at = monotonic()
             if broke_at - attempted > _STABLE_AFTER:
                 give_up_at = broke_at + retry_for
             if self._commit_is_out:
@@ -137,7 +138,7 @@ class Requester:
                     "The connection to brokerd broke, and the transaction was rolled back. Run it "
                     "again."
                 )
-            attempted = time.monotonic()
+            attempted = monotonic()
             _shorten(last_op, wait_ends)
 
     def _send(
@@ -175,7 +176,7 @@ class Requester:
     def _learn_outcome(self, connection: Connection, client: bytes) -> Steps[bool]:
         assert self._commit is not None
         try:
-            yield from self._reconnect(connection, time.monotonic() + self._pool.reconnect_timeout)
+            yield from self._reconnect(connection, monotonic() + self._pool.reconnect_timeout)
         except errors.BrokerError as error:
             raise errors.CommitUnknown(
                 f"The connection broke during a commit, which may or may not have happened. {error}"
@@ -196,12 +197,12 @@ class Requester:
             try:
                 yield Connect(self, connection, pause)
             except (errors.ConnectionLost, errors.TooManyConnections):
-                if time.monotonic() >= give_up_at:
+                if monotonic() >= give_up_at:
                     raise
             pause = min(max(pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
 
     def _warn(self, warnings: list[str]) -> None:
-        warned_at, now = self._pool.warned_at, time.monotonic()
+        warned_at, now = self._pool.warned_at, monotonic()
         for warning in warnings:
             if now - warned_at.get(warning, -math.inf) > _WARNING_INTERVAL:
                 if len(warned_at) > 1000:
@@ -230,7 +231,7 @@ def _send_owed(pool: ConnectionPool) -> Steps[None]:
 def _shorten(op: Frame, wait_ends: float) -> None:
     """An operation that is sent again waits only for what is left of its time."""
     if op.get("timeout"):
-        op["timeout"] = max(0, wait_ends - time.monotonic())
+        op["timeout"] = max(0, wait_ends - monotonic())
 
 
 def _split(calls: list[Pending]) -> Iterator[list[Pending]]:

@@ -13,9 +13,9 @@ from brokerd_protocol.operations.outboxes import *
 from brokerd_protocol.operations.links import *
 from brokerd_protocol.operations.users import *
 from brokerd_protocol.operations.repairs import *
-from brokerd_protocol.reading import READERS as READERS
-from brokerd_protocol.reading import Definition as Definition
-from brokerd_protocol.reading import Operation as Operation
-from brokerd_protocol.reading import Query as Query
-from brokerd_protocol.reading import Unreadable as Unreadable
+from brokerd_protocol.declaring import READERS as READERS
+from brokerd_protocol.declaring import Definition as Definition
+from brokerd_protocol.declaring import Operation as Operation
+from brokerd_protocol.declaring import Query as Query
+from brokerd_protocol.declaring import Unreadable as Unreadable
 from brokerd_protocol.reading import read_operations as read_operations

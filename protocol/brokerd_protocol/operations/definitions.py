@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from brokerd_protocol.declaring import (
+    Definition,
+    operation,
+)
 from brokerd_protocol.fields import (
     Binary,
     Count,
@@ -16,10 +20,6 @@ from brokerd_protocol.fields import (
     Texts,
     Whole,
     one_of,
-)
-from brokerd_protocol.reading import (
-    Definition,
-    operation,
 )
 from brokerd_protocol.system import QUEUE_ACTIVATION, QUEUE_DISABLED
 

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+from brokerd_protocol.declaring import (
+    Operation,
+    Query,
+    operation,
+)
 from brokerd_protocol.fields import (
     Binary,
     Bodies,
@@ -17,11 +22,6 @@ from brokerd_protocol.fields import (
     Seconds,
     Text,
     Trace,
-)
-from brokerd_protocol.reading import (
-    Operation,
-    Query,
-    operation,
 )
 from brokerd_protocol.system import DEFAULT
 

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+from brokerd_protocol.declaring import (
+    Definition,
+    Query,
+    operation,
+)
 from brokerd_protocol.fields import (
     Binary,
     Flag,
@@ -10,11 +15,6 @@ from brokerd_protocol.fields import (
     Number,
     Seconds,
     Text,
-)
-from brokerd_protocol.reading import (
-    Definition,
-    Query,
-    operation,
 )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from brokerd_protocol.declaring import Query, operation
 from brokerd_protocol.fields import (
     Binary,
     Count,
@@ -18,7 +19,6 @@ from brokerd_protocol.fields import (
     Wanted,
     Whole,
 )
-from brokerd_protocol.reading import Query, operation
 
 #: Where a message can be.
 PLACES = ("queued", "delayed", "held", "failing", "dead")

@@ -1,7 +1,7 @@
 """What the relay of an outbox table asks of the daemon. An outbox's name is its identity."""
 
+from brokerd_protocol.declaring import Definition, Operation, Query, operation
 from brokerd_protocol.fields import Binary, Seconds, Text, Whole
-from brokerd_protocol.reading import Definition, Operation, Query, operation
 
 
 @operation

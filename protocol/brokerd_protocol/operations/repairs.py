@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from brokerd_protocol.declaring import Definition, Query, operation
 from brokerd_protocol.fields import (
     Count,
     Flag,
@@ -13,7 +14,6 @@ from brokerd_protocol.fields import (
     one_of,
 )
 from brokerd_protocol.operations.looking import Searching
-from brokerd_protocol.reading import Definition, Query, operation
 
 STATES = ("SO", "SI", "CO", "DI", "DO", "ER", "CD")
 

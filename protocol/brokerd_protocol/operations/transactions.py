@@ -1,5 +1,6 @@
 """Ending transactions, alone or together with a database, and running T-SQL in one."""
 
+from brokerd_protocol.declaring import Operation, Query, operation
 from brokerd_protocol.fields import (
     Count,
     Flag,
@@ -11,7 +12,6 @@ from brokerd_protocol.fields import (
     Slot,
     Text,
 )
-from brokerd_protocol.reading import Operation, Query, operation
 
 
 @operation

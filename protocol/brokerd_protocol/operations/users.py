@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from brokerd_protocol.declaring import (
+    Definition,
+    Query,
+    operation,
+)
 from brokerd_protocol.fields import (
     Binary,
     Seconds,
     Text,
     one_of,
-)
-from brokerd_protocol.reading import (
-    Definition,
-    Query,
-    operation,
 )
 
 PERMISSIONS = ("connect", "receive", "send", "define", "monitor", "admin")

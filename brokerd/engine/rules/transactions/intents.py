@@ -187,7 +187,8 @@ def _end(engine: Engine, intent: End) -> None:
         why = ErrorInfo(0, "The dialog was cleaned up.")
         endpoints.erase(engine, endpoint, why, tell_far_side=False, removal=DESTROYED)
     elif states.allows(endpoint.state, states.END):
-        unread = f"The {endpoint.service} ended the dialog before receiving the message."
+        name = endpoint.service.name
+        unread = f"The service {name!r} ended the dialog before receiving the message."
         reason = _rejected(endpoint, error) if error else unread
         delivery.end(engine, endpoint, error, reason, intent.turn, intent.trace)
 
