@@ -101,7 +101,7 @@ class Place(NamedTuple):
 
 @contextmanager
 def started(name: str, place: Place) -> Iterator[System]:
-    ours = {"brokerd": f"{build.version()} ({build.BUILD})"}
+    ours = {"brokerd": f"{metadata.version('brokerd')} ({build.BUILD})"}
     if name == "brokerd":
         with throwaway_daemon(parent=place.parent) as daemon:
             assert daemon.process is not None

@@ -1,12 +1,15 @@
 """Fixtures. Every test talks to a real daemon, whose store is audited when the test ends."""
 
+import inspect
 import json
 import os
 import subprocess
 from contextlib import ExitStack
+from pkgutil import resolve_name
 
 import pytest
 
+from brokerd import build
 from brokerd.cli import main
 from brokerd.testing import ThreadDaemon
 from brokerd.throwaway import ChildDaemon
@@ -27,6 +30,28 @@ def no_ambient_daemon(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("BROKERD_HTTP", "off")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+
+
+def pytest_report_header():
+    return f"brokerd: {build.BUILD} build"
+
+
+class _Patch(pytest.MonkeyPatch):
+    """Compiled code calls its functions directly, so a test that replaces one is skipped there."""
+
+    def setattr(self, target, name, *value, **options):
+        found = getattr(target, name, None) if value else resolve_name(target)
+        owner = getattr(found, "__objclass__", found)
+        is_ours = (getattr(owner, "__module__", None) or "").startswith("brokerd")
+        if is_ours and (inspect.isbuiltin(found) or inspect.ismethoddescriptor(found)):
+            pytest.skip("it replaces a function that is compiled")
+        super().setattr(target, name, *value, **options)
+
+
+@pytest.fixture
+def monkeypatch():
+    with _Patch.context() as patch:
+        yield patch
 
 
 @pytest.fixture

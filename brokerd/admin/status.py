@@ -1,11 +1,13 @@
 """The daemon at a glance. Each figure is a counter or a look-up, so no backlog slows this."""
 
 from collections.abc import Iterator
+from importlib.metadata import version
 
-from brokerd import build, descriptors
+from brokerd import descriptors
 from brokerd.admin import cluster, figures, outboxes
 from brokerd.admin.slices import in_slices
 from brokerd.admin.views import links
+from brokerd.build import BUILD
 from brokerd.engine import queries
 from brokerd.engine.state.transaction import Transaction
 from brokerd.runtime.answers import encodable
@@ -13,6 +15,7 @@ from brokerd.runtime.runtime import Runtime
 from brokerd_protocol import operations as ops
 from brokerd_protocol.text import counted
 
+_VERSION = version("brokerd")
 HALF_CLOSED_PILE = 100
 _REASONS_SHOWN = 50
 
@@ -92,8 +95,8 @@ async def report(runtime: Runtime, tx: Transaction, op: ops.Status) -> dict[str,
         "problems": [encodable(text) for _, _, text in problems],
         "warnings": [encodable(text) for _, _, text in notes],
         "subjects": [[subject, name] for subject, name, _ in problems + notes],
-        "version": build.version(),
-        "build": build.BUILD,
+        "version": _VERSION,
+        "build": BUILD,
         "uptime": (engine.now - runtime.started_at) / 1000,
         "database": database.name,
         "syncs": engine.changes.durable - engine.history.epochs[-1][1],

@@ -7,9 +7,10 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from importlib.metadata import version
 from typing import Any
 
-from brokerd import build, daemon, ports
+from brokerd import daemon, ports
 from brokerd.cluster import errors, membership, roster, snapshots
 from brokerd.cluster import log as cluster_log
 from brokerd.cluster.errors import ClusterError, Unavailable, Unfit
@@ -30,6 +31,7 @@ from brokerd_protocol.errors import BrokerError
 
 log = logging.getLogger("brokerd")
 
+_VERSION = version("brokerd")
 _BEHIND = "This node is more than failover_timeout behind the log, and cannot take over yet."
 
 
@@ -253,7 +255,7 @@ class Node:
             position=writer.last.number if writer else self._standby.position,
             lag=status.lag,
             format=cluster_log.FORMAT,
-            version=build.version(),
+            version=_VERSION,
             address=self._address,
             link_address=self._link_address,
             signature=roster.signature(self._key, self._address, self._link_address),

@@ -50,4 +50,4 @@ def pack_batch(statements: Statements, tables: TableWrites) -> bytes:
 
 def unpack_batch(position: Position, parts: Sequence[bytes]) -> LoggedBatch:
     statements, tables = msgpack.unpackb(b"".join(parts), use_list=False)
-    return LoggedBatch(position, statements, tables)
+    return LoggedBatch(position, {name: list(rows) for name, rows in statements.items()}, tables)

@@ -1,13 +1,13 @@
 """Prometheus metrics. They are read from the engine at each scrape, so cost nothing in between."""
 
 from collections.abc import Iterator
+from importlib.metadata import version
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from brokerd import build
 from brokerd.admin import figures, outboxes
 from brokerd.admin.slices import in_slices
 from brokerd.admin.status import find_problems
@@ -18,6 +18,7 @@ from brokerd.runtime.runtime import Runtime
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_VERSION = version("brokerd")
 _COUNTER = CounterMetricFamily
 _QUEUE, _SERVICE = ("database", "queue"), ("database", "service")
 _OUTBOX, _CLUSTER = ("database", "outbox"), ("cluster",)
@@ -95,7 +96,7 @@ async def read(runtime: Runtime) -> Readings:
     """Reads the figures on the event loop, so that `render` can run on a thread."""
     engine = runtime.engine
     found: Readings = {name: {} for name in FAMILIES if not name.startswith("cluster_")}
-    found["info"][build.version(),] = 1
+    found["info"][_VERSION,] = 1
     found["healthy"][()] = not find_problems(runtime)
     found["uptime_seconds"][()] = (runtime.now() - runtime.started_at) / 1000
     found["syncs_total"][()] = engine.changes.durable - engine.history.epochs[-1][1]
@@ -141,7 +142,7 @@ async def read(runtime: Runtime) -> Readings:
 
 
 def read_standby(node: ClusterStatus) -> Readings:
-    return {"info": {(build.version(),): 1}, "healthy": {(): not node.problems}, **_read_node(node)}
+    return {"info": {(_VERSION,): 1}, "healthy": {(): not node.problems}, **_read_node(node)}
 
 
 def _read_node(node: ClusterStatus) -> Readings:

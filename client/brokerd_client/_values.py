@@ -157,7 +157,7 @@ converter: Callable[[type], Converter] = lru_cache(maxsize=1024)(Converter)
 def _needs_pydantic(cls: type) -> InvalidArgument:
     return InvalidArgument(
         f"Converting {cls.__name__} needs pydantic 2.11 or later. "
-        "Run: pip install 'brokerd[pydantic]'"
+        "Run: pip install --upgrade pydantic"
     )
 
 

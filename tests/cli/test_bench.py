@@ -19,7 +19,7 @@ def test_every_ratio_workload_runs():
     results = json.loads(subprocess.check_output(command))
     assert list(results) == list(RATIO_WORKLOADS)
     for figures in results.values():
-        assert figures["rate"] > 0
+        assert figures["rate"] > 0 and figures["build"] in ("pure", "compiled")
         assert figures["ratio"] == pytest.approx(figures["rate"] / figures["base_rate"])
     assert {"commits_per_sync", "longest_gap_ms"} <= set(results["slow-sync"])
     assert {"fresh_ratio", "first_memory_mb", "last_wal_mb"} <= set(results["soak"])
@@ -31,7 +31,7 @@ def test_the_comparison_goes_on_without_a_missing_peer(tmp_path):
     bare = {"PATH": str(tmp_path), "COMPARE_CACHE": str(tmp_path / "cache")}
     subprocess.run([sys.executable, "-m", "bench", *options], cwd=ROOT, env=bare, check=True)
     results = json.loads((tmp_path / "compare.json").read_text())
-    for workload in SPEED_WORKLOADS:
+    for workload in (*SPEED_WORKLOADS, "worker"):
         assert list(results["workloads"][workload]) == ["brokerd"]
         figures = results["workloads"][workload]["brokerd"]
         assert len(figures["rate"]["runs"]) == 3
@@ -46,13 +46,13 @@ def test_brokerd_is_judged_against_the_best_peer(monkeypatch):
     from bench import targets
 
     def cases(*figures):
-        medians = {"brokerd": 3, "redis": 2, "nats": 1}
+        medians = {"brokerd": 4, "redis": 2, "nats": 1, "redis_minimal": 9}
         return {name: {key: {"median": m} for key in figures} for name, m in medians.items()}
 
     workloads = {"single": cases("rate"), "request": cases("p50_ms", "p99_ms")}
     verdicts = targets.verdicts({"workloads": workloads})
     assert [(v["best_peer"], v["ratio"], v["is_met"]) for v in verdicts] == [
-        ("redis", 1.5, True),
-        ("nats", 3, False),
-        ("nats", 3, False),
+        ("redis", 2, True),
+        ("nats", 4, False),
+        ("nats", 4, False),
     ]

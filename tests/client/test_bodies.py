@@ -182,7 +182,7 @@ def test_a_body_that_does_not_fit_names_its_fields_but_not_their_values(carry, b
 def test_without_pydantic_dicts_work_and_a_class_names_the_cure(carry, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic", None)
     assert carry({"id": ID}).value == {"id": str(ID)}
-    with pytest.raises(InvalidArgument, match=r"pip install 'brokerd\[pydantic\]'"):
+    with pytest.raises(InvalidArgument, match="pip install --upgrade pydantic"):
         carry(make_dataclass("New", [])())
 
 

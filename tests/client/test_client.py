@@ -1,10 +1,13 @@
 """The client on a bad network, in threads and tasks, and with bad arguments."""
 
 import asyncio
+import inspect
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
@@ -196,5 +199,55 @@ def test_the_client_imports_only_msgpack_and_the_standard_library():
         "print(*new - sys.stdlib_module_names)"
     )
     imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    ours = {name for name in imported if not name.startswith(("_", "cython"))}
+    ours = {name for name in imported if not name.startswith(("_", "cython", "brokerd__mypyc"))}
     assert ours == {"brokerd_client", "brokerd_protocol", "msgpack"}
+
+
+@pytest.mark.parametrize("odd", [7, 2**70, 1.5, b"x", None, ["x"], object()], ids=type)
+def test_an_argument_of_the_wrong_type_never_raises_a_bare_type_error(broker, odd):
+    """Compiled code checks its annotations, and must leave these to the client and the daemon."""
+    dialog = begin(broker, "x")
+    sending = {"from_service": "shop", "to_service": "billing"}
+    usual = {
+        "begin_dialog": sending,
+        "post": sending,
+        "publish": {"from_service": "shop", "topic": "news"},
+        "send": {"dialog": dialog},
+        "receive": {"queue": "shop"},
+        "end": {"dialog": dialog, "error": 1, "description": "x"},
+        "set_timer": {"dialog": dialog, "seconds": 100},
+        "move": {"dialog": dialog, "group": "g"},
+        "get_state": {"group": "g", "service": "shop"},
+        "set_state": {"group": "g", "service": "shop", "value": 1},
+        "rollback": {},
+    }
+    for name, given in usual.items():
+        for field in list(inspect.signature(getattr(client.Transaction, name)).parameters)[1:]:
+            with suppress(client.BrokerError), broker.transaction() as tx:
+                getattr(tx, name)(**given | {field: 0 if field == "timeout" else odd})
+                tx.flush()
+                tx.rollback()
+    for field in ("limit", "offset", "body_limit"):
+        with suppress(client.BrokerError):
+            broker.view("services", **{field: odd})
+    with pytest.raises(client.InvalidArgument):
+        broker.view(odd)
+    with suppress(client.InvalidArgument), broker.transaction(key=odd) as tx:
+        tx.post("shop", "shop")
+
+
+def test_public_classes_can_be_subclassed_inspected_and_patched(daemon, broker):
+    class Counting(client.Broker):
+        def transaction(self, **options):
+            self.count = getattr(self, "count", 0) + 1
+            return super().transaction(**options)
+
+    for name, public in vars(client).items():
+        if inspect.isclass(public) or inspect.isroutine(public):
+            assert name in inspect.getsource(public)
+    with (
+        Counting(daemon.url, None, 1) as own,
+        mock.patch.object(client.Transaction, "post") as post,
+    ):
+        do(own, "post", "shop", "billing", "x")
+    assert (own.count, post.call_count, drain(broker)) == (1, 1, [])

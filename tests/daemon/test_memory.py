@@ -3,6 +3,7 @@
 import socket
 from collections import Counter
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import msgpack
 import pytest
@@ -37,13 +38,15 @@ def broker(daemon):
 
 
 @pytest.fixture
-def dial(daemon, broker, monkeypatch):
+def dial(daemon, broker):
     """Logs a bare client in. Its `far` is the daemon's end of the connection."""
     made, connection_made = [], Connection.connection_made
-    monkeypatch.setattr(
-        Connection, "connection_made", lambda *both: made.append(both[0]) or connection_made(*both)
-    )
-    with ExitStack() as stack:
+
+    def noted(connection, transport):
+        made.append(connection)
+        connection_made(connection, transport)
+
+    with patch.object(Connection, "connection_made", noted), ExitStack() as stack:
 
         def dial():
             wire = stack.enter_context(Wire(daemon.url))

@@ -18,7 +18,7 @@ from support.web import scrape
 
 def test_the_longest_stall_is_kept_for_a_minute_and_lines_are_rationed(caplog):
     now = [0.0]
-    watch = stalls.Stalls(lambda: now[0])
+    watch = stalls.Stalls(lambda: None, lambda: now[0])
     longest = []
     for now[0], length in [(1, 2.0), (5, 0.5), (6, 0.1), (30, 0.3), (62, 0), (70, 0), (91, 0)]:
         watch.note(length, length, ["this", "that", "that"])
@@ -49,7 +49,7 @@ def test_a_stack_names_its_work_and_client(broker, monkeypatch, owner, name, act
     seen, original = [], getattr(owner, name)
 
     def sampled(*arguments):
-        seen.append(stalls.describe(sys._getframe()))
+        seen.append(stalls.describe(sys._getframe(), None))
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, sampled)
@@ -72,10 +72,18 @@ def test_a_stall_is_sampled_logged_and_exported(daemon, caplog):
 
     runtime.loop.call_soon_threadsafe(runtime.step, stall)
     try:
-        eventually(lambda: "in brokerd.runtime.runtime.Runtime.step" in caplog.text)
+        eventually(lambda: "for work in brokerd." in caplog.text)
         assert scrape(daemon)["brokerd_longest_stall_seconds",] >= 0.25
     finally:
         runtime.loop.call_soon_threadsafe(stack.close)
+
+
+def test_a_long_step_names_its_operation_without_a_stack(daemon, broker, monkeypatch):
+    """Compiled code has no frames, and does not let the sampling thread run."""
+    monkeypatch.setattr("brokerd.runtime.runtime._LONG_STEP_MS", -1)
+    do(broker, "next_group", "shop")
+    samples = daemon.runtime.stalls._samples
+    assert any(one.startswith("the operation next_group of user 'admin' at") for one in samples)
 
 
 def test_serve_watches_its_loop(child):

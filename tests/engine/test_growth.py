@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 
 import pytest
 
+from brokerd.build import IS_COMPILED
+from brokerd.engine.core import Engine
 from brokerd.engine.state.spelling import Spellings, nearest
 from brokerd.engine.state.window import Window
 from brokerd.store.reader import RowReader
@@ -27,6 +29,8 @@ def on_loop(daemon, action):
 
 def lines_run(daemon, work):
     """How many lines of the engine and of the reports the daemon's loop runs during `work`."""
+    if IS_COMPILED:
+        pytest.skip("compiled code has no lines to count")
     count = 0
 
     def line(frame, event, argument):
@@ -252,11 +256,13 @@ def test_ending_many_dialogs_clears_their_backlogs_over_several_batches(daemon, 
                 dialog = tx.begin_dialog("shop", "shop")
                 for _ in range(20):
                     tx.send(dialog, "x")
-        engine, letters = daemon.runtime.engine, []
-        seal = engine.seal
-        engine.seal = lambda: (
-            letters.append(len(engine.changes.open.records.get("dead_letters", ()))) or seal()
-        )
+        letters, seal = [], Engine.seal
+
+        def counted(engine):
+            letters.append(len(engine.changes.open.records.get("dead_letters", ())))
+            return seal(engine)
+
+        monkeypatch.setattr(Engine, "seal", counted)
         targets = broker.view("conversation_endpoints", is_initiator=False)
         with broker.transaction() as tx:
             for row in targets:

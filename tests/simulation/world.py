@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import brokerd_client as client
+from brokerd.build import IS_COMPILED
 from brokerd.store.check import find_faults
 from simulation import bursts, cluster_faults, clusters, machines, ticks, tsql
 from simulation.history import Broken, History
@@ -98,6 +99,8 @@ class World:
         self.cluster = self.machines[0] if has_cluster else None
         self.services = {m: [f"a{m.number}", f"b{m.number}"] for m in self.machines}
         self.targets = ["shared", *itertools.chain(*self.services.values())]
+        if IS_COMPILED and "poison" in self.features:  # it needs a rule replaced
+            self.features.remove("poison")
         self.has_tsql = "tsql" in self.features
         self.has_slices = "slices" in self.features
         if self.has_tsql:

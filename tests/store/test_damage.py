@@ -1,5 +1,6 @@
 """A damaged data directory is refused and left as it is, and `brokerd check` says why."""
 
+import math
 import re
 import shutil
 import sqlite3
@@ -156,7 +157,9 @@ def crashed(tmp_path):
 
 def flip(path, at):
     content = bytearray(path.read_bytes())
-    content[int(at * (len(content) - 1))] ^= 1
+    frame_size = 24 + 4096  # zeros may follow the last frame of a log
+    end = 32 + math.ceil((len(content.rstrip(b"\0")) - 32) / frame_size) * frame_size
+    content[int(at * (min(end, len(content)) - 1))] ^= 1
     path.write_bytes(content)
 
 

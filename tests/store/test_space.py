@@ -183,3 +183,16 @@ def test_a_backup_names_the_lack_of_space(small_disk, start_daemon, command, tmp
     small_disk.capacity = MIB
     said = command("--url", start_daemon().url, "backup", tmp_path / "backup.zip", status=1)
     assert "Free some" in said and "restore" not in said.lower()
+
+
+def test_the_log_is_lengthened_ahead_of_commits_and_no_further_than_its_size(data, start_daemon):
+    with connect(start_daemon(disk_reserve="12MiB").url) as broker:
+        broker.create_service("shop")
+        sizes = []
+        for number in range(300):
+            do(broker, "post", "shop", "shop", str(number))
+            sizes.append(size(data / "broker.db-wal"))
+        assert len(set(sizes[20:])) < 10 and 2 * MIB < sizes[20] <= sizes[-1] < 4.2 * MIB
+        shutil.copytree(data, data.with_name("crashed"))
+    with connect(start_daemon("crashed").url) as broker:
+        assert texts(drain(broker, "shop")) == [str(number) for number in range(300)]

@@ -1,6 +1,7 @@
 """The API's OpenAPI document."""
 
-from brokerd import build
+from importlib.metadata import version
+
 from brokerd.http.api.fields import Schema, schema_of
 from brokerd.http.api.routes import ROUTES, Route
 
@@ -100,7 +101,7 @@ def document() -> Schema:
         "openapi": "3.1.0",
         "info": {
             "title": "brokerd",
-            "version": build.version(),
+            "version": version("brokerd"),
             "description": "Ordered, exactly-once, transactional messaging.",
         },
         "paths": {route.path: {"post": _operation(name, route)} for name, route in ROUTES.items()},
