@@ -4,6 +4,7 @@ BIN := .venv/bin
 # The checkout is installed as it is. A compiled copy goes before it on the path, where it is wanted.
 EDIT := BROKERD_PURE=1 $(BIN)/pip install --quiet --editable
 COMPILED := $(CURDIR)/.venv/compiled
+REQUIRE_COMPILED := PYTHONPATH=$(COMPILED) $(BIN)/brokerd --version | grep compiled
 SOURCES := $(shell find brokerd client protocol -type f -not -path '*/__pycache__/*')
 
 .PHONY: serve demo bench compare fairness test test-compiled simulate simulate-compiled bank lint wheel docs
@@ -29,6 +30,7 @@ test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-compiled: .venv/dev .venv/compiled.made
+	$(REQUIRE_COMPILED)
 	PYTHONPATH=$(COMPILED) $(BIN)/pytest --numprocesses 3 --dist worksteal \
 		--ignore tests/simulation $(ARGS)
 
@@ -38,6 +40,7 @@ simulate: .venv/dev
 
 # The simulator replaces parts of the client, so only the daemon is compiled.
 simulate-compiled: .venv/dev .venv/compiled.made
+	$(REQUIRE_COMPILED)
 	PYTHONPATH=tests:client:$(COMPILED) $(BIN)/python -P -m simulation $(ARGS)
 
 # ARGS="--seconds 3600". It needs PostgreSQL's server programs, unless ARGS has --no-cluster.
@@ -74,4 +77,5 @@ docs: .venv/dev
 .venv/compiled.made: .venv/runtime hatch_build.py $(SOURCES)
 	rm -rf $(COMPILED)
 	$(BIN)/pip install --quiet --no-deps --target $(COMPILED) .
+	PYTHONPATH=$(COMPILED) $(BIN)/brokerd --version
 	touch $@

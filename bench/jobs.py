@@ -25,7 +25,6 @@ from brokerd.bench.traffic import together
 WORKLOADS = ("worker", "outbox")
 #: Producers, and also handlers that may run at once.
 CONCURRENCY = 8
-ORDERS = "CREATE TABLE IF NOT EXISTS orders (id bigserial PRIMARY KEY, body text); TRUNCATE orders"
 
 Handler = Callable[[str], None]
 #: Commits each of the jobs, one at a time for each producer.
@@ -48,6 +47,13 @@ def from_threads(submit: Callable[[str], object]) -> Produce:
     return produce
 
 
+def start_afresh(url: str) -> None:
+    """Leave the database with only the application's table, so that no run meets dead rows."""
+    with importlib.import_module("psycopg").connect(url) as db:
+        db.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        db.execute("CREATE TABLE orders (id bigserial PRIMARY KEY, body text)")
+
+
 @asynccontextmanager
 async def with_orders(
     url: str, enqueue: Callable[[Any, str], Awaitable[object]]
@@ -63,8 +69,6 @@ async def with_orders(
 
     async with AsyncExitStack() as stack:
         writers = [await stack.enter_async_context(await connect(url)) for _ in range(CONCURRENCY)]
-        await writers[0].execute(ORDERS)
-        await writers[0].commit()
         yield lambda jobs: together(write(db, jobs) for db in writers)
 
 

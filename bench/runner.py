@@ -48,7 +48,7 @@ def compare(plan: Plan, say: Callable[[str], None]) -> Results:
             say(f"Setting up {name}")
             try:
                 up[name] = stack.enter_context(systems.started(name, place))
-            except (Unavailable, OSError) as error:
+            except (Unavailable, OSError, ImportError) as error:
                 unavailable[name] = str(error)
                 say(f"{name} is left out: {error}")
         # Run 0 is not counted: it lets each compile its code and grow its files.

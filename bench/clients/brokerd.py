@@ -27,8 +27,6 @@ from brokerd_client import (
     outbox,
 )
 
-_OUTBOX_SCHEMA = "DROP SCHEMA public CASCADE; CREATE SCHEMA public"  # each run has a new daemon
-
 
 def work(url: str, handle: jobs.Handler) -> None:
     worker = Worker("server", concurrency=jobs.CONCURRENCY)
@@ -83,8 +81,8 @@ async def prepare_outbox(
         box: AsyncOutbox = outbox(db)
         await box.post("client", "server", job)
 
+    jobs.start_afresh(postgres)
     with importlib.import_module("psycopg").connect(postgres) as db:
-        db.execute(_OUTBOX_SCHEMA)
         outbox(db).create_tables()
     with throwaway_daemon(parent=parent) as daemon, tempfile.TemporaryDirectory() as directory:
         command = [*brokerd_command()[0], "outbox", "run", "--postgres", postgres]

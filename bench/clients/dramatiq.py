@@ -1,4 +1,4 @@
-"""Dramatiq on Redis, with its defaults."""
+"""Dramatiq on Redis."""
 
 import asyncio
 import signal
@@ -21,7 +21,11 @@ def _actor(url: str, handle: jobs.Handler) -> Any:
 
 
 def work(url: str, handle: jobs.Handler) -> None:
-    dramatiq.Worker(_actor(url, handle).broker, worker_threads=jobs.CONCURRENCY).start()
+    """With its defaults, it would spend most of a run in the pauses between its polls."""
+    broker = _actor(url, handle).broker
+    worker = dramatiq.Worker(broker, worker_threads=jobs.CONCURRENCY, worker_timeout=20)
+    worker.queue_prefetch = 500
+    worker.start()
     signal.pause()
 
 

@@ -30,6 +30,7 @@ def work(url: str, handle: jobs.Handler) -> None:
 
 @asynccontextmanager
 async def prepare(url: str, workload: str, seconds: float) -> AsyncIterator[Run]:
+    jobs.start_afresh(url)
     async with _app(url, print).open_async() as app:
 
         async def defer(db: Any, job: str) -> None:
@@ -38,8 +39,7 @@ async def prepare(url: str, workload: str, seconds: float) -> AsyncIterator[Run]
         async def left() -> int:
             return len(list(await app.job_manager.list_jobs_async()))
 
-        if not await app.check_connection_async():
-            await app.schema_manager.apply_schema_async()
+        await app.schema_manager.apply_schema_async()
         async with (
             jobs.with_orders(url, defer) as produce,
             jobs.prepared(work, url, produce, seconds) as run,

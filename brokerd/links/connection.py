@@ -17,8 +17,8 @@ from brokerd.runtime.stream import Stream
 from brokerd.security.identity import fingerprint
 from brokerd_protocol import errors
 from brokerd_protocol import links as frames
-from brokerd_protocol.frames import read_frame
 from brokerd_protocol.framing import Frame
+from brokerd_protocol.reading import read_frame
 
 if TYPE_CHECKING:
     from brokerd.links.manager import LinkManager

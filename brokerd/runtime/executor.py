@@ -99,7 +99,7 @@ class Caller:
             _check_fields(op)
         tx, runtime = self.tx, self.executor.runtime
         tx.database, tx.user = database, user
-        runtime.running = op, tx
+        runtime.note_running((op, tx))
         try:
             result = operations.execute(runtime.engine, tx, op)
         except Wait:

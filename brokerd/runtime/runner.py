@@ -22,15 +22,7 @@ if TYPE_CHECKING:
 _COMMITS: Final = {ops.Commit, ops.Prepare}
 _ENDING: Final = {*_COMMITS, ops.Rollback}
 #: A report's answer is large, and is built before it is counted. So a client runs one at a time.
-_REPORTS = {
-    ops.Peek,
-    ops.Find,
-    ops.Causes,
-    ops.View,
-    ops.Status,
-    ops.Diagnose,
-    ops.ReadBackup,
-}
+_REPORTS = {ops.Peek, ops.Find, ops.Causes, ops.View, ops.Status, ops.Diagnose, ops.ReadBackup}
 _ONE_AT_A_TIME: Final = {*_REPORTS, ops.Repair}  # which also takes the views' thread
 _AWAIT_REMAINDER: Final = AwaitRemainder()
 # An operation or an intent costs 1 of a client's turn. Definitions and headers cost more.

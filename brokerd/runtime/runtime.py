@@ -78,7 +78,7 @@ class Runtime:
         self._idle: asyncio.Future[None] | None = None  # what the writer sleeps on
         self.is_stopping = self._is_resting = False
         self._alarm: asyncio.Handle | None = None
-        self._alarm_at = self._folded_at = 0
+        self._alarm_at = self._folded_at = self._sampled_at = 0
         self.disk = Disk(self)
         self._writer = self.loop.create_task(self._write_batches())
         self.disk.check(clock())
@@ -102,7 +102,7 @@ class Runtime:
             return
         engine = self.engine
         waits = engine.waits
-        engine.now = self.now()
+        engine.now = self._sampled_at = self.now()
         engine.validation_budget, engine.boxes.step_size = _VALIDATION_BUDGET, 0
         try:
             action(*arguments)
@@ -111,9 +111,7 @@ class Runtime:
         except Exception as error:
             self.fail(error)
             return
-        if self.now() - engine.now > _LONG_STEP_MS:
-            self.stalls.note_long_step()
-        self.running = None
+        self.note_running(None)
         if engine.boxes.step_size > _LARGE_STEP and not self._is_resting:
             self._is_resting = True  # so that the commits which waited get a sync to themselves
             self.gate.after(partial(self.loop.call_later, _MAINTENANCE_REST, self._end_rest))
@@ -121,6 +119,13 @@ class Runtime:
             self._checks.start(engine.transmission.unstarted_checks.pop(0))
         if self._idle is not None and (engine.changes.open or engine.has_work):
             self.wake_writer()
+
+    def note_running(self, running: Running | None) -> None:
+        """A long step is sampled at the end of the operation that made it long."""
+        if (now := self.now()) - self._sampled_at > _LONG_STEP_MS:
+            self._sampled_at = now
+            self.stalls.note_long_step()
+        self.running = running
 
     def _wake(self) -> None:
         while self._wakes_left and (tx := events.next_to_wake(self.engine)):

@@ -2,7 +2,7 @@
 
 A timer on the loop notes how late it fires. While it is overdue, a thread samples the loop's
 stack, so a stall is seen wherever it happens. Compiled code has no frames, and lets no thread run.
-So the runtime also tells which operation it is running, and takes a sample after a long step.
+So the runtime also tells which operation it is running, and takes samples within a long step.
 """
 
 import asyncio

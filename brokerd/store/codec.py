@@ -1,6 +1,7 @@
 """The engine's types as rows, and back."""
 
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
 from zlib import crc32
 
 import msgpack
@@ -25,7 +26,10 @@ from brokerd.engine.state.rows import Member
 from brokerd.engine.stored import ENTRY_FORMATS
 from brokerd.store.errors import Damaged
 
-Row = tuple[Any, ...]
+#: What SQLite returns. In a damaged file it may have any type.
+Column = Any
+Row = tuple[Column, ...]
+T = TypeVar("T")
 
 # An endpoint's columns in three sets, so that the usual update rewrites few and no cold index.
 # The functions below read and write them in this order.
@@ -71,13 +75,13 @@ def is_intact(sealed: object) -> bool:
     return type(sealed) is bytes and crc32(sealed) == _CRC_RESIDUE
 
 
-def unseal(sealed: bytes, use_list: bool = True) -> Any:
+def unseal(sealed: Column, use_list: bool = True) -> Any:
     if not is_intact(sealed):
         raise Damaged("a row fails its checksum")
     return msgpack.unpackb(memoryview(sealed)[:-4], use_list=use_list)
 
 
-def count_messages(content: bytes) -> int:
+def count_messages(content: Column) -> int:
     return len(unseal(content)[3])
 
 
@@ -87,7 +91,7 @@ def entry_row(entry: Entry) -> Row:
     return entry.id, form.tag, seal(form.write(entry), size)
 
 
-def read_entry(tag: str, fields: bytes) -> Entry:
+def read_entry(tag: Column, fields: Column) -> Entry:
     if tag not in _FORMAT_BY_TAG:
         raise Damaged(f"an entry has the unknown kind {tag!r}")
     return _FORMAT_BY_TAG[tag].read(unseal(fields, use_list=False))
@@ -125,6 +129,25 @@ def group_row(g: Group) -> Row:
 
 
 def read_group(row: Row) -> Group:
+    return _checked(_read_group, row)
+
+
+def read_member(row: Row) -> Member:
+    return _checked(_read_member, row)
+
+
+def read_run(row: Row) -> Run:
+    return _checked(_read_run, row)
+
+
+def _checked(read: Callable[[Row], T], row: Row) -> T:
+    try:
+        return read(row)
+    except TypeError:  # compiled code checks every column's type
+        raise Damaged("a row has a value of the wrong type") from None
+
+
+def _read_group(row: Row) -> Group:
     service_id, name, members, rank, hidden, paused, has_state, group_id = row
     group = Group(group_id, service_id, name)
     group.members, group.rank, group.stored = members, rank, row
@@ -132,7 +155,7 @@ def read_group(row: Row) -> Group:
     return group
 
 
-def read_member(row: Row) -> Member:
+def _read_member(row: Row) -> Member:
     # fmt: off
     e = Endpoint(handle=row[1], conversation=row[2], is_initiator=bool(row[3]), kind=row[4],
                  service_id=row[5], far_service=row[6], contract=row[7], priority=row[8],
@@ -160,7 +183,7 @@ def read_member(row: Row) -> Member:
     if failures:
         e.failures = Failures(*msgpack.unpackb(failures, use_list=False))
     e.stored = cold_values(e)
-    return e, read_group(row[-len(GROUP) :])
+    return e, _read_group(row[-len(GROUP) :])
 
 
 def run_row(run: Run) -> Row:
@@ -173,7 +196,7 @@ def run_row(run: Run) -> Row:
     # fmt: on
 
 
-def read_run(row: Row) -> Run:
+def _read_run(row: Row) -> Run:
     last, size, sequence, time, not_before, is_sent_copy, content = row
     type_name, encoding, headers, bodies = unseal(content)
     run = Run(type_name, encoding, headers, bodies, size, sequence, time)
@@ -186,6 +209,6 @@ def pack_record(value: object) -> bytes:
     return seal(value, len(value.body) if isinstance(value, DeadLetter) else 0)
 
 
-def read_record(name: str, packed: bytes) -> Any:
+def read_record(name: str, packed: Column) -> Any:
     value = unseal(packed)
     return DeadLetter(*value) if name == records.DEAD_LETTERS else value

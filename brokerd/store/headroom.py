@@ -1,8 +1,8 @@
 """Lengthens the write-ahead log ahead of SQLite.
 
-Each start empties the log, and a sync takes twice as long if the file has grown. SQLite stops
-reading at zeros. They are only ever appended, so they cannot land on a frame, and SQLite holds no
-lock on this file that closing it could drop.
+Each start empties the log, and a sync takes twice as long if the file has grown. SQLite takes
+zeros for the end of the log. Zeros are only appended, so they never overwrite a frame. SQLite holds
+no lock on this file, so closing it drops none.
 """
 
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from brokerd.store.space import Space
 
 _STEP = 2 * 1024 * 1024
-_COMMITS_PER_STEP = 128  # of the journal, each of which writes up to four pages
+_COMMITS_PER_STEP = 128  # for small ones, of up to four pages; larger ones outrun the zeros
 _FIRST_STEP_AFTER = 16  # commits, so that a daemon that is barely used writes little
 
 

@@ -33,6 +33,8 @@ class _Unnamed(str):
 
 Model = _Dataclass | _PydanticModel
 Body = bytes | bytearray | memoryview | str | dict[Any, Any] | list[Any] | Model
+#: An argument that is checked later. With a narrower type, compiled code would raise TypeError.
+Unchecked = Any
 
 #: The default of every `type=`. `type_of` replaces it.
 UNNAMED: str = _Unnamed(DEFAULT)

@@ -6,7 +6,7 @@ from typing import Any
 from brokerd_protocol.errors import BrokerError
 from brokerd_protocol.fields import Count, Flag, Id, Integers, List, Reader, Text, Texts, Whole
 from brokerd_protocol.framing import Frame
-from brokerd_protocol.reading import read_frame as read_frame
+from brokerd_protocol.reading import read_frame as read_frame  # its released place
 
 # What an error did to its transaction.
 ACTIVE = "active"

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -203,8 +204,8 @@ def test_the_client_imports_only_msgpack_and_the_standard_library():
     assert ours == {"brokerd_client", "brokerd_protocol", "msgpack"}
 
 
-@pytest.mark.parametrize("odd", [7, 2**70, 1.5, b"x", None, ["x"], object()], ids=type)
-def test_an_argument_of_the_wrong_type_never_raises_a_bare_type_error(broker, odd):
+@pytest.mark.parametrize("odd", [7, 2**70, 1.5, b"x", None, ["x"], Path("x")], ids=type)
+def test_an_argument_of_the_wrong_type_never_raises_a_bare_type_error(daemon, broker, odd):
     """Compiled code checks its annotations, and must leave these to the client and the daemon."""
     dialog = begin(broker, "x")
     sending = {"from_service": "shop", "to_service": "billing"}
@@ -234,6 +235,9 @@ def test_an_argument_of_the_wrong_type_never_raises_a_bare_type_error(broker, od
         broker.view(odd)
     with suppress(client.InvalidArgument), broker.transaction(key=odd) as tx:
         tx.post("shop", "shop")
+    for options in ({"url": odd or 0.5}, {"url": daemon.url, "database": odd or 0.5}):
+        with pytest.raises(client.BrokerError):
+            client.connect(**options)
 
 
 def test_public_classes_can_be_subclassed_inspected_and_patched(daemon, broker):

@@ -50,10 +50,12 @@ def test_a_damaged_store_is_refused_and_left_alone(stored, command, what):
     assert path.read_bytes() == damaged
 
 
-def test_damage_in_a_large_store_stops_the_daemon_and_its_next_start(stored, monkeypatch):
+@pytest.mark.parametrize("content", ["zeroblob(9)", "'text'"])
+def test_damage_in_a_large_store_stops_the_daemon_and_its_next_start(stored, monkeypatch, content):
     daemon, path = stored
     monkeypatch.setattr("brokerd.store.check._CHECKED_AT_START", 0)
-    path.write_bytes(DAMAGE["a byte of a body"](path.read_bytes()))
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(f"UPDATE runs SET content = {content} WHERE last = (SELECT max(last) FROM runs)")
     daemon.start()
     with connect(daemon.url, reconnect_timeout=0) as broker:
         draining = in_thread(drain, broker)

@@ -47,17 +47,7 @@ FAULT: Final = "fault"
 ACKNOWLEDGED: Final = "acknowledged"
 ERASE: Final = "erase"
 
-INPUTS = (
-    SEND,
-    END,
-    SET_TIMER,
-    MOVE,
-    MESSAGE_ARRIVES,
-    END_ARRIVES,
-    FAULT,
-    ACKNOWLEDGED,
-    ERASE,
-)
+INPUTS = (SEND, END, SET_TIMER, MOVE, MESSAGE_ARRIVES, END_ARRIVES, FAULT, ACKNOWLEDGED, ERASE)
 
 # fmt: off
 _ROWS: dict[str, tuple[str | type[BrokerError], ...]] = {

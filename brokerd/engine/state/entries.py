@@ -19,7 +19,7 @@ MASTER = "master"
 #: A priority's contract, local service and remote service. None matches any.
 Criteria = tuple[str | None, ...]
 
-#: As the client gave them. Compiled code would turn an int into a plain `float`.
+#: Annotated as `float`, a 5 from the client would become 5.0 in compiled code.
 Seconds = int | float
 
 # The forms of a route's address.

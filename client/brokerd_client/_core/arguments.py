@@ -7,15 +7,13 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from brokerd_client._values import UNNAMED, is_model, to_json
+from brokerd_client._values import UNNAMED, Unchecked, is_model, to_json
 from brokerd_protocol import values
 from brokerd_protocol.errors import BodyMissing, InvalidArgument
 from brokerd_protocol.fields import HEADERS, are_headers
 from brokerd_protocol.system import DEFAULT
 
 Time = float | timedelta
-#: An argument that the daemon checks. With a narrower type, compiled code would raise TypeError.
-Unchecked = Any
 
 _PLAIN_BODIES = (bytes, str, dict, list, bytearray)
 

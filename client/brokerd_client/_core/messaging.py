@@ -6,11 +6,11 @@ from uuid import UUID
 
 from brokerd_client import tracing
 from brokerd_client._core import arguments
-from brokerd_client._core.arguments import Time, Unchecked, group_reference, seconds, uuid_bytes
+from brokerd_client._core.arguments import Time, group_reference, seconds, uuid_bytes
 from brokerd_client._core.state import CALL_SIZE, TransactionState
 from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.steps import Steps
-from brokerd_client._values import Body
+from brokerd_client._values import Body, Unchecked
 from brokerd_client.message import Message, read_messages
 from brokerd_protocol import errors
 from brokerd_protocol.fields import TRACE
@@ -25,9 +25,8 @@ _SEVERAL: Final = (list, tuple, set)
 
 
 class MessagingTransaction(TransactionState):
-    _last_begun: tuple[UUID, Unchecked] | None = (
-        None  # a dialog and its target, to name a send's span
-    )
+    #: A dialog and its target, to name a send's span.
+    _last_begun: tuple[UUID, Unchecked] | None = None
 
     def begin_dialog(self, op: Frame, to_service: Unchecked) -> UUID:
         handle = arguments.new_handle()

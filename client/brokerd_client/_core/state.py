@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any, Final
 
-from brokerd_client._core.arguments import Unchecked
 from brokerd_client._transport import process
 from brokerd_client._transport.connection import ConnectionPool
 from brokerd_client._transport.requester import Pending, Requester
 from brokerd_client._transport.steps import Steps
+from brokerd_client._values import Unchecked
 from brokerd_client.message import Message
 from brokerd_protocol import errors, frames
 from brokerd_protocol.framing import Frame

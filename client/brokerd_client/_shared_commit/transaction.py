@@ -7,13 +7,13 @@ decides; the marker read back; the daemon's side settled; the SQL library's comm
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from brokerd_client._core.arguments import Unchecked
 from brokerd_client._core.messaging import MessagingTransaction
 from brokerd_client._core.state import Savepoint, describe
 from brokerd_client._shared_commit.adapters import adapt_idle
 from brokerd_client._shared_commit.commit import SharedCommit
 from brokerd_client._shared_commit.reconciliation import SharingClient
 from brokerd_client._transport.steps import Steps, Uninterrupted
+from brokerd_client._values import Unchecked
 from brokerd_protocol import errors
 from brokerd_protocol.framing import Frame
 

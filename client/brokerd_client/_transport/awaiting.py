@@ -17,6 +17,7 @@ from brokerd_client._transport.steps import (
     Uninterrupted,
 )
 from brokerd_client._transport.transport import BEATS_OF_SILENCE, Transport
+from brokerd_client._values import Unchecked
 from brokerd_protocol import errors, framing
 
 R = TypeVar("R")
@@ -76,7 +77,7 @@ class LoopReader(asyncio.BufferedProtocol):
 
 
 class AsyncConnection(Connection):
-    def __init__(self, url: str | None, database: str | None) -> None:
+    def __init__(self, url: Unchecked, database: Unchecked) -> None:
         super().__init__(url, database)
         self.loop = asyncio.get_running_loop()
         self.commits_to_finish: set[asyncio.Task[None]] = set()

@@ -15,6 +15,7 @@ from brokerd_client._transport.steps import (
     Steps,
     Uninterrupted,
 )
+from brokerd_client._values import Unchecked
 from brokerd_protocol import errors
 from brokerd_protocol.framing import Frame
 
@@ -24,7 +25,7 @@ _JUST_NOW = 0.001
 
 
 class BlockingConnection(Connection):
-    def __init__(self, url: str | None, database: str | None) -> None:
+    def __init__(self, url: Unchecked, database: Unchecked) -> None:
         super().__init__(url, database)
         self._heard_at = 0.0
 
@@ -70,7 +71,7 @@ class BlockingConnection(Connection):
 class BlockingPool(ConnectionPool):
     """Keeps a connection for each concurrent transaction, and starts afresh after a fork."""
 
-    def __init__(self, url: str | None, database: str | None, reconnect_timeout: float) -> None:
+    def __init__(self, url: Unchecked, database: Unchecked, reconnect_timeout: float) -> None:
         super().__init__(url, database, reconnect_timeout)
         self.is_closed = False
         self._reset()

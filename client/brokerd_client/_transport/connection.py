@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from brokerd_client import address
 from brokerd_client._transport import process, racing
 from brokerd_client._transport.transport import BEATS_OF_SILENCE, Transport
+from brokerd_client._values import Unchecked
 from brokerd_protocol import FEATURES, VERSION, errors, framing
 from brokerd_protocol.framing import Frame
 
@@ -17,11 +18,11 @@ _CONNECT_TIMEOUT = 5.0
 _LOGIN_TIMEOUT = 20.0
 
 #: By a cluster's URL: the host to try first.
-_last_primaries: dict[str | None, address.Address] = {}
+_last_primaries: dict[Unchecked, address.Address] = {}
 
 
 class Connection(process.WeaklyHeld):
-    def __init__(self, url: str | None, database: str | None) -> None:
+    def __init__(self, url: Unchecked, database: Unchecked) -> None:
         self.url, self.database = url, database
         self.transport: Transport | None = None
         self.generation = 0  # counts the sockets; a transaction ends with its socket
@@ -152,7 +153,7 @@ class Connection(process.WeaklyHeld):
 class ConnectionPool:
     """A broker's connections, and the state that all its transactions use."""
 
-    def __init__(self, url: str | None, database: str | None, reconnect_timeout: float) -> None:
+    def __init__(self, url: Unchecked, database: Unchecked, reconnect_timeout: float) -> None:
         self.url, self.database, self.reconnect_timeout = url, database, reconnect_timeout
         self.is_async = False
         self.limits: Frame = {}  # the newest welcome
