@@ -1,6 +1,6 @@
 """Compiles the modules that pyproject.toml lists with mypyc, when a wheel is built.
 
-The wheel keeps their source, for type checkers and logs. Python prefers the compiled module beside it.
+The wheel keeps their source, for type checkers and logs. Python loads the compiled one first.
 """
 
 import os

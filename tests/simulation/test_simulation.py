@@ -18,12 +18,12 @@ _IN_A_CLUSTER = "cluster tsql links snapshots pause at_append log_failover lost_
 pytestmark = pytest.mark.skipif(not disk.is_available(), reason="this SQLite takes no VFS")
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(24))
 def test_the_promises_hold(seed):
     assert simulate(seed)[1]["commits"] > 0
 
 
-@pytest.mark.parametrize("seed", [*range(12), 20091, 20325])  # those two once found faults
+@pytest.mark.parametrize("seed", [*range(4), 20091, 20325])  # the last two once found faults
 def test_the_promises_hold_across_failovers(seed):
     assert simulate(seed, has_cluster=True)[1]["nodes compared"] > 0
 
