@@ -6,8 +6,13 @@ EDIT := BROKERD_PURE=1 $(BIN)/pip install --quiet --editable
 COMPILED := $(CURDIR)/.venv/compiled
 REQUIRE_COMPILED := PYTHONPATH=$(COMPILED) $(BIN)/brokerd --version | grep compiled
 SOURCES := $(shell find brokerd client protocol -type f -not -path '*/__pycache__/*')
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 
-.PHONY: serve demo bench compare fairness test test-compiled simulate simulate-compiled bank lint wheel docs
+# The tests start hundreds of processes. Without cached bytecode, each would parse the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: serve demo bench compare fairness test test-tools test-compiled simulate simulate-compiled \
+	bank lint wheel docs
 
 serve: .venv/runtime
 	$(BIN)/brokerd serve
@@ -27,12 +32,14 @@ fairness: .venv/runtime
 	$(BIN)/python -m bench.fairness $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(PYTEST) -m "not tools"
+
+test-tools: .venv/dev
+	$(PYTEST) -m tools
 
 test-compiled: .venv/dev .venv/compiled.made
 	$(REQUIRE_COMPILED)
-	PYTHONPATH=$(COMPILED) $(BIN)/pytest --numprocesses 3 --dist worksteal \
-		--ignore tests/simulation $(ARGS)
+	PYTHONPATH=$(COMPILED) $(PYTEST) -m "not tools" --ignore tests/simulation $(ARGS)
 
 # ARGS="--minutes 60", or ARGS="--seed 17" to replay one. With --cluster, nodes fail over.
 simulate: .venv/dev

@@ -13,6 +13,7 @@ from brokerd.bench import RATIO_WORKLOADS, SPEED_WORKLOADS
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.tools
 def test_every_ratio_workload_runs():
     brief = ["--seconds", "0.03", "--runs", "1", "--size", "0.0002", "--json"]
     command = [sys.executable, "-m", "brokerd", "bench", "ratios", *brief]
@@ -25,6 +26,7 @@ def test_every_ratio_workload_runs():
     assert {"fresh_ratio", "first_memory_mb", "last_wal_mb"} <= set(results["soak"])
 
 
+@pytest.mark.tools
 def test_the_comparison_goes_on_without_a_missing_peer(tmp_path):
     options = ["--systems", "brokerd,redis", "--seconds", "0.02", "--output", tmp_path]
     # With nothing on PATH there is no server, and no micromamba to install one.

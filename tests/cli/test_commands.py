@@ -141,6 +141,7 @@ def test_the_demo():
     assert "billed exactly once" in subprocess.check_output([*BROKERD, "demo"], text=True)
 
 
+@pytest.mark.tools
 def test_every_benchmark_runs():
     brief = ["--seconds", "0.1", "--runs", "1", "--size", "0.002", "--json"]
     results = json.loads(

@@ -20,6 +20,7 @@ def test_every_operation_view_and_function_has_a_case():
     assert not scenarios.uncovered()
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize("scenario", scenarios.SCENARIOS, ids=lambda scenario: scenario.name)
 def test_every_case_runs(scenario):
     names = [case.name for case in scenario.cases]

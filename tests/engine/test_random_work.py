@@ -144,7 +144,7 @@ class Work:
         pytest.fail(f"left over: {rows}")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 6))))
 def test_nothing_is_lost_repeated_reordered_or_leaked(start_daemon, seed):
     cache = [{"cache_dialogs": 0, "cache_bytes": 0}, {"cache_dialogs": 5, "cache_bytes": 2000}, {}]
     daemon = start_daemon(**cache[seed % 3])

@@ -48,6 +48,7 @@ def test_a_seed_replays_exactly_in_another_process(seed, only):
     assert simulate(seed, only or None)[0] in said
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize("name", bugs.BUGS)
 def test_a_planted_bug_is_caught(name):
     bug = bugs.BUGS[name]

@@ -23,6 +23,9 @@ _last_primaries: dict[Unchecked, address.Address] = {}
 
 class Connection(process.WeaklyHeld):
     def __init__(self, url: Unchecked, database: Unchecked) -> None:
+        if database and not isinstance(database, str):
+            kind = type(database).__name__
+            raise errors.InvalidArgument(f"The database must be a string, not {kind}.")
         self.url, self.database = url, database
         self.transport: Transport | None = None
         self.generation = 0  # counts the sockets; a transaction ends with its socket
