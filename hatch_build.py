@@ -67,6 +67,16 @@ def _should_compile() -> bool:
     return True
 
 
+def _throw_one_argument(runtime: Path) -> None:
+    """mypyc passes an exception into an `await` or a `yield from` in a form that Python 3.12
+    deprecates. Where warnings are errors, the warning would take the exception's place.
+
+    This mends our copy of its runtime. See https://github.com/mypyc/mypyc/issues/1214.
+    """
+    source = runtime.read_bytes()
+    runtime.write_bytes(source.replace(b"(_m, type, value, traceback, NULL)", b"(_m, value, NULL)"))
+
+
 def _compile(sources: list[str]) -> None:
     from mypyc.build import mypycify
     from setuptools import Distribution
@@ -95,6 +105,7 @@ def _compile(sources: list[str]) -> None:
         multi_file=True,
         group_name="brokerd",
     )
+    _throw_one_argument(Path("build/misc_ops.c"))
     command = InParallel(Distribution({"ext_modules": extensions}))
     command.build_lib = "built"
     command.ensure_finalized()

@@ -224,10 +224,10 @@ def test_signal_handlers_neither_deadlock_nor_lose_their_exceptions(broker, star
             raise TimeoutError("the alarm")
 
         signal.signal(signal.SIGALRM, interrupt)
-        for round in range(200):
+        for round in range(600):
             broker = connect()
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.0002, 0.004))
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.00001, 0.001))
                 while True:
                     with broker.transaction() as tx:
                         tx.receive("jobs", timeout=random.choice([0, 0, 0, 100]))

@@ -2,7 +2,7 @@
 
 from time import monotonic, sleep
 from typing import TypeVar, cast
-from weakref import WeakSet
+from weakref import ref
 
 from brokerd_client._transport import process
 from brokerd_client._transport.connection import Connection, ConnectionPool
@@ -86,7 +86,7 @@ class BlockingPool(ConnectionPool):
             return self._idle.pop()
         except IndexError:
             connection = BlockingConnection(self.url, self.database)
-            self._connections.add(connection)
+            self._connections.add(ref(connection, self._connections.discard))
             connection.is_closed = self.is_closed
             return connection
 
@@ -98,15 +98,17 @@ class BlockingPool(ConnectionPool):
     def close(self) -> None:
         self.is_closed = True
         if self._process is process.identity:
-            for connection in self._connections.copy():
-                connection.close()
+            for reference in self._connections.copy():
+                if (connection := reference()) is not None:
+                    connection.close()
         self._idle.clear()
 
     def _reset(self) -> None:
         self._process = process.identity
         self._idle: list[BlockingConnection] = []
         # Weak, so that a forgotten transaction loses its connection and with it its locks.
-        self._connections: WeakSet[BlockingConnection] = WeakSet()
+        # A WeakSet's callback is in Python, and would swallow a signal handler's exception.
+        self._connections: set[ref[BlockingConnection]] = set()
 
 
 def drive(steps: Steps[R]) -> R:

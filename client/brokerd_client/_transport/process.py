@@ -1,8 +1,10 @@
 """This process, and what its forks and signal handlers mean for its sockets."""
 
 import os
+import select
+import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 #: Drawn anew in the child of a fork, which must leave its parent's transactions alone.
 identity = os.urandom(16)
@@ -18,6 +20,18 @@ def after_fork(action: Callable[[], None]) -> None:
     """Have the child of every fork call `action`."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
+
+
+def make_poll(connected: socket.socket) -> Callable[[float], Sequence[object]]:
+    """A function that waits some milliseconds for data. A selector would cost 5% per request.
+
+    It is interpreted, because compiled code would begin to wait with a signal still unhandled.
+    """
+    if not hasattr(select, "poll"):
+        return lambda time: select.select([connected], [], [], time / 1000)[0]
+    poll = select.poll()
+    poll.register(connected, select.POLLIN)
+    return lambda time: poll.poll(time)
 
 
 def reraise_if_foreign(error: OSError) -> None:

@@ -6,13 +6,11 @@ costs a program its transactions.
 
 import math
 import os
-import select
 import selectors
 import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
@@ -31,15 +29,6 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _READ_SIZE = 64 * 1024
 
 
-def _make_poll(connected: socket.socket) -> Callable[[float], Sequence[object]]:
-    """A function that waits some milliseconds for data. A selector would cost 5% per request."""
-    if not hasattr(select, "poll"):
-        return lambda time: select.select([connected], [], [], time / 1000)[0]
-    poll = select.poll()
-    poll.register(connected, select.POLLIN)
-    return poll.poll
-
-
 class Transport(process.WeaklyHeld):
     def __init__(self, connected: socket.socket, heartbeat: float, cipher: "Cipher | None") -> None:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -51,7 +40,7 @@ class Transport(process.WeaklyHeld):
         self._unsent = bytearray()
         self._is_shut_down = self._is_writing = False
         self._writing = threading.RLock()  # a signal handler may write while its thread does
-        self._await_data = _make_poll(connected)
+        self._await_data = process.make_poll(connected)
         self.next_beat = math.inf
         self._copies = [connected]
         _keeper.add(self, self._copies)
