@@ -2,5 +2,5 @@
 
 VERSION = 1
 #: What a client may ask for in `hello`, beyond its version.
-FEATURES = ("places", "traces", "retries")
+FEATURES: tuple[str, ...] = ("places", "traces", "retries")
 DEFAULT_PORT = 4021

@@ -250,16 +250,18 @@ def test_a_clone_is_held_and_does_not_disturb_the_original(sites, tmp_path, open
     begin(sites.shop, "original")
     collect(sites.office, 1)
     clone = open_site("clone").broker
+    await_state(clone, "held")
     begin(clone, "from the clone")
     await_reason(clone, "restored or copied")
     begin(sites.shop, "original again")
     assert texts(collect(sites.office, 1)) == ["original again"]
     assert column(sites.office, "links", "state") == ["up"]
     clone.rotate_key(new_identity=True)
-    eventually(lambda: dead(clone) == ["from the clone"])
+    assert clone.view("links") == [] and drain(sites.office) == []
     link(clone, sites.office, names=("office", "clone"))
-    begin(clone, "as itself")
-    assert collect(sites.office, 1)[0].link == "clone"
+    assert [(one.text, one.link) for one in collect(sites.office, 1)] == [
+        ("from the clone", "clone")
+    ]
 
 
 def test_a_link_set_up_anew_on_one_side_repeats_nothing(sites):
