@@ -328,3 +328,19 @@ def test_kills_and_cuts_at_random_moments_lose_and_repeat_nothing(tmp_path):
         for stream in range(streams):
             assert [n for s, n in echoes if s == stream] == list(range(sent[stream])) != []
         assert take(shop, "shop") == take(office) == dead(shop) == dead(office) == []
+
+
+@pytest.mark.settings(cache_bytes=0, cache_dialogs=0)
+def test_large_messages_in_flight_do_not_keep_an_erased_dialog_from_clearing(sites, monkeypatch):
+    monkeypatch.setattr("brokerd.engine.state.boxes._STEP_SIZE", 2000)
+    monkeypatch.setattr("brokerd.runtime.runtime._LARGE_STEP", 2000)
+    dialog = begin(sites.shop, "first")
+    do(sites.office, "send", collect(sites.office, 1)[0].dialog, "unread")
+    await_quiet(sites.shop, sites.office)
+    sites.proxy.swallow(DOWN)
+    do(sites.shop, "send", dialog, "x" * 5000)
+    collect(sites.office, 1)
+    cut(sites)
+    sites.shop_daemon.restart()  # so that the message is not in the cache
+    sites.shop.alter_database("master", new_broker=True)
+    assert dead(sites.shop) == ["unread"]

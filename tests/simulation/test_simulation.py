@@ -23,7 +23,7 @@ def test_the_promises_hold(seed):
     assert simulate(seed)[1]["commits"] > 0
 
 
-@pytest.mark.parametrize("seed", [*range(4), 20091, 20325])  # the last two once found faults
+@pytest.mark.parametrize("seed", [*range(4), 20091, 20325, 407294])  # the large ones found faults
 def test_the_promises_hold_across_failovers(seed):
     assert simulate(seed, has_cluster=True)[1]["nodes compared"] > 0
 

@@ -165,6 +165,8 @@ class SqlProgram(Program):
     async def select(self, tx, attempt):
         history, database = self.world.history, self.chance.choice(_DATABASES)
         began, table = history.tick(), (self.machine.number, database)
+        if database != self.database:  # a writer keeps its first view of another database
+            began = attempt.began
         ids = {row["Id"] for row in await tx.tsql(_SELECT.format(database=database))}
         history.readings.append(Reading(began, table, ids - {one for _, one in attempt.rows}))
         self.world.trace(sorted(ids))

@@ -295,14 +295,15 @@ def _close_and_clear(engine: Engine, endpoint: Endpoint) -> bool:
             advance(engine, endpoint, END)
         elif endpoint.kind == POST and not endpoint.inbox.count:
             advance(engine, endpoint, END)
-    cleared = True
+    # The budget is set first. Reading messages that must stay in flight can fill every step.
+    cleared, budget = True, _clearing_budget(engine)
     if endpoint.outbox.count and endpoint.state != DO:
-        cleared = _clear(engine, endpoint, endpoint.outbox)
-    if endpoint.flight.count and not outbound.withdraw(engine, endpoint, _clearing_budget(engine)):
+        cleared = _clear(engine, endpoint, endpoint.outbox, budget)
+    if endpoint.flight.count and not outbound.withdraw(engine, endpoint, budget):
         cleared = False
     if endpoint.state in ENDED:
         for box in (endpoint.inbox, endpoint.retained):
-            if box.count and not _clear(engine, endpoint, box):
+            if box.count and not _clear(engine, endpoint, box, budget):
                 cleared = False
     return cleared
 
@@ -314,9 +315,8 @@ def _clearing_budget(engine: Engine) -> int:
     return 0 if is_full or engine.boxes.is_step_full else _CLEARING_SLICE
 
 
-def _clear(engine: Engine, endpoint: Endpoint, box: Box) -> bool:
+def _clear(engine: Engine, endpoint: Endpoint, box: Box, budget: int) -> bool:
     keep = box is not endpoint.retained and endpoint.removal != DESTROYED
-    budget = _clearing_budget(engine)
     while budget > 0 and (run := engine.boxes.next_run(box)) is not None and not run.taken:
         if keep and run.type not in system.SYSTEM_TYPES:
             dead_letters.bury(
